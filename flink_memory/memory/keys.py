@@ -15,6 +15,7 @@ import orjson
 from flink_memory.errors import InputError
 
 MAX_KEY_LENGTH = 1024
+_TOO_LONG = f"A key is at most {MAX_KEY_LENGTH} characters long. Use a shorter id, or a hash."
 
 
 def canonical_key(key: Any) -> str:
@@ -23,7 +24,11 @@ def canonical_key(key: Any) -> str:
     elif isinstance(key, bool):
         text = "b:true" if key else "b:false"
     elif hasattr(key, "__index__"):
-        text = f"i:{operator.index(key)}"
+        number = operator.index(key)
+        # Python refuses to print a number of thousands of digits. A digit takes less than four bits.
+        if number.bit_length() > 4 * MAX_KEY_LENGTH:
+            raise InputError(_TOO_LONG)
+        text = f"i:{number}"
     elif isinstance(key, bytes | bytearray):
         text = "x:" + key.hex()
     elif isinstance(key, UUID):
@@ -36,7 +41,7 @@ def canonical_key(key: Any) -> str:
             "Use text, a whole number, a bool, bytes, a UUID, or a tuple of those."
         )
     if len(text) > MAX_KEY_LENGTH + 2:
-        raise InputError(f"A key is at most {MAX_KEY_LENGTH} characters long. Use a shorter id, or a hash.")
+        raise InputError(_TOO_LONG)
     try:
         text.encode()
     except UnicodeEncodeError:
