@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+import io
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,13 +15,13 @@ from flink_memory.config.yaml_file import Node
 from flink_memory.errors import ConfigError, InputError
 
 _RECORD_KEYS = ("key", "time", "date-order", "time-format", "timezone")
-_FILE_KEYS = ("path", "format", *_RECORD_KEYS)
+_FILE_KEYS = ("path", "format", "encoding", "quoting", *_RECORD_KEYS)
 _STREAM_KEYS = ("kafka", *_RECORD_KEYS, "out-of-orderness", "idleness")
 
 
 @dataclass(frozen=True)
 class FileSource:
-    """A JSON Lines or CSV file. `key` and `time` name fields of its records."""
+    """A JSON Lines or CSV file, or a folder of them. `key` and `time` name fields of the records."""
 
     path: Path
     key: str
@@ -27,6 +29,9 @@ class FileSource:
     #: "jsonl" or "csv". None goes by the file's name, or else by its first line.
     format: str | None = None
     times: TimeReader = field(default_factory=TimeReader)
+    encoding: str = "utf-8"
+    #: Whether quotes enclose CSV values. None takes it that they do, but refuses a row that is in doubt.
+    quoting: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,19 @@ def _path(node: Node, folder: Path) -> Path:
     return absolute(path, folder)
 
 
+def text_encoding(value: Any) -> str:
+    """Python's own name for an encoding."""
+    name = values.text(value).strip()
+    try:
+        # Unlike `codecs.lookup`, this refuses codecs that do not give text, such as base64.
+        io.TextIOWrapper(io.BytesIO(), name)
+    except (LookupError, ValueError):
+        raise ConfigError(
+            f"cannot be {name[:60]!r}. Name an encoding such as utf-8, cp1252, utf-16 or shift_jis."
+        ) from None
+    return codecs.lookup(name).name
+
+
 def _is_kafka(node: Node) -> bool:
     given = node.fields({*_FILE_KEYS, *_STREAM_KEYS} if node.name == "source" else ("path", "kafka"))
     if ("path" in given) == ("kafka" in given):
@@ -119,7 +137,10 @@ def _is_kafka(node: Node) -> bool:
 
 
 def read_source(node: Node, folder: Path, instead: Path | None = None) -> Source:
-    """The source; or the file `instead`, read with the source's key and time."""
+    """The source; or the file `instead`, read with the source's key, time and quoting.
+
+    The source's encoding does not pass to another file, where it could garble the text without an error.
+    """
     if instead:
         fields = node.fields({*_FILE_KEYS, *_STREAM_KEYS}, ["key"])
     else:
@@ -134,12 +155,12 @@ def read_source(node: Node, folder: Path, instead: Path | None = None) -> Source
             },
         )
     )
-    record = _optional(fields, {"key": values.text, "time": values.text})
+    record = _optional(fields, {"key": values.text, "time": values.text, "quoting": values.boolean})
     record["times"] = reader
     if instead:
         return FileSource(instead, **record)
     if "path" in fields:
-        record |= _optional(fields, {"format": values.one_of("jsonl", "csv")})
+        record |= _optional(fields, {"format": values.one_of("jsonl", "csv"), "encoding": text_encoding})
         return FileSource(_path(fields["path"], folder), **record)
     kafka = fields["kafka"].fields(
         ("bootstrap-servers", "topics", "group", "start", "bounded", "properties"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from flink_memory.api.options import AgentConfiguration, LongTermMemoryOptions, 
 from flink_memory.api.resources import ResourceDescriptor, ResourceType
 from flink_memory.config import descriptors, endpoints, values
 from flink_memory.config.descriptors import ResourceError
-from flink_memory.config.endpoints import FileSource, Sink, Source, absolute
+from flink_memory.config.endpoints import FileSink, FileSource, Sink, Source, absolute
+from flink_memory.config.inputs.files import is_passed_over
 from flink_memory.config.options import SETS, OptionError, flink_layer, is_group, merge, read_option
 from flink_memory.config.plan import Action, DeclaredAgent, Plan
 from flink_memory.config.yaml_file import Node
@@ -60,6 +62,7 @@ class JobFile:
         model: str | None,
         input: StrPath | None,
         import_actions: bool,
+        encoding: str | None = None,
     ) -> None:
         self._root = Node.load(path)
         self._sections = self._root.fields((*_SECTIONS, *_RESOURCE_SECTIONS))
@@ -69,6 +72,10 @@ class JobFile:
             raise self._sections["version"].error(f"This release reads job files of version {VERSION}.")
         self._import_actions = import_actions
         self._input = None if input is None else absolute(input, Path.cwd())
+        try:
+            self._encoding = None if encoding is None else endpoints.text_encoding(encoding)
+        except ConfigError as error:
+            raise ConfigError(f"The encoding {error}") from None
         self._plans: dict[str | None, Plan] = {}
 
         self.path = absolute(path, Path.cwd())
@@ -109,17 +116,19 @@ class JobFile:
         store: StrPath | None = None,
         model: str | None = None,
         input: StrPath | None = None,
+        encoding: str | None = None,
         import_actions: bool = True,
     ) -> JobFile:
         """Read a job file, and check all of it.
 
         `store` replaces the memory's store with an embedded one, `model` its chat model with a litellm
-        model, and `input` the source with a file. These paths start from the working directory.
+        model, and `input` the source with a file or a folder. These paths start from the working directory.
+        `encoding` replaces the source's. Without it, `input` is read as UTF-8.
 
         With `import_actions` false, none of the user's modules is imported, and `plan`, `flink`, `source`
         and the sinks are each checked only when they are used.
         """
-        job = cls(Path(path), store, model, input, import_actions)
+        job = cls(Path(path), store, model, input, import_actions, encoding)
         if import_actions:
             _ = job.flink, job.source, job.sink, job.failures
             for name in job.agents:
@@ -155,10 +164,23 @@ class JobFile:
                 )
             return None
         source = endpoints.read_source(node, self.folder, self._input)
-        if isinstance(source, FileSource) and (source.path.is_dir() or not source.path.exists()):
-            problem = f"There is no input file {source.path}."
+        if not isinstance(source, FileSource):
+            if self._encoding:
+                raise node.error("Kafka messages are always UTF-8. Give an encoding only for files.")
+            return source
+        if problem := self._input_problem(source.path):
             raise ConfigError(problem) if self._input else node.error(problem)
-        return source
+        return replace(source, encoding=self._encoding or source.encoding)
+
+    def _input_problem(self, path: Path) -> str | None:
+        if not path.exists():
+            return f"There is no input file or folder {path}."
+        for sink in (self.sink, self.failures) if path.is_dir() else ():
+            if isinstance(sink, FileSink) and sink.path.resolve().is_relative_to(path.resolve()):
+                between = sink.path.resolve().relative_to(path.resolve()).parts
+                if not any(map(is_passed_over, between)):
+                    return f"The job would read what it writes to {sink.path}. Keep that outside {path}."
+        return None
 
     @cached_property
     def sink(self) -> Sink | None:

@@ -5,19 +5,23 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
-from flink_memory.config import rows
 from flink_memory.config.endpoints import FileSource, Source
-from flink_memory.config.rows import BadRecord, Row, loose
+from flink_memory.config.inputs import fields, files, json_rows
+from flink_memory.config.inputs.formats import read_rows
+from flink_memory.config.inputs.rows import BadRecord, Row
 from flink_memory.config.times import AmbiguousDateError, TimeReader, epoch_millis, order_shown_by
 from flink_memory.errors import InputError
 
 __all__ = ["BadRecord", "SourceRecord", "parse_record", "read_records"]
 
+#: A long number as a spreadsheet shortens it: 4.91512E+12 or 5E+15, but not a hexadecimal id such as 5e15.
+_ROUNDED = re.compile(r"[-+]?[0-9]([.,][0-9]+[Ee]\+?|[Ee]\+)[0-9]{2,3}")
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class SourceRecord:
     """One input record. In `value`, field names are normalised and the time is ISO 8601."""
 
@@ -26,34 +30,36 @@ class SourceRecord:
     timestamp: int | None
     value: dict[str, Any] = field(repr=False)
     line: int
+    #: The file that holds the line.
+    path: Path | None = field(default=None, compare=False)
 
 
 def read_records(source: FileSource) -> Iterator[SourceRecord | BadRecord]:
-    """The file's records in order, in flat memory.
+    """The records of a file, or of a folder's files, in order and in flat memory.
 
-    Raises `InputError` for a fault of the whole file: it is unreadable, has no header, or never shows
-    whether its dates put the day first.
+    Raises `InputError` for a fault of a whole file: it is unreadable or cut short, has no header, or never
+    shows whether its dates put the day first.
     """
     times = source.times
-    for row in rows.read(source):
+    for path, row in _rows(source):
         if isinstance(row, BadRecord):
-            yield row
+            yield replace(row, path=path)
             continue
         try:
-            record = _record(row, source, times)
+            record = _record(row, source, times, path)
         except AmbiguousDateError as error:
             times = replace(times, date_order=_date_order(source))
             try:
-                record = _record(row, source, times)
+                record = _record(row, source, times, path)
             except AmbiguousDateError:
-                raise InputError(f"{source.path}, line {row.line}: The time {error}") from None
+                raise InputError(f"{path}, line {row.line}: The time {error}") from None
         yield record
 
 
 def parse_record(message: bytes | str, source: Source, line: int = 0) -> SourceRecord | BadRecord:
     """The record in one JSON message, such as a Kafka value."""
     text = message if isinstance(message, str) else message.decode("utf-8-sig", "surrogateescape")
-    row = rows.json_row(line, text)
+    row = json_rows.read_object(line, text)
     if isinstance(row, BadRecord):
         return row
     try:
@@ -62,56 +68,63 @@ def parse_record(message: bytes | str, source: Source, line: int = 0) -> SourceR
         return BadRecord.of(line, text, f"The time {error}")
 
 
+def _rows(source: FileSource) -> Iterator[tuple[Path, Row | BadRecord]]:
+    for path in files.listed(source.path):
+        for row in read_rows(replace(source, path=path)):
+            yield path, row
+
+
 def _date_order(source: FileSource) -> str | None:
-    """The one order that the file's dates show. A pipe cannot be read twice, so it shows none."""
-    if not source.path.is_file():
+    """The one order that the source's dates show. A pipe cannot be read twice, so it shows none."""
+    if source.time is None or not all(path.is_file() for path in files.listed(source.path)):
         return None
-    orders = {
-        order_shown_by(_named(row.fields, source).get(source.time or ""))
-        for row in rows.read(source)
-        if isinstance(row, Row)
-    } - {None}
+    orders = set()
+    for _, row in _rows(source):
+        if isinstance(row, Row) and (found := fields.find(fields.named(row.fields, source), source.time)):
+            holder, name = found
+            orders.add(order_shown_by(holder[name]))
+    orders.discard(None)
     return orders.pop() if len(orders) == 1 else None
 
 
-def _record(row: Row, source: Source, times: TimeReader) -> SourceRecord | BadRecord:
-    value = _named(row.fields, source)
-    for role, name in (("key", source.key), ("time", source.time)):
-        if name is not None and value.get(name) in (None, ""):
-            return BadRecord.of(row.line, row.text, f"The {role} field {name!r} is missing or empty.")
-    key = value[source.key]
-    if type(key) not in (str, int):
-        return BadRecord.of(
-            row.line, row.text, f"The key field {source.key!r} must be text or a whole number."
-        )
-    if source.time is None:
-        return SourceRecord(key, None, value, row.line)
+def _record(
+    row: Row, source: Source, times: TimeReader, path: Path | None = None
+) -> SourceRecord | BadRecord:
+    value = fields.named(row.fields, source)
     try:
-        moment = times.read(value[source.time])
+        holder, name = _required(value, "key", source.key)
+        key = holder[name]
+        time = None if source.time is None else _required(value, "time", source.time)
+        _check_key(key, source.key)
+    except InputError as error:
+        return BadRecord.of(row.line, row.text, str(error), path)
+    if time is None:
+        return SourceRecord(key, None, value, row.line, path)
+    holder, name = time
+    try:
+        moment = times.read(holder[name])
     except AmbiguousDateError:
         raise
     except InputError as error:
-        return BadRecord.of(row.line, row.text, f"The time {error}")
-    value[source.time] = moment.isoformat()
-    return SourceRecord(key, epoch_millis(moment), value, row.line)
+        return BadRecord.of(row.line, row.text, f"The time {error}", path)
+    holder[name] = moment.isoformat()
+    return SourceRecord(key, epoch_millis(moment), value, row.line, path)
 
 
-def _named(fields: dict[str, Any], source: Source) -> dict[str, Any]:
-    """The fields under their normal names. One whose normal name is taken keeps its own."""
-    named: dict[str, Any] = {}
-    for name, value in fields.items():
-        normal = _normal(name, source.key, source.time) if len(name) <= 200 else name
-        named[name if normal in fields or normal in named else normal] = value
-    return named
+def _required(value: dict[str, Any], role: str, name: str) -> tuple[dict[str, Any], str]:
+    """The object that holds the key or the time, and the field's name in it."""
+    found = (value, name) if name in value else fields.find(value, name)
+    if found is None or found[0][found[1]] in (None, ""):
+        raise InputError(f"The {role} field {name!r} is missing or empty.")
+    return found
 
 
-@lru_cache(1024)
-def _normal(name: str, key: str, time: str | None) -> str:
-    """The name Full Text becomes full_text, and camelCase stays. The key and time follow the job file."""
-    if name in (key, time):
-        return name
-    for declared in (key, time):
-        if declared is not None and loose(name) == loose(declared):
-            return declared
-    words = name.split()
-    return words[0] if len(words) == 1 and re.search("[a-z][A-Z]", name) else "_".join(words).lower()
+def _check_key(key: Any, name: str) -> None:
+    if type(key) is str:
+        if _ROUNDED.fullmatch(key):
+            raise InputError(
+                f"The key field {name!r} holds a number that a spreadsheet rounded, in the form 1.23E+12, "
+                "so different keys may have become one. Export the data again with that column as text."
+            )
+    elif type(key) is not int:
+        raise InputError(f"The key field {name!r} must be text or a whole number.")

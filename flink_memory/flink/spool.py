@@ -9,8 +9,7 @@ from base64 import b64encode
 from dataclasses import dataclass
 from pathlib import Path
 
-import orjson
-
+from flink_memory.config import exact_json
 from flink_memory.config.endpoints import FileSource
 from flink_memory.config.records import BadRecord, SourceRecord, read_records
 from flink_memory.errors import InputError
@@ -42,7 +41,7 @@ def write(source: FileSource, folder: Path, *, keep_malformed: bool) -> Spool:
         spool = Spool(Path(scratch, "spool"), disorder=0 if source.time else -1)
         with spool.path.open("wb") as out:
             for record in read_records(source):
-                key, payload, timestamp = _entry(source, record, keep_malformed)
+                key, payload, timestamp = _entry(record, keep_malformed)
                 if timestamp is not None:
                     latest = timestamp if latest is None else max(latest, timestamp)
                     spool.disorder = max(spool.disorder, latest - timestamp)
@@ -54,15 +53,13 @@ def write(source: FileSource, folder: Path, *, keep_malformed: bool) -> Spool:
     return spool
 
 
-def _entry(
-    source: FileSource, record: SourceRecord | BadRecord, keep_malformed: bool
-) -> tuple[str, bytes, int | None]:
+def _entry(record: SourceRecord | BadRecord, keep_malformed: bool) -> tuple[str, bytes, int | None]:
     if not isinstance(record, BadRecord):
         try:
-            return canonical_key(record.key), payloads.JSON + orjson.dumps(record.value), record.timestamp
+            return canonical_key(record.key), payloads.JSON + exact_json.dumps(record.value), record.timestamp
         except (InputError, TypeError) as error:
-            record = BadRecord.of(record.line, json.dumps(record.value), str(error))
-    where = f"{source.path}, line {record.line}"
+            record = BadRecord.of(record.line, json.dumps(record.value), str(error), record.path)
+    where = f"{record.path}, line {record.line}"
     if not keep_malformed:
         raise InputError(
             f"{where}: {record.problem}\nNothing was run. Mend the record, or send such records to the "

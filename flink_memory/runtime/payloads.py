@@ -9,6 +9,7 @@ from typing import Any, Literal
 import cloudpickle
 import orjson
 
+from flink_memory.config import exact_json
 from flink_memory.errors import InputError
 
 PICKLED = b"P"
@@ -37,7 +38,7 @@ def decode_record(payload: bytes) -> Any:
         raise InputError(f"A record has {len(data):,} bytes, and the limit is {MAX_RECORD_BYTES:,}.")
     if form == PICKLED:
         return pickle.loads(data)
-    value = orjson.loads(data)
+    value = exact_json.loads(data)
     if form == MALFORMED:
         raise InputError(f"{value['where']}: {value['problem']}")
     return value
@@ -46,7 +47,7 @@ def decode_record(payload: bytes) -> Any:
 def failed_record(payload: bytes) -> Any:
     """A record for the failure output, however broken it is."""
     try:
-        value = pickle.loads(payload[1:]) if payload[:1] == PICKLED else orjson.loads(payload[1:])
+        value = pickle.loads(payload[1:]) if payload[:1] == PICKLED else exact_json.loads(payload[1:])
     except Exception:
         return payload[1:]
     return value["text"] if payload[:1] == MALFORMED else value
@@ -56,7 +57,7 @@ def encode_output(value: Any, form: OutputForm) -> bytes:
     if form != "json":
         return cloudpickle.dumps(value, 4)
     try:
-        return orjson.dumps(value, _plain, orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY)
+        return exact_json.dumps(value, _plain, orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY)
     except TypeError as error:
         raise InputError(f"This job's outputs are written as JSON, which failed: {error}.") from None
 

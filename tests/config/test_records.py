@@ -199,11 +199,15 @@ def test_a_fault_of_the_whole_file_names_its_cause(content, message):
 
 
 @pytest.mark.parametrize(
-    ("head", "row"),
-    [("user,text\n", "a,%s\n"), ("", '{"user":"a","t":"%s"}\n'), ("[", '{"user":"a","t":"%s"},')],
+    ("head", "row", "tail"),
+    [
+        ("user,text\n", "a,%s\n", ""),
+        ("", '{"user":"a","t":"%s"}\n', ""),
+        ("[", '{"user":"a","t":"%s"},', "]"),
+    ],
 )
-def test_a_large_file_is_not_held_in_memory(head, row):
-    Path("large").write_text(head + row % ("x" * 10_000) * 3000)
+def test_a_large_file_is_not_held_in_memory(head, row, tail):
+    Path("large").write_text(head + row % ("x" * 10_000) * 3000 + tail)
     tracemalloc.start()
     try:
         count = sum(r.key == "a" for r in read_records(FileSource(Path("large"), "user")))
@@ -220,4 +224,5 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, texts, delimit
     path = tmp_path_factory.getbasetemp() / "written.csv"
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([("user", "text"), *(("k", text) for text in texts)])
-    assert [r.value["text"] for r in read_records(FileSource(path, "user"))] == texts
+    source = FileSource(path, "user", quoting=True if delimiter == "\t" else None)
+    assert [r.value["text"] for r in read_records(source)] == texts
