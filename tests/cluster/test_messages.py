@@ -22,10 +22,10 @@ def java():
     return gateway.java(StreamExecutionEnvironment.get_execution_environment())
 
 
-def source(time="time", zone_name=None, **times):
+def source(time="time", zone_name=None, key="user_id", **times):
     if zone_name:
         times["timezone"] = zone(zone_name)
-    return KafkaSource("unused", ("t",), "user_id", time, times=TimeReader(**times), zone_name=zone_name)
+    return KafkaSource("unused", ("t",), key, time, times=TimeReader(**times), zone_name=zone_name)
 
 
 def in_java(java, message, source):
@@ -142,6 +142,8 @@ def test_keys_names_and_values(java):
         ' "camelCase": 1.0, "TEXT": 1, "text": null}\r\n',
         '{"userId": -5, "tiny": 1e-300, "Nested": {"Keeps Its": [0.1, true, 12345678901234567]}}',
         nested(32),
+        '{"user_id": 18446744073709551616, "long": [-9223372036854775809, %s]}' % ("9" * 1000),
+        '{"user_id": "5e15", "score": NaN, "more": [{"score": NaN}, NaN, "NaN"]}',
     ]
     for text in readable:
         expected = in_python(text.encode(), source(None))
@@ -156,9 +158,29 @@ def test_keys_names_and_values(java):
             '{"name": "secret"}',
             nested(33),
         ),
-        *('{"user_id": 1.5}', '{"user_id": true}', '{"user_id": ""}', '{"user_id": 18446744073709551616}'),
+        *('{"user_id": 1.5}', '{"user_id": true}', '{"user_id": ""}', '{"user_id": NaN}'),
+        *('{"user_id": "4.91512E+12"}', '{"user_id": "4,9e+15"}', '{"user_id": 4.91512E+12}'),
+        *(f'{{"user_id": 1, "n": {n}}}' for n in ("9" * 1001, "Infinity", "-Infinity", "1e999")),
         *('{"user_id": "\\ud800"}', json.dumps({"user_id": 1, "text": "secret" * 200_000})),
     ]
     for message in (*map(str.encode, unreadable), b'{"user_id": "\xff"}'):
         assert in_java(java, message, source(None)) is in_python(message, source(None)) is None, message[:50]
     assert in_java(java, json.dumps({"user_id": "k" * 1025}).encode(), source(None)) is None
+
+
+@pytest.mark.parametrize(
+    ("record", "key"),
+    [
+        ({"user": {"id": "ada"}, "meta": {"sent": {"at": 1741944600}}}, "s:ada"),
+        ({"User": {"ID": 7}, "Meta": {"sent.at": "14 March 2025 9:30"}}, "i:7"),
+        ({"user": {"id": "bo"}, "User.Id": "ada", "meta.sent": {"at": 1741944600}}, "s:ada"),
+        ({"user": {"id": "ada"}, "meta": {"sent": "secret"}}, None),
+        ({"user": [{"id": "ada"}], "meta.sent.at": 1741944600}, None),
+        ({"user": {"id": "ada"}, "user.id": None, "meta.sent.at": 1741944600}, None),
+    ],
+)
+def test_a_nested_key_and_time(java, record, key):
+    message, nested = json.dumps(record).encode(), source("meta.sent.at", key="user.id")
+    read = in_java(java, message, nested)
+    assert read == in_python(message, nested)
+    assert (read and (read[0], read[2])) == (key and (key, 1741944600000))

@@ -14,9 +14,12 @@ import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonFactory;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonProcessingException;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.StreamReadConstraints;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.exc.StreamConstraintsException;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.json.JsonReadFeature;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.DeserializationFeature;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ArrayNode;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.NullNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ObjectNode;
 import org.apache.flink.types.Row;
 
@@ -37,6 +40,7 @@ public final class MessageParser implements Serializable {
     private static final ObjectMapper JSON =
             new ObjectMapper(
                             JsonFactory.builder()
+                                    .enable(JsonReadFeature.ALLOW_NON_NUMERIC_NUMBERS)
                                     .streamReadConstraints(
                                             StreamReadConstraints.builder().maxNestingDepth(MAX_DEPTH).build())
                                     .build())
@@ -44,6 +48,9 @@ public final class MessageParser implements Serializable {
     private static final Pattern SPACES = Pattern.compile("(?U)\\s+");
     private static final Pattern SEPARATORS = Pattern.compile("(?U)[\\s_\\ufeff-]");
     private static final Pattern CAMEL_CASE = Pattern.compile("[a-z][A-Z]");
+
+    /** A long number as a spreadsheet shortens it: 4.91512E+12 or 5E+15, but not a hexadecimal id such as 5e15. */
+    private static final Pattern ROUNDED = Pattern.compile("[-+]?[0-9]([.,][0-9]+[Ee]\\+?|[Ee]\\+)[0-9]{2,3}");
 
     private final String keyField;
     private final String timeField;
@@ -72,11 +79,12 @@ public final class MessageParser implements Serializable {
     public Row parse(byte[] message, String where) {
         try {
             ObjectNode record = named(object(message));
-            String key = key(required(record, "key", keyField));
+            String key = key(required(record, "key", keyField).value());
             long timestamp = Protocol.NO_TIMESTAMP;
             if (timeField != null) {
-                OffsetDateTime moment = times.read(required(record, "time", timeField).asText());
-                record.put(timeField, MessageTimes.iso(moment));
+                Field time = required(record, "time", timeField);
+                OffsetDateTime moment = times.read(time.value().asText());
+                time.holder().put(time.name(), MessageTimes.iso(moment));
                 timestamp = moment.toInstant().toEpochMilli();
             }
             String payload = "J" + record;
@@ -105,7 +113,7 @@ public final class MessageParser implements Serializable {
         try {
             String text = StandardCharsets.UTF_8.newDecoder().decode(ByteBuffer.wrap(message)).toString();
             if (JSON.readTree(text.startsWith("\ufeff") ? text.substring(1) : text) instanceof ObjectNode object) {
-                return object;
+                return (ObjectNode) withoutNaN(object);
             }
             throw new BadMessage("A record must be a JSON object, in braces.");
         } catch (CharacterCodingException notText) {
@@ -119,23 +127,74 @@ public final class MessageParser implements Serializable {
         }
     }
 
-    private static JsonNode required(ObjectNode record, String role, String name) throws BadMessage {
-        JsonNode value = record.get(name);
-        if (value == null || value.isNull() || "".equals(value.textValue())) {
-            throw new BadMessage("The " + role + " field '" + name + "' is missing or empty.");
+    /** {@code NaN} is how pandas spells a missing value, so it becomes null. */
+    private static JsonNode withoutNaN(JsonNode value) throws BadMessage {
+        if (value instanceof ObjectNode object) {
+            for (Map.Entry<String, JsonNode> field : object.properties()) {
+                field.setValue(withoutNaN(field.getValue()));
+            }
+        } else if (value instanceof ArrayNode list) {
+            for (int at = 0; at < list.size(); at++) {
+                list.set(at, withoutNaN(list.get(at)));
+            }
+        } else if (value.isDouble() && Double.isInfinite(value.doubleValue())) {
+            throw new BadMessage("This is not valid JSON: it holds an infinite number.");
         }
-        return value;
+        return value.isDouble() && Double.isNaN(value.doubleValue()) ? NullNode.getInstance() : value;
     }
 
-    /** As in {@code memory/keys.py}. Python reads a number of more than 64 bits as a float. */
+    /** A field, by the object that holds it and its name there. */
+    private record Field(ObjectNode holder, String name) {
+        JsonNode value() {
+            return holder.get(name);
+        }
+    }
+
+    /** The path {@code user.id} is the field of that very name if there is one, or else id inside user. */
+    private static Field find(ObjectNode fields, String path) {
+        Field found = spelling(fields, path);
+        for (int dot = path.indexOf('.'); found == null && dot >= 0; dot = path.indexOf('.', dot + 1)) {
+            Field outer = spelling(fields, path.substring(0, dot));
+            if (outer != null && outer.value() instanceof ObjectNode inner) {
+                found = find(inner, path.substring(dot + 1));
+            }
+        }
+        return found;
+    }
+
+    private static Field spelling(ObjectNode fields, String name) {
+        if (fields.has(name)) {
+            return new Field(fields, name);
+        }
+        String wanted = loose(name);
+        for (Map.Entry<String, JsonNode> field : fields.properties()) {
+            if (loose(field.getKey()).equals(wanted)) {
+                return new Field(fields, field.getKey());
+            }
+        }
+        return null;
+    }
+
+    private static Field required(ObjectNode record, String role, String name) throws BadMessage {
+        Field field = find(record, name);
+        if (field == null || field.value().isNull() || "".equals(field.value().textValue())) {
+            throw new BadMessage("The " + role + " field '" + name + "' is missing or empty.");
+        }
+        return field;
+    }
+
+    /** As in {@code memory/keys.py}. The parser admits no number that is too long for a key. */
     private String key(JsonNode value) throws BadMessage {
-        if (value.isIntegralNumber()
-                && (value.canConvertToLong()
-                        || value.bigIntegerValue().signum() > 0 && value.bigIntegerValue().bitLength() == 64)) {
+        if (value.isIntegralNumber()) {
             return "i:" + value.asText();
         }
         if (!value.isTextual()) {
             throw new BadMessage("The key field '" + keyField + "' must be text or a whole number.");
+        }
+        if (ROUNDED.matcher(value.textValue()).matches()) {
+            throw new BadMessage(
+                    "The key field '" + keyField + "' holds a number that a spreadsheet rounded, in the form 1.23E+12,"
+                            + " so different keys may have become one. Export the data again with that column as text.");
         }
         if (value.textValue().codePoints().count() > MAX_KEY_LENGTH) {
             throw new BadMessage(
