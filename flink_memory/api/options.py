@@ -28,6 +28,9 @@ class AgentConfigOptions:
     MAX_INBOX_SIZE = ConfigOption("max-inbox-size", "64 mb")
     MAX_JOURNAL_SIZE = ConfigOption("max-journal-size", "512 mb")
     COMMIT_TIMEOUT = ConfigOption("commit-timeout", "2 min")
+    MODEL_OUTAGE_TIMEOUT = ConfigOption("model-outage-timeout", "5 min")
+    SHORT_TERM_TTL = ConfigOption("short-term-ttl")
+    TOMBSTONE_TTL = ConfigOption("tombstone-ttl", "1 h")
     ALLOW_STORE_MISMATCH = ConfigOption("allow-store-mismatch", False)
 
 

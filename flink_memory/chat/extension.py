@@ -13,7 +13,7 @@ from flink_memory.chat import inline, recall, text, tools
 from flink_memory.chat.memory_tools import MemoryTools
 from flink_memory.chat.tools import Tool
 from flink_memory.chat.visit import Forgotten, Visit, chat_model_of
-from flink_memory.errors import ConfigError, ExtractionError, InputError, ModelError
+from flink_memory.errors import ConfigError, ExtractionError, InputError, ModelError, is_outage
 from flink_memory.loop import blocking, on_loop
 from flink_memory.memory.extraction import read_proposals
 from flink_memory.memory.facts import Extraction, Known, Statement
@@ -271,7 +271,7 @@ class AgentMemoryExtension:
         try:
             await own._learn([said], metadata, self._how(), model=self.chat_model)
         except ModelError as error:
-            if own.scope != "entity":
+            if own.scope != "entity" or (self._engine.waits_for_models and is_outage(error)):
                 raise
             log.warning("Extraction failed, so the set %r keeps the text as given. %s", own.name, error)
             await own.aadd(said, {**metadata, "extraction_failed": True}, infer=False)

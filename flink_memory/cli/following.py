@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any
 
@@ -13,16 +14,22 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
-from flink_memory.cli.output import counted, harmless, json_line, note, out
+from flink_memory.cli.output import harmless, json_line, note, out
+from flink_memory.cli.progress import Progress, counts_of
 
 if TYPE_CHECKING:
     from flink_memory.flink.job import Terminal
 
 
-def follow(job: Any, terminal: Terminal, status: Status) -> tuple[int, int]:
-    """Until the job ends. Returns how many outputs and failures were shown."""
+_POLL_SECONDS = 0.5
+
+
+def follow(
+    job: Any, terminal: Terminal, status: Status, progress: Progress, check: Callable[[], None]
+) -> Counter[str]:
+    """Until the job ends, and return its counts. If `check` raises, or on Ctrl-C, the job is cancelled."""
     outcome = job.get_job_execution_result()
-    outputs = failures = 0
+    asked, asked_at = job.get_accumulators(), time.monotonic()
     with terminal.outputs.open("ab+") as new_outputs, terminal.failures.open("ab+") as new_failures:
         new_outputs.seek(0)
         new_failures.seek(0)
@@ -33,18 +40,21 @@ def follow(job: Any, terminal: Terminal, status: Status) -> tuple[int, int]:
                 done = outcome.done()
                 for output in _lines(new_outputs):
                     _show(output, status)
-                    outputs += 1
-                    status.update(f"Running: {counted(outputs, 'output')}")
                 for failure in _lines(new_failures):
                     _show_failure(failure)
-                    failures += 1
                 sys.stdout.flush()
+                if not done and time.monotonic() > asked_at + _POLL_SECONDS and asked.done():
+                    check()
+                    with suppress(Exception):  # Flink shuts down when the job ends, whatever it was asked.
+                        progress.update(counts_of(asked.result()))
+                        asked = job.get_accumulators()
+                    asked_at = time.monotonic()
         finally:
             if not done:
                 with suppress(Exception):
                     job.cancel().result()
-    outcome.result()
-    return outputs, failures
+                    outcome.result()  # Until the store is closed, and no checkpoint can complete any more.
+    return counts_of(outcome.result().get_all_accumulator_results())
 
 
 def _lines(file: IO[bytes]) -> Iterator[Any]:

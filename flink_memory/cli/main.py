@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from flink_memory.cli import changing, exits, jobs, moving, reading, submit, ui
+from flink_memory.cli import changing, exits, jobs, moving, reading, running, submit, ui
 from flink_memory.cli.output import note
 from flink_memory.errors import FlinkMemoryError
 
@@ -63,7 +63,7 @@ def _root(
 
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Run a job": [jobs.run, submit.submit, jobs.check, submit.prepare_cluster],
+    "Run a job": [running.run, submit.submit, jobs.check, submit.prepare_cluster],
     "Look at memories": [reading.show, reading.search, reading.history, ui.ui],
     "Change them": [changing.correct, changing.forget],
     "Look after the store": [moving.export, moving.import_, moving.reindex, moving.purge],

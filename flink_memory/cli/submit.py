@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import tempfile
 import time
@@ -12,6 +13,7 @@ from typer import Argument, Option
 
 from flink_memory.cli import jobs, options
 from flink_memory.cli.output import counted, err, note, say
+from flink_memory.cli.progress import Progress, conclude, counts_of
 from flink_memory.errors import JobFailedError
 
 if TYPE_CHECKING:
@@ -56,6 +58,7 @@ def submit(
     model: jobs.Model = None,
     store: options.Store = None,
     agent: options.Agent = None,
+    encoding: jobs.Encoding = None,
 ) -> None:
     """Submit the job to a cluster, and print its id.
 
@@ -65,7 +68,7 @@ def submit(
     from flink_memory.flink.cluster import Cluster
 
     flink = Cluster(cluster)
-    file, plan = jobs.load(job, store=store, model=model, input=input, agent=agent)
+    file, plan = jobs.load(job, store=store, model=model, input=input, agent=agent, encoding=encoding)
     settings = flink.settings(file.flink)
     if from_savepoint:
         here = "://" not in from_savepoint and os.path.exists(from_savepoint)
@@ -84,9 +87,9 @@ def submit(
     say(job_id)
     note(f"Submitted: {flink.url}/#/job/running/{job_id}/overview")
     if wait is not False and _watch(flink, job_id, spooled, to_end=bool(wait or jobs.is_bounded(file))):
-        note("Finished.")
         if spooled:
             spooled.path.unlink(missing_ok=True)
+        conclude(counts_of(flink.accumulators(job_id)), file.sink)
     elif spooled:
         note(f"The cluster reads the input from {spooled.path}. Delete that once the job has finished.")
 
@@ -108,9 +111,14 @@ def prepare_cluster(
 
 
 def _warn(file: JobFile, plan: Plan, settings: dict[str, str], flink: Cluster) -> None:
+    from flink_memory.flink.causes import NO_CHECKPOINT_FOLDER
+    from flink_memory.flink.resuming import checkpoint_folder
+
     warnings = []
     if _INTERVAL not in settings:
         warnings.append(f"without flink.{_INTERVAL}, the job cannot recover from a failure.")
+    elif not checkpoint_folder(flink.config | settings):
+        warnings.append(f"neither the job nor the cluster has a checkpoint folder. {NO_CHECKPOINT_FOLDER}")
     if file.sink is None:
         warnings.append("the job has no sink, so its outputs go to the TaskManagers' standard output.")
     if file.failures is None and plan.options.error_handling_strategy == "dead-letter":
@@ -142,9 +150,13 @@ def _start(file: JobFile, plan: Plan, settings: dict[str, str], spooled: Spool |
 def _watch(flink: Cluster, job_id: str, spooled: Spool | None, *, to_end: bool) -> bool:
     """Returns whether the job has finished. Leaving here never cancels it."""
     shown = None
+    cause_of = functools.lru_cache(1)(functools.partial(_cause, flink, job_id, spooled))
     with err.status("Starting") as status:
+        progress = Progress(
+            status, spooled.records if spooled else None, "Ctrl-C leaves the job on the cluster."
+        )
         while (now := flink.progress(job_id)).state != "FINISHED":
-            cause = now.trace and _cause(now.trace, spooled)
+            cause = now.trace and cause_of(now.trace)
             if now.state in ("FAILED", "CANCELED"):
                 problem = cause if cause and now.state == "FAILED" else "The job was cancelled."
                 if checkpoint := flink.last_checkpoint(job_id):
@@ -162,15 +174,15 @@ def _watch(flink: Cluster, job_id: str, spooled: Spool | None, *, to_end: bool) 
                 if not to_end:
                     note("Running.")
                     return False
-                status.update("Running. Ctrl-C leaves the job on the cluster.")
+                progress.update(counts_of(flink.accumulators(job_id)))
             time.sleep(0.5)
     return True
 
 
-def _cause(trace: str, spooled: Spool | None) -> str:
-    from flink_memory.flink import gateway
+def _cause(flink: Cluster, job_id: str, spooled: Spool | None, trace: str) -> str:
+    from flink_memory.flink import causes
 
-    cause = str(gateway.failure(trace))
+    cause = str(causes.failure(trace, flink.log, job_id))
     if spooled and spooled.path.name in cause:
         return (
             f"The cluster cannot read the input at {spooled.path}. Give --spool a folder that the JobManager "

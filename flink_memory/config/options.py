@@ -31,6 +31,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "max-inbox-size": values.size,
     "max-journal-size": values.size,
     "commit-timeout": values.timeout,
+    "model-outage-timeout": values.timeout,
+    "short-term-ttl": values.timeout,
+    "tombstone-ttl": values.timeout,
     "allow-store-mismatch": values.boolean,
     f"{MEMORY}.chat-model-setup": values.text,
     f"{MEMORY}.embedding-model-setup": values.text,
@@ -62,6 +65,9 @@ class Options:
     max_inbox_size: int = 64 << 20
     max_journal_size: int = 512 << 20
     commit_timeout: float = 120
+    model_outage_timeout: float = 300
+    short_term_ttl: float | None = None
+    tombstone_ttl: float = 3600
     allow_store_mismatch: bool = False
     chat_model_setup: str | None = None
     embedding_model_setup: str | None = None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 import sys
+import tempfile
 import threading
 import warnings
 from typing import TYPE_CHECKING, Any
@@ -34,10 +36,27 @@ def add_agent(
         raise ConfigError("An agent cannot run in BATCH mode. Use STREAMING; bounded input works there too.")
     if gateway.setting(env, "execution.checkpointing.mode").upper() == "AT_LEAST_ONCE":
         warnings.warn("With AT_LEAST_ONCE checkpoints, a failover can add a memory twice.", stacklevel=4)
+    if gateway.is_local(env):
+        _give_checkpoints_a_folder(env)
     launch = Launch.of(plan, output=output, local=gateway.is_local(env)).encode()
     wire_type = Types.PRIMITIVE_ARRAY(Types.BYTE()) if output == "json" else Types.PICKLED_BYTE_ARRAY()
     uid = uid or f"flink-memory.{plan.options.job_identifier or plan.name}"
     return gateway.java(env).AgentStream(records, launch, plan.name, uid, wire_type.get_java_type_info())
+
+
+def _give_checkpoints_a_folder(env: StreamExecutionEnvironment) -> None:
+    """Without one, Flink keeps checkpoints in memory and caps them at 5 MB. Ours ends with the process."""
+    chosen = (
+        *("execution.checkpointing.dir", "execution.checkpointing.storage"),
+        *("state.checkpoints.dir", "state.checkpoint-storage"),
+    )
+    if not any(gateway.setting(env, key) for key in chosen):
+        gateway.set_default(env, chosen[0], f"file://{_temporary_folder().name}")
+
+
+@functools.cache
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="flink-memory-checkpoints-", ignore_cleanup_errors=True)
 
 
 class AgentBuilder:
@@ -111,7 +130,7 @@ class AgentBuilder:
             self._require_agent()
             env, plan = self._agents._env, self._agents._plan(self._agent)
             if gateway.is_local(env):
-                for download in preflight.local_job(plan):
+                for download in preflight.local_job(plan).downloads:
                     print(f"flink-memory will download {download}", file=sys.stderr)
             self._stream = add_agent(env, self._records, plan, self._output, self._uid)
             self._dead_letters = plan.options.error_handling_strategy == "dead-letter"

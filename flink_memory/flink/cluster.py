@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import httpx
 
 from flink_memory.errors import ConfigError, JobFailedError
+from flink_memory.flink.resuming import checkpoint_folder
 
 _ADDRESS = re.compile(r"(?:http://)?([\w.-]+|\[[\da-f:]+\])(?::(\d{1,5}))?/?(?:#.*)?", re.IGNORECASE)
 #: What `flink run` would take from the cluster's config.yaml, and a job cannot take from the cluster itself.
@@ -44,11 +46,26 @@ class Cluster:
             problem = f"{self.url}{path} does not answer as Flink would"
         raise JobFailedError(f"{problem}. Check that the cluster is up, and that this is its rest.port.")
 
+    @functools.cached_property
+    def config(self) -> dict[str, str]:
+        return {entry["key"]: entry["value"] for entry in self.get("/jobmanager/config", timeout=10)}
+
+    def log(self) -> str:
+        """The JobManager's log, or nothing if it has no file."""
+        try:
+            return httpx.get(f"{self.url}/jobmanager/log", timeout=60, trust_env=False).text
+        except httpx.TransportError:
+            return ""
+
+    def accumulators(self, job: str) -> dict[str, str]:
+        listed = self.get(f"/jobs/{job}/accumulators")["user-task-accumulators"]
+        return {entry["name"]: entry["value"] for entry in listed}
+
     def settings(self, own: dict[str, str]) -> dict[str, str]:
         """A job's Flink options for this cluster, with its own on top."""
-        cluster = {entry["key"]: entry["value"] for entry in self.get("/jobmanager/config", timeout=10)}
+        cluster = self.config
         defaults = {key: cluster[key] for key in _INHERITED if key in cluster}
-        if {"execution.checkpointing.dir", "state.checkpoints.dir"} & {*cluster, *own}:
+        if checkpoint_folder(cluster | own):
             # The store goes on from the last checkpoint, so a job that has failed needs that one to resume.
             retention = "execution.checkpointing.externalized-checkpoint-retention"
             defaults[retention] = cluster.get(retention, "RETAIN_ON_CANCELLATION")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,11 +14,9 @@ from pyflink.java_gateway import get_gateway
 from pyflink.util.exceptions import JavaException
 from pyflink.util.java_utils import get_j_env_configuration
 
-from flink_memory.errors import JobFailedError
-from flink_memory.flink import preflight
+from flink_memory.flink import causes, preflight
 
-_OURS = re.compile(r"(?:io\.flinkmemory\.runtime\.AgentFailure: )+(.*?)\r?\n\t(?:at|\.\.\.) ", re.DOTALL)
-_CAUSE = re.compile(r"^Caused by: (.*?)\r?\n\t(?:at|\.\.\.) ", re.DOTALL | re.MULTILINE)
+_LOG_BYTES = 4 << 20
 
 
 def java(env: StreamExecutionEnvironment) -> Any:
@@ -54,15 +52,14 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (Py4JJavaError, JavaException) as error:
-        raise failure(str(error)) from None
+        raise causes.failure(str(error), _local_log) from None
 
 
-def failure(trace: str) -> JobFailedError:
-    found = (
-        _OURS.findall(trace)
-        or _CAUSE.findall(trace)
-        or [re.split(r"\n\tat ", trace)[0].rpartition("\n: ")[2]]
-    )
-    error = JobFailedError(found[-1].strip())
-    error.java_trace = trace
-    return error
+def _local_log() -> str:
+    """A local Flink logs to its client's file. Only its end is read."""
+    name = get_gateway().jvm.System.getProperty("log.file")
+    if not name or not os.path.isfile(name):
+        return ""
+    with open(name, "rb") as log:
+        log.seek(max(os.path.getsize(name) - _LOG_BYTES, 0))
+        return log.read().decode(errors="replace")

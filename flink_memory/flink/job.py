@@ -28,9 +28,17 @@ class Terminal:
 
 
 def build(
-    job: JobFile, plan: Plan, settings: dict[str, str], spool: Spool | None, terminal: Terminal | None
+    job: JobFile,
+    plan: Plan,
+    settings: dict[str, str],
+    spool: Spool | None,
+    terminal: Terminal | None,
+    part_prefix: str = "part",
 ) -> StreamExecutionEnvironment:
-    """`spool` is the job's file source, read already. With no `terminal`, the TaskManagers print."""
+    """`spool` is the job's file source, read already. With no `terminal`, the TaskManagers print.
+
+    The names of output files start with `part_prefix`.
+    """
     env = _environment(settings)
     checkpoints = bool(gateway.setting(env, "execution.checkpointing.interval"))
     check_together(job.source, job.sink, job.failures, checkpoints=checkpoints)
@@ -42,8 +50,10 @@ def build(
             env._j_stream_execution_environment, spool.path.as_uri(), spool.disorder
         )
     agent = add_agent(env, records, plan, "json", None)
-    _add_sink(env, agent.outputs(), job.sink, "outputs", terminal.outputs if terminal else None)
-    _add_sink(env, agent.failures(), job.failures, "failures", terminal.failures if terminal else None)
+    _add_sink(env, agent.outputs(), job.sink, "outputs", terminal.outputs if terminal else None, part_prefix)
+    _add_sink(
+        env, agent.failures(), job.failures, "failures", terminal.failures if terminal else None, part_prefix
+    )
     return env
 
 
@@ -66,7 +76,7 @@ def probe(env: StreamExecutionEnvironment, job: JobFile) -> None:
 
 
 def _add_sink(
-    env: StreamExecutionEnvironment, json: Any, sink: Sink | None, name: str, shown: Path | None
+    env: StreamExecutionEnvironment, json: Any, sink: Sink | None, name: str, shown: Path | None, prefix: str
 ) -> None:
     java = gateway.java(env)
     if sink is None:
@@ -79,7 +89,10 @@ def _add_sink(
             .with_rolling_policy(file_system.RollingPolicy.on_checkpoint_rolling_policy())
             .with_bucket_assigner(file_system.BucketAssigner.base_path_bucket_assigner())
             .with_output_file_config(
-                file_system.OutputFileConfig.builder().with_part_suffix(".jsonl").build()
+                file_system.OutputFileConfig.builder()
+                .with_part_prefix(prefix)
+                .with_part_suffix(".jsonl")
+                .build()
             )
             .build()
         )

@@ -16,7 +16,7 @@ from pyflink.util.exceptions import JavaException
 
 from flink_memory.config.endpoints import KafkaSink, KafkaSource
 from flink_memory.errors import ConfigError, JobFailedError
-from flink_memory.flink import connector, gateway
+from flink_memory.flink import causes, connector, gateway
 
 #: The connector carries Kafka's client under this package, so class names in properties must follow it there.
 _SHADED = "org.apache.flink.kafka.shaded."
@@ -120,7 +120,7 @@ def _explained(trace: str, servers: str, topic: str | None) -> Exception:
             "The Kafka property sasl.jaas.config cannot be read. Write it like "
             'org.apache.kafka.common.security.plain.PlainLoginModule required username="a" password="b";'
         )
-    cause = re.sub(r"^[\w.$]+: ", "", str(gateway.failure(trace)))
+    cause = re.sub(r"^[\w.$]+: ", "", str(causes.failure(trace)))
     return ConfigError(f"Cannot use Kafka at {servers}: {cause.rstrip('.')}. Check its properties.")
 
 

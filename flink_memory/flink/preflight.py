@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
@@ -20,8 +21,10 @@ from flink_memory.config.plan import Plan
 from flink_memory.config.resources import MODEL_TYPES, Resources
 from flink_memory.errors import ConfigError
 from flink_memory.loop import wait
+from flink_memory.memory.engine import Engine
 from flink_memory.metrics import Metrics
 from flink_memory.models.base import Model
+from flink_memory.stores.base import StoreInfo
 
 JAR = Path(__file__).with_name("flink-memory.jar")
 _JAVA = 17
@@ -77,24 +80,39 @@ def store(plan: Plan, resources: Resources) -> str:
     """Opens the store, and creates nothing. Returns a few words on its state."""
     if not plan.options.has_memory:
         return "none: the agent has no long-term memory"
-    engine = build_engine(plan, resources, "", Metrics())
-    info = wait(engine.store.open())
-    if info is None:
-        return "empty: the job will create it"
-    wait(engine.open())
-    return f"made with {info.embedding_model}"
+    info = _store_info(build_engine(plan, resources, "", Metrics()))
+    return f"made with {info.embedding_model}" if info else "empty: the job will create it"
 
 
-def local_job(plan: Plan) -> list[str]:
-    """Check all that a job needs on this machine. Returns what it will download."""
+def _store_info(engine: Engine) -> StoreInfo | None:
+    if info := wait(engine.store.open()):
+        wait(engine.open())
+    return info
+
+
+@dataclass
+class LocalJob:
+    """What the checks of a job on this machine found."""
+
+    downloads: list[str]
+    store_is_new: bool = False
+    #: The folder of its store, if that is embedded.
+    folders: list[Path] = field(default_factory=list)
+
+
+def local_job(plan: Plan) -> LocalJob:
+    """Check all that a job needs on this machine."""
     libpython()
     resources = Resources(plan, Metrics())
     try:
-        downloads = [line for model in models(plan, resources) for line in model.downloads()]
-        store(plan, resources)
+        found = LocalJob([line for model in models(plan, resources) for line in model.downloads()])
+        if plan.options.has_memory:
+            engine = build_engine(plan, resources, "", Metrics())
+            found.store_is_new = _store_info(engine) is None
+            found.folders = [Path(path)] if (path := getattr(engine.store, "path", None)) else []
     finally:
         wait(resources.aclose())
-    return downloads
+    return found
 
 
 def download(plan: Plan) -> None:

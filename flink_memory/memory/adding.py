@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from flink_memory.errors import InputError
-from flink_memory.memory import background, compaction, documents, editing, learning
+from flink_memory.memory import background, compaction, editing, learning, receipts
 from flink_memory.memory.consolidation import Origin, consolidate, source_record
 from flink_memory.memory.facts import Extraction, Fact, Proposal
 from flink_memory.memory.learning import Learning
@@ -85,7 +85,7 @@ def masked(item: Any, mask: Callable[[str], str]) -> Any:
 
 async def add(session: Session, ref: SetRef, call: Addition) -> list[str]:
     async with opened(session, ref) as shelf:
-        if (earlier := await _receipt(shelf, call)) is not None:
+        if (earlier := await receipts.read(shelf, call.idempotency_key)) is not None:
             return earlier
         settings = shelf.settings
         mask = mask_of(ref, settings)
@@ -102,7 +102,7 @@ async def add(session: Session, ref: SetRef, call: Addition) -> list[str]:
     if sources and not defer:
         proposals = await _propose(session, ref, settings, call, sources)
         async with opened(session, ref) as now:
-            if (earlier := await _receipt(now, call)) is not None:
+            if (earlier := await receipts.read(now, call.idempotency_key)) is not None:
                 return earlier
             if now.scope != shelf.scope:
                 return []  # The set was erased while the model was reading, and the text with it.
@@ -178,7 +178,7 @@ async def _write(
             shelf.tx.tasks[Task(background.EXTRACT, shelf.name)] = None
             ids.append(source.id)
     if call.idempotency_key is not None:
-        await documents.write(shelf, _receipt_name(shelf, call), ids)
+        await receipts.write(shelf, call.idempotency_key, ids)
     return ids
 
 
@@ -187,13 +187,3 @@ async def _note_capacity(shelf: Shelf) -> bool:
     if full and shelf.tx.engine.async_compaction:
         shelf.tx.tasks[Task(background.COMPACT, shelf.name)] = None
     return full
-
-
-async def _receipt(shelf: Shelf, call: Addition) -> list[str] | None:
-    """What an earlier call with the same idempotency key returned."""
-    return None if call.idempotency_key is None else await documents.read(shelf, _receipt_name(shelf, call))
-
-
-def _receipt_name(shelf: Shelf, call: Addition) -> list[object]:
-    writer = [shelf.tx.key, shelf.key_generation] if shelf.shared else []
-    return ["receipt", checked_name(call.idempotency_key, "An idempotency key"), *writer]

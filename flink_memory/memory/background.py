@@ -1,4 +1,4 @@
-"""Work that outlives a run: out-of-band extraction, compaction and expiry.
+"""Work that outlives a run: out-of-band extraction and compaction.
 
 A task has two halves. `prepare` reads and asks the model, beside the key's later runs. `finish` is a run
 of its own, which checks the outcome against the memory as it then stands.
@@ -10,19 +10,29 @@ import logging
 from dataclasses import asdict
 from typing import Any
 
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+from tenacity import (
+    AsyncRetrying,
+    retry_if_exception_type,
+    retry_if_not_exception_type,
+    stop_after_attempt,
+    wait_random_exponential,
+)
 
-from flink_memory.errors import FlinkMemoryError, ModelError, RunClosedError, StoreError
-from flink_memory.memory import compaction, layout, learning, timeline
-from flink_memory.memory.changes import Change
+from flink_memory.errors import (
+    FlinkMemoryError,
+    ModelError,
+    ModelUnavailableError,
+    RunClosedError,
+    StoreError,
+    is_outage,
+)
+from flink_memory.memory import compaction, learning, timeline
 from flink_memory.memory.compaction import Summary
 from flink_memory.memory.facts import Fact, Proposal
 from flink_memory.memory.learning import Learning
 from flink_memory.memory.records import ITEM, PENDING, Record
 from flink_memory.memory.shelf import SetRef, Shelf, opened
 from flink_memory.memory.transaction import Session, Task
-from flink_memory.stores.filters import Compare, Owner
-from flink_memory.stores.point import EXPIRES
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +44,13 @@ Outcome = dict[str, Any]
 
 
 async def prepare(session: Session, task: Task, *, retry: bool = True) -> Outcome:
-    """Raises only for the store: a failure of the model is an outcome."""
+    """A failure of the model is an outcome, except for an outage that the caller will wait out."""
     engine = session.engine
     ref = _ref(session, task)
     outcome: Outcome = {}
     retrying = AsyncRetrying(
-        retry=retry_if_exception_type(ModelError),
+        # A model that is unavailable has used its own retries, and ours would multiply them.
+        retry=retry_if_exception_type(ModelError) & retry_if_not_exception_type(ModelUnavailableError),
         stop=stop_after_attempt(engine.max_retries + 1 if retry else 1),
         wait=wait_random_exponential(0.2, 10),
         reraise=True,
@@ -54,6 +65,8 @@ async def prepare(session: Session, task: Task, *, retry: bool = True) -> Outcom
     except (StoreError, RunClosedError):
         raise
     except Exception as error:
+        if retry and engine.waits_for_models and is_outage(error):
+            raise
         outcome["failure"] = _note_failure(session, task, error)
     return outcome
 
@@ -138,17 +151,3 @@ def _keep_as_given(shelf: Shelf, source: Record) -> None:
     source.metadata = {**source.metadata, "extraction_failed": True}
     timeline.renew(shelf, source)
     shelf.save(source)
-
-
-async def expire(session: Session) -> int:
-    """Erase the key's points that have expired by the session's clock. Returns how many."""
-    async with session.operation() as tx:
-        generation = await tx.generation()
-        where = Owner(tx.owner) & Compare(EXPIRES, "lte", tx.now)
-        points = await tx.scan(where & Compare(layout.KEY_GENERATION, "gte", generation))
-        for point in points:
-            # An ordinary step, so that a client's renewing or pinning meanwhile wins.
-            tombstone = Change(point.id, tx.step, point.scope, point.owner, "")
-            tombstone.numbers = {layout.KEY_GENERATION: generation}
-            tx.put(tombstone, point)
-    return len(points)

@@ -48,20 +48,27 @@ async def bury_orphans(store: VectorStore, changes: Iterable[Point]) -> None:
     while derived:
         parents = await _read(store, {i for parents in derived.values() for i in parents})
         tombstones = await _read(store, (point.id for point in parents if not point.body), whole=True)
-        erased = {point.id: point.version for point in tombstones if ERASED_OUTSIDE in point.tags}
-        orphans = [c for c, seen in derived.items() if any(erased.get(i, 0) > seen[i] for i in seen)]
+        erased = {point.id: point for point in tombstones if ERASED_OUTSIDE in point.tags}
+        orphans = {
+            change: erased[i]
+            for change, seen in derived.items()
+            for i in seen
+            if i in erased and erased[i].version > seen[i]
+        }
         if not orphans:
             return
-        await store.write([_tombstone(orphan) for orphan in orphans])
+        await store.write([_tombstone(orphan, parent) for orphan, parent in orphans.items()])
         for orphan in orphans:
             del derived[orphan]
 
 
-def _tombstone(orphan: Point) -> Point:
-    """It passes only the orphan's own version: if the client saw the point and kept it, that stands."""
-    numbers = {KEY_GENERATION: orphan.numbers[KEY_GENERATION]}
-    version = orphan.version + Step.TOUCH
-    return Point(orphan.id, version, orphan.scope, orphan.owner, "", frozenset({ERASED_OUTSIDE}), numbers)
+def _tombstone(orphan: Point, parent: Point) -> Point:
+    """It passes only the orphan's own version: if the client saw the point and kept it, that stands.
+
+    It takes the tags and time of its parent's tombstone, and so lasts as long.
+    """
+    numbers = {**parent.numbers, KEY_GENERATION: orphan.numbers[KEY_GENERATION]}
+    return Point(orphan.id, orphan.version + Step.TOUCH, orphan.scope, orphan.owner, "", parent.tags, numbers)
 
 
 def _newest(points: Iterable[Point]) -> dict[str, Point]:

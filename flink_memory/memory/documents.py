@@ -1,4 +1,4 @@
-"""JSON under a name, which is never searched: chat history, a block's fields, a receipt."""
+"""JSON under a name, which is never searched: chat history, and a block's fields."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from flink_memory.errors import InputError
-from flink_memory.memory import timeline
+from flink_memory.memory import receipts, timeline
 from flink_memory.memory.changes import Step
 from flink_memory.memory.facts import Fact
 from flink_memory.memory.limits import MAX_METADATA_BYTES
@@ -113,8 +113,7 @@ async def erase(shelf: Shelf, ids: list[str]) -> None:
     if shelf.tx.outside and not shelf.shared:
         # An id that the store lacks may be waiting in a job's journal. Its tombstone gets there first.
         for absent in set(ids) - {record.id for record in queue}:
-            if await shelf.occupant(absent) is None:
-                shelf.erase(Record(absent, ITEM))
+            shelf.erase(Record(absent, ITEM, point=await shelf.occupant(absent)))
     for asked_for in ids:
         queue += await _drawn_from(shelf, asked_for)
     done: set[str] = set()
@@ -130,6 +129,7 @@ async def erase(shelf: Shelf, ids: list[str]) -> None:
         )
         # An id that was summarised and then used again holds a new item, which is no part of the summary.
         queue += [other for other in related if other.revision_of or other.role == MERGED]
+        await receipts.let_expire(shelf, related)
         queue += await shelf.load_any(filter(None, [record.merged_into, *record.sources]))
         # The text's other facts stay, but no longer quote it.
         for source_id in set(record.sources) - unquoted:

@@ -14,8 +14,10 @@ import orjson
 #: Names in `Point.numbers`.
 KEY_GENERATION = "key_generation"
 SET_GENERATION = "set_generation"
+#: On the fence of a key that was forgotten from outside its job: when, by the wall clock.
+FORGOTTEN_AT = "forgotten_at"
 
-#: The scope of fences, edit marks and lineages.
+#: The scope of fences, edit marks, lineages, writer claims and commit counters.
 BOOKKEEPING = "bookkeeping"
 
 

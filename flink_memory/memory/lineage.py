@@ -40,10 +40,10 @@ class Lineage:
         return cls(job, start_id, stored.epoch + 1 if stored else 1)
 
     async def resume(
-        self, store: VectorStore, checkpoint: int, start_id: str, *, allow_mismatch: bool
+        self, store: VectorStore, checkpoint: int, start_id: str, *, lacks_commits: bool, allow_mismatch: bool
     ) -> Lineage:
         """Go on from a restored checkpoint, if the store is as that checkpoint left it."""
-        problem = self._mismatch(await self.stored(store, self.job), checkpoint)
+        problem = self._mismatch(await self.stored(store, self.job), checkpoint, lacks_commits)
         if problem is None:
             return self
         if not allow_mismatch:
@@ -54,7 +54,7 @@ class Lineage:
         log.warning("Restoring job %r from checkpoint %d, although %s", self.job, checkpoint, problem)
         return await self.begin(store, self.job, start_id)
 
-    def _mismatch(self, stored: Lineage | None, checkpoint: int) -> str | None:
+    def _mismatch(self, stored: Lineage | None, checkpoint: int, lacks_commits: bool) -> str | None:
         if stored is None or stored.epoch < self.epoch:
             if self.checkpoint:
                 return (
@@ -71,7 +71,7 @@ class Lineage:
                 "would see their future. Restore from the latest checkpoint, or from a savepoint taken with "
                 "`flink stop`."
             )
-        elif stored.checkpoint < self.checkpoint:
+        elif stored.checkpoint < self.checkpoint or lacks_commits:
             return "the store is older than the checkpoint. Restore the store from a later backup."
         return None
 

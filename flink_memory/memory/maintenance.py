@@ -1,7 +1,7 @@
 """Rewrites a whole store, with every job in it: to purge it, or to move it to another embedding model.
 
-Ids and versions stay as they are, and so do tombstones, fences and lineages. Those are what stops a
-restored job from writing back what was erased, and they hold only hashes and counts.
+Ids and versions stay as they are, and so do fences, lineages and a Flink job's tombstones. Those are what
+stops a restored job from writing back what was erased, and they hold only hashes and counts.
 """
 
 from __future__ import annotations
@@ -10,15 +10,18 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from flink_memory.memory import guards, layout
+from flink_memory.memory import catalog, guards, layout, tombstones
 from flink_memory.memory.guards import Header
 from flink_memory.memory.records import SEARCHED, Record
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.stores.base import StoreInfo, VectorStore
-from flink_memory.stores.filters import Compare, Where
+from flink_memory.stores.filters import AnyOf, Compare, Where
 from flink_memory.stores.point import EXPIRES, Point
 
 Progress = Callable[[int], None]
+
+#: How long a purge keeps the tombstones of an identifier that only clients write, in microseconds.
+_TOMBSTONE_AGE = 86_400 * 10**6
 
 
 @dataclass
@@ -32,6 +35,9 @@ class Purged:
 async def purge(store: VectorStore, info: StoreInfo, now: int, progress: Progress | None = None) -> Purged:
     """Copy what is still remembered into fresh files, and delete the old ones."""
     is_obsolete, has_expired = await _obsolete(store), Compare(EXPIRES, "lte", now).matches
+    # A job removes its own tombstones, since only it knows what its checkpoints hold.
+    of_jobs = AnyOf(tuple(map(tombstones.of_job, await catalog.jobs(store))))
+    is_spent = (tombstones.made_before(now - _TOMBSTONE_AGE) & ~of_jobs).matches
     purged = Purged()
 
     async def convert(page: list[Point]) -> list[Point]:
@@ -41,7 +47,7 @@ async def purge(store: VectorStore, info: StoreInfo, now: int, progress: Progres
                 purged.obsolete += 1
             elif has_expired(point):
                 purged.expired += 1
-            else:
+            elif not is_spent(point):
                 kept.append(_nameless(point))
         return kept
 

@@ -29,7 +29,7 @@ class Query:
 
     @classmethod
     async def of(cls, engine: Engine, text: str) -> Query:
-        (vector,) = await engine.embedder.avectors([text], query=True)
+        (vector,) = await engine.vectors([text], query=True)
         words, codes = query_keywords(text, _MOST_WORDS)
         names = [name for name in speaker_keywords(text)[:_MOST_NAMES] if name not in words]
         return cls(text, vector, words, codes, names)

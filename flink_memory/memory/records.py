@@ -26,6 +26,9 @@ MERGED = "merged"
 #: JSON under a name: chat history, or the ids that an idempotency key gave.
 DOCUMENT = "document"
 
+#: The `kind` of a document whose data is the ids that an idempotency key gave.
+RECEIPT = "receipt"
+
 SEARCHED = Tagged({"searched"})
 CURRENT = Tagged({"current"})
 LISTED = Tagged({"listed"})
@@ -192,6 +195,8 @@ class Record:
             tags.add(self.slot_tag)
         if self.revision_of:
             tags.add(family_tag(self.revision_of))
+        if self.role == DOCUMENT and self.kind == RECEIPT:
+            tags.update(map(family_tag, self.data))
         if self.pinned:
             tags.update(PINNED.tags)
         if self.pending is not None:
@@ -231,5 +236,5 @@ def position_tag(position: int) -> str:
 
 
 def family_tag(record_id: str) -> str:
-    """On the earlier versions of a record."""
+    """On the earlier versions of a record, and on the receipts that name it."""
     return "o" + digest(record_id, size=12)

@@ -73,7 +73,7 @@ class Shelf:
     @property
     def visible(self) -> Where:
         """Every record that has neither expired nor been forgotten."""
-        where = Scope(self.scope) & ~Compare(EXPIRES, "lte", self.tx.now)
+        where = Scope(self.scope) & ~Compare(EXPIRES, "lte", self.tx.expiry_clock)
         if self.shared and self.key_generation:
             where &= ~(Owner(self.tx.owner) & Compare(layout.KEY_GENERATION, "lt", self.key_generation))
         return where
@@ -110,10 +110,11 @@ class Shelf:
     async def occupant(self, record_id: str) -> Point | None:
         """What stands under an id that the user chose, if only a tombstone: its version must be passed."""
         point_id = self.point_id(record_id)
+        self.tx.named_ids.add(point_id)
         return (await self.tx.get([point_id])).get(point_id)
 
     def expired(self, record: Record) -> bool:
-        return record.expires_at is not None and record.expires_at <= self.tx.now
+        return record.expires_at is not None and record.expires_at <= self.tx.expiry_clock
 
     # Writing
 

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
 from flink_memory.errors import InputError, RunClosedError
-from flink_memory.memory import guards, layout
+from flink_memory.memory import guards, layout, tombstones
 from flink_memory.memory.changes import MAX_VERSION, Change, Changes, Step
 from flink_memory.memory.commit import bury_orphans
 from flink_memory.memory.engine import Engine
@@ -45,14 +45,20 @@ class Session(Protocol):
 class Transaction:
     """With no journal, this is a writer outside the job, whose changes win over the job's pending ones."""
 
-    def __init__(self, engine: Engine, key: str, now: int, journal: Journal | None = None) -> None:
+    def __init__(
+        self, engine: Engine, key: str, now: int, journal: Journal | None = None, arrival: int | None = None
+    ) -> None:
         self.engine = engine
         self.key = key
         self.now = now
+        #: What expires by this time is gone. A record dated after its own `arrival` does not move it further.
+        self.expiry_clock = now if arrival is None else min(now, arrival)
         self.owner = layout.owner_of(engine.job, key)
         self.outside = journal is None
         self.step = Step.OUTSIDE if self.outside else Step.JOB
         self.tasks: dict[Task, None] = {}
+        #: The ids of points that the caller named. Another writer may be making the same point, unseen.
+        self.named_ids: set[str] = set()
         self.on_forget: Callable[[], None] = lambda: None
         self._journal = journal
         self._own = Changes()
@@ -235,6 +241,8 @@ class Transaction:
         body = f'{{"generation":{self.next_generation(await self.generation())}}}'
         fence = Change(self._fence_id, Step.ERASE, layout.BOOKKEEPING, self.owner, body)
         fence.tags = frozenset(guards.RAISED.tags)
+        if self.outside:
+            fence.numbers = {layout.FORGOTTEN_AT: self.engine.wall_time()}
         self.raise_guard(fence, await self.guard(self._fence_id))
         self.tasks.clear()
         self.on_forget()
@@ -247,7 +255,7 @@ class Transaction:
                     self._own.by_id[point.id].vector = point.vector
                     del waiting[point.id]
         if waiting:
-            vectors = await self.engine.embedder.avectors([text for text, _ in waiting.values()])
+            vectors = await self.engine.vectors([text for text, _ in waiting.values()])
             for point_id, vector in zip(waiting, vectors, strict=True):
                 self._own.by_id[point_id].vector = vector
 
@@ -267,13 +275,23 @@ class Transaction:
         changes = list(self._own.by_id.values())
         if not changes:
             return None
+        for change in changes:
+            if not change.body:
+                tombstones.stamp(change, self.engine.job, self.engine.wall_time())
         mark = self._edit_mark()
-        if self.outside and any(not c.body or not (c.fresh or c.id in self._guards) for c in changes):
+        if self.outside and any(map(self._may_overtake_the_job, changes)):
             version = max(time.time_ns() // 1000, mark + 1)
             changes.append(Change(self._edit_mark_id, version, layout.BOOKKEEPING, self.owner, "{}"))
         guard_ids = [i for i in self._guards if i != self._edit_mark_id]
         return Entry(self.owner, changes, guard_ids, list(self._raised), self.engine.embedder.name, mark)
 
-    def expiries(self) -> set[int]:
-        """When the points that this transaction wrote will expire."""
-        return {int(c.numbers[EXPIRES]) for c in self._own.by_id.values() if EXPIRES in c.numbers}
+    def _may_overtake_the_job(self, change: Change) -> bool:
+        """Whether a job's journal may hold the point that this change erases or replaces."""
+        return (
+            not change.body or change.id in self.named_ids or not (change.fresh or change.id in self._guards)
+        )
+
+    def first_expiry(self) -> int | None:
+        """When the first of the points that this transaction wrote will expire."""
+        own = self._own.by_id.values()
+        return min((int(c.numbers[EXPIRES]) for c in own if EXPIRES in c.numbers), default=None)

@@ -8,12 +8,24 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from flink_memory.errors import ConfigError, FlinkMemoryError, ModelError
+from flink_memory.errors import (
+    ConfigError,
+    FlinkMemoryError,
+    InputError,
+    ModelError,
+    ModelUnavailableError,
+    StoreError,
+)
 from flink_memory.metrics import Metrics
 
 
-class ModelUnavailableError(ModelError):
-    """The model failed for a reason that another input would not change: it is down, or refuses the key."""
+class VectorSizeError(StoreError, InputError, ModelError):
+    """An embedder's vectors do not fit the store. No record is at fault, so this stops a job."""
+
+
+def model_metric(model: str, what: str) -> str:
+    """The name of one of a model's metrics."""
+    return f"model.{model.replace('.', '_')}.{what}"
 
 
 class Model:
@@ -45,7 +57,7 @@ class Model:
         """Release connections. The model can be used again afterwards."""
 
     def _metric(self, what: str) -> str:
-        return f"model.{self.name.replace('.', '_')}.{what}"
+        return model_metric(self.name, what)
 
     @contextmanager
     def _call(self) -> Iterator[None]:
@@ -56,10 +68,13 @@ class Model:
                 yield
         except Exception as error:
             self.metrics.count(self._metric("failures"))
+            if isinstance(error, ModelUnavailableError):
+                error.model = self.name
             if isinstance(error, FlinkMemoryError):
                 raise
             # The error's own words may quote the prompt, so they stay in the cause.
             raise ModelError(f"The model {self.name} failed with {type(error).__name__}.") from error
+        self.metrics.count(self._metric("successes"))
 
 
 def in_thread(function: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, Any]]:

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from flink_memory.errors import ConfigError
+from flink_memory.errors import ConfigError, ModelUnavailableError
 from flink_memory.loop import LOOP
-from flink_memory.models.base import ModelUnavailableError
+from flink_memory.models.base import VectorSizeError
 
 Vector = NDArray[np.float32]
 
@@ -92,7 +92,7 @@ class Batcher:
         try:
             vectors = await self._encode([request.text for request in batch])
         except Exception as error:
-            if len(batch) == 1 or isinstance(error, ModelUnavailableError | ConfigError):
+            if len(batch) == 1 or isinstance(error, ModelUnavailableError | VectorSizeError | ConfigError):
                 for request in batch:
                     for caller in self._finish(request):
                         caller.set_exception(error)

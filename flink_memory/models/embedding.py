@@ -11,7 +11,7 @@ import numpy as np
 
 from flink_memory.errors import ConfigError, InputError, ModelError
 from flink_memory.loop import blocking, on_loop
-from flink_memory.models.base import Model, in_thread
+from flink_memory.models.base import Model, VectorSizeError, in_thread
 from flink_memory.models.batching import Batcher, Vector
 from flink_memory.models.tokens import clip_tokens
 
@@ -118,8 +118,9 @@ class EmbeddingModel(Model):
             if rows.ndim != 2 or len(rows) != len(texts) or not rows.size or not np.isfinite(rows).all():
                 raise ModelError(f"The model {self.name} must return one vector of numbers for each text.")
             if self._dimensions not in (None, rows.shape[1]):
-                raise ModelError(
-                    f"The vectors of {self.name} changed size, from {self._dimensions} to {rows.shape[1]}."
+                raise VectorSizeError(
+                    f"The vectors of {self.name} changed size, from {self._dimensions} to {rows.shape[1]}. "
+                    "Go back to the earlier model, or move the store with `flink-memory reindex`."
                 )
         self._dimensions = rows.shape[1]
         return _unit(rows)

@@ -19,8 +19,8 @@ from aiolimiter import AsyncLimiter
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 from tenacity.wait import wait_exponential, wait_random
 
-from flink_memory.errors import ConfigError, ModelError
-from flink_memory.models.base import ModelUnavailableError, number, whole
+from flink_memory.errors import ConfigError, ModelError, ModelUnavailableError
+from flink_memory.models.base import number, whole
 
 #: The longest pause between two tries, in seconds, whatever the server asks for.
 MAX_PAUSE = 60
@@ -212,7 +212,9 @@ class Endpoint:
         }.get(
             status, f"could not be reached, or failed ({type(error).__name__}). Check api_base and the server"
         )
-        return ModelUnavailableError(f"{model} {reason}.")
+        unavailable = ModelUnavailableError(f"{model} {reason}.")
+        unavailable.status = status
+        return unavailable
 
 
 async def _disconnect() -> None:

@@ -16,9 +16,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from flink_memory.errors import ConfigError, FlinkMemoryError
+from flink_memory.errors import ConfigError, FlinkMemoryError, ModelUnavailableError
 from flink_memory.loop import LOOP
-from flink_memory.models.base import ModelUnavailableError
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from typing import TypeVar
 
 import orjson
@@ -12,31 +14,52 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, w
 
 from flink_memory.config.options import Options
 from flink_memory.errors import RestoreError, StoreUnavailableError
+from flink_memory.memory import tombstones
 from flink_memory.memory.commit import commit
 from flink_memory.memory.engine import Engine
+from flink_memory.memory.fencing import Writer
 from flink_memory.memory.journal import Entry, Journal
 from flink_memory.memory.lineage import Lineage
 from flink_memory.memory.records import Record
+from flink_memory.runtime import outage
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 #: The version of the identity's bytes, as written by this release.
-FORMAT = 1
+FORMAT = 2
+#: How long a checkpoint with nothing to commit waits for the store, in seconds.
+_IDLE_CHECK_SECONDS = 2
 
 
-def read_identity(data: bytes) -> Lineage | None:
-    """The lineage, with the job identifier, that Flink keeps in broadcast state."""
-    if not data:
-        return None
-    fields = orjson.loads(data)
-    if (version := fields.pop("format")) > FORMAT:
-        raise RestoreError(f"This savepoint has format {version}, from a later flink-memory. Upgrade to it.")
-    return Lineage(**fields)
+@dataclass(frozen=True)
+class Identity:
+    """What Flink keeps in broadcast state, by which a restore tells whether the store fits it."""
+
+    lineage: Lineage
+    #: The subtask that saved this, and how many commits it had made. Format 1 has neither.
+    subtask: int = 0
+    commits: int = 0
+
+    def encode(self) -> bytes:
+        fields = {**asdict(self.lineage), "subtask": self.subtask, "commits": self.commits}
+        return orjson.dumps({"format": FORMAT, **fields})
+
+    @classmethod
+    def decode(cls, data: bytes) -> Identity | None:
+        if not data:
+            return None
+        fields = orjson.loads(data)
+        if (version := fields.pop("format")) > FORMAT:
+            raise RestoreError(
+                f"This savepoint has format {version}, from a later flink-memory. Upgrade to it."
+            )
+        subtask, commits = fields.pop("subtask", 0), fields.pop("commits", 0)
+        return cls(Lineage(**fields), subtask, commits)
 
 
-def choose_job(options: Options, restored: Lineage | None, flink_job_id: str) -> str:
-    configured = options.job_identifier
+def choose_job(options: Options, identity: Identity | None, flink_job_id: str) -> str:
+    configured, restored = options.job_identifier, identity.lineage if identity else None
     if restored and configured not in (None, restored.job) and not options.allow_store_mismatch:
         raise RestoreError(
             f"The restored state belongs to the job identifier {restored.job!r}, not {configured!r}. Set "
@@ -50,76 +73,116 @@ def choose_job(options: Options, restored: Lineage | None, flink_job_id: str) ->
 
 
 class Committer:
-    def __init__(self, engine: Engine, journal: Journal, options: Options) -> None:
+    """One subtask's commits. `start_id` names the submission, and stays the same through its failovers."""
+
+    def __init__(
+        self, engine: Engine, journal: Journal, options: Options, start_id: str, subtask: int
+    ) -> None:
         self._engine = engine
         self._journal = journal
         self._options = options
+        self._writer = Writer(engine.store, engine.job, start_id, subtask)
         self._lineage: Lineage
+        self._last_checkpoint_at = engine.wall_time()
+        self._next_removal_at = 0
 
     @property
     def identity(self) -> bytes:
-        return orjson.dumps({"format": FORMAT, **asdict(self._lineage)})
+        return Identity(self._lineage, self._writer.subtask, self._writer.commits).encode()
 
-    async def open(self, restored: Lineage | None, checkpoint: int, start_id: str) -> None:
-        store, job = self._engine.store, self._engine.job
+    async def open(self, restored: Identity | None, checkpoint: int) -> None:
+        """Check a restored checkpoint against the store, and become the memory's writer."""
 
         async def steps() -> Lineage:
             await self._engine.open()
-            if restored is None or restored.job != job:
-                return await Lineage.begin(store, job, start_id)
-            return await restored.resume(
-                store, checkpoint, start_id, allow_mismatch=self._options.allow_store_mismatch
-            )
+            # A restore that is refused must not stop the job that is running, so the check comes first.
+            await self._find_lineage(restored, checkpoint)
+            await self._writer.claim()
+            return await self._find_lineage(restored, checkpoint)
 
         self._lineage = await self._patiently(steps)
 
     async def recover(self, encoded: Sequence[bytes], checkpoint: int) -> None:
-        """Apply a restored journal. If the store was reindexed since, its vectors are made again."""
-        entries = [Entry.decode(data) for data in encoded]
-        embedder = self._engine.embedder
+        """Apply a restored journal. Vectors that do not fit the store, as after a reindex, are made again."""
+        entries, engine = [Entry.decode(data) for data in encoded], self._engine
         stale = [
             c
             for e in entries
-            if e.embedding_model != embedder.name
             for c in e.changes
             if c.vector is not None
+            and (e.embedding_model, len(c.vector)) != (engine.embedder.name, engine.dimensions)
         ]
         if stale:
-            vectors = await embedder.avectors([Record.read(change).embedded_text() for change in stale])
+            vectors = await engine.vectors([Record.read(change).embedded_text() for change in stale])
             for change, vector in zip(stale, vectors, strict=True):
                 change.vector = vector
         await self._write(entries, checkpoint, durable=True)
 
     async def commit(self, through: int, checkpoint: int, *, durable: bool) -> None:
         """Returns only once the store has acknowledged every entry up to `through`."""
-        with self._engine.metrics.timed("commit.latency_ms"):
-            await self._write(self._journal.through(through), checkpoint, durable=durable)
-        self._journal.release(through)
+        if entries := self._journal.through(through):
+            with self._engine.metrics.timed("commit.latency_ms"):
+                await self._write(entries, checkpoint, durable=durable)
+            self._journal.release(through)
+            await self._remove_old_tombstones()
+        else:
+            # A job with nothing to commit has no reason to wait for a store that is down.
+            with suppress(StoreUnavailableError, asyncio.TimeoutError):
+                await asyncio.wait_for(self._writer.check(), _IDLE_CHECK_SECONDS)
+        self._last_checkpoint_at = self._engine.wall_time()
+
+    async def _find_lineage(self, restored: Identity | None, checkpoint: int) -> Lineage:
+        store, job, start_id = self._engine.store, self._engine.job, self._writer.start_id
+        if restored is None or restored.lineage.job != job:
+            return await Lineage.begin(store, job, start_id)
+        return await restored.lineage.resume(
+            store,
+            checkpoint,
+            start_id,
+            lacks_commits=await self._writer.stored_commits(restored.subtask) < restored.commits,
+            allow_mismatch=self._options.allow_store_mismatch,
+        )
 
     async def _write(self, entries: Sequence[Entry], checkpoint: int, *, durable: bool) -> None:
         store = self._engine.store
 
         async def steps() -> None:
+            await self._writer.begin_commit()
             if self._lineage.checkpoint < checkpoint:
                 self._lineage = await self._lineage.record(store, checkpoint)
             await commit(store, entries)
-            if durable:
-                await store.flush()
 
-        if entries:
-            await self._patiently(steps)
+        await self._patiently(steps)
+        await self._patiently(self._writer.end_commit)
+        if durable:
+            await self._patiently(store.flush)
+
+    async def _remove_old_tombstones(self) -> None:
+        """Call this after a commit, which has made every earlier checkpoint unusable.
+
+        Whatever any subtask has yet to commit is newer than the checkpoint before, so ages count from that.
+        """
+        ttl, now = int(self._options.tombstone_ttl * 10**6), self._engine.wall_time()
+        if now >= self._next_removal_at:
+            old = tombstones.of_job(self._engine.job) & tombstones.made_before(self._last_checkpoint_at - ttl)
+            await self._patiently(lambda: self._engine.store.remove(old))
+            self._next_removal_at = now + ttl // 4
 
     async def _patiently(self, steps: Callable[[], Awaitable[T]]) -> T:
         """The operator waits meanwhile and takes no input, so its state stays bounded."""
+
+        async def attempt() -> T:  # Tenacity awaits only a coroutine function, and `steps` may be a lambda.
+            return await steps()
+
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(StoreUnavailableError),
             stop=stop_after_delay(self._options.commit_timeout),
-            wait=wait_exponential(0.25, 5),
+            wait=wait_exponential(outage.FIRST_PAUSE, outage.LONGEST_PAUSE),
             before_sleep=lambda _: log.warning("The store does not answer. Trying again."),
             reraise=True,
         )
         try:
-            return await retrying(steps)
+            return await retrying(attempt)
         except StoreUnavailableError as error:
             raise StoreUnavailableError(
                 f"{error} It has been down for longer than commit-timeout. Nothing is lost: a restore from "

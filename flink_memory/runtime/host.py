@@ -18,12 +18,11 @@ from flink_memory.config.memory import build_engine
 from flink_memory.config.resources import MODEL_TYPES, Resources
 from flink_memory.errors import ConfigError, RunClosedError, StoreInUseError
 from flink_memory.loop import LOOP, Lease, wait
-from flink_memory.memory import guards, layout
 from flink_memory.memory.journal import Journal
 from flink_memory.metrics import Metrics
 from flink_memory.runtime import code, failures, logs, wire
-from flink_memory.runtime.committer import Committer, choose_job, read_identity
-from flink_memory.runtime.key_state import KeyState
+from flink_memory.runtime.committer import Committer, Identity, choose_job
+from flink_memory.runtime.forgotten import ForgottenKeys
 from flink_memory.runtime.launch import Launch
 from flink_memory.runtime.run import Environment
 from flink_memory.runtime.runner import JobFailure, Runner
@@ -46,6 +45,7 @@ class Host:
         self._environment: Environment | None = None
         self._committer: Committer | None = None
         self._runner: Runner | None = None
+        self._forgotten: ForgottenKeys | None = None
         self._metrics = Metrics()
         self._resources: Resources | None = None
 
@@ -53,21 +53,22 @@ class Host:
         """Load the agent and its models, and open the store. Returns the limits, and the identity."""
         reader = wire.Reader(data)
         launch, flink_job_id, start_id = Launch.decode(reader.blob()), reader.text(), reader.text()
-        restored, checkpoint = read_identity(reader.blob()), reader.long()
+        restored, checkpoint, subtask = Identity.decode(reader.blob()), reader.long(), reader.long()
         plan, self._claim = launch.load(reader.text().split(os.pathsep), Path(reader.text()))
         options = plan.options
         self._resources = resources = Resources(plan, self._metrics)
         # A thread that is past its deadline cannot be ended, so there is room for some beside the live ones.
         pool = ThreadPoolExecutor(4 * options.max_in_flight, "flink-memory-action")
-        self._environment = environment = Environment(
-            plan, resources, self._metrics, pool, launch.output, Journal(), None
-        )
+        engine = None
         if options.has_memory:
-            job = choose_job(options, restored, flink_job_id)
-            environment.engine = build_engine(plan, resources, job, self._metrics)
-            self._committer = Committer(environment.engine, environment.journal, options)
+            engine = build_engine(plan, resources, choose_job(options, restored, flink_job_id), self._metrics)
+        self._environment = environment = Environment(
+            plan, resources, self._metrics, pool, launch.output, Journal(), engine
+        )
+        if engine:
+            self._committer = Committer(engine, environment.journal, options, start_id, subtask)
             try:
-                self._wait(self._committer.open(restored, checkpoint, start_id))
+                self._wait(self._committer.open(restored, checkpoint))
             except StoreInUseError as error:
                 raise StoreInUseError(
                     f"{error} If this job has several TaskManagers, it needs a server."
@@ -79,11 +80,15 @@ class Host:
         _spare_the_libraries()
         self._runner = Runner(environment)
         LOOP.call_soon_threadsafe(lambda: self._spawn(self._report()))
+        if engine:
+            self._forgotten = forgotten = ForgottenKeys(engine, restored=checkpoint > 0)
+            announce = functools.partial(self._outbox.put, bytes([wire.FORGOTTEN]))
+            LOOP.call_soon_threadsafe(lambda: self._spawn(forgotten.watch(announce)))
         limits = {
             name: getattr(options, name)
             for name in ("max_in_flight", "max_inbox", "max_inbox_size", "max_journal_size")
         }
-        embedded = bool(environment.engine and environment.engine.store.embedded)
+        embedded = bool(engine and engine.store.embedded)
         return wire.blob(orjson.dumps({**limits, "embedded_store": embedded})) + self._identity()
 
     def recover(self, data: bytes) -> bytes:
@@ -100,19 +105,22 @@ class Host:
         return self._identity()
 
     def forgotten(self, data: bytes) -> bytes:
-        """For each restored key and state, one byte: whether the key has been forgotten since."""
-        reader = wire.Reader(data)
-        saved = []
+        """For each key, one byte: whether a client has forgotten it. No keys at all end the questions."""
+        assert self._forgotten is not None
+        reader, answers = wire.Reader(data), bytearray()
         while reader.more():
-            saved.append((reader.text(), KeyState.decode(reader.blob()).generation))
-        if not (engine := self._environment and self._environment.engine):
-            return bytes(len(saved))
-        ids = [layout.fence_id(layout.owner_of(engine.job, key)) for key, _ in saved]
-        fences = {point.id: point for point in self._wait(engine.store.get(ids))}
-        return bytes(
-            guards.generation(fences.get(i)) > generation
-            for i, (_, generation) in zip(ids, saved, strict=True)
-        )
+            answers.append(reader.text() in self._forgotten)
+        if not answers:
+            LOOP.call_soon_threadsafe(self._forgotten.compared.set)
+        return bytes(answers)
+
+    def metrics(self, _: bytes) -> bytes:
+        """The readings as they stand, for the counts at the end of the input."""
+
+        async def read() -> bytes:
+            return b"".join(self._readings())
+
+        return self._wait(read())
 
     def submit(self, data: bytes) -> bytes:
         LOOP.call_soon_threadsafe(self._start_runs, list(wire.requests(data)))
@@ -197,7 +205,7 @@ class Host:
         try:
             self._outbox.put(await self._runner.handle(request))
         except JobFailure as failure:
-            self._outbox.put(wire.fatal(str(failure)))
+            self._outbox.put(wire.fatal(str(failure), lasting=failure.lasting))
         except Exception as error:
             self._outbox.put(wire.fatal(failures.user_traceback(error)))
 

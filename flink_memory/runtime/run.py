@@ -55,6 +55,8 @@ class Environment:
     engine: Engine | None
 
     def __post_init__(self) -> None:
+        if self.engine:
+            self.engine.waits_for_models = True
         self.listeners: dict[str, list[LoadedAction]] = {}
         for action in self.plan.actions:
             function = action.load()
@@ -73,6 +75,9 @@ class Run(RunnerContext):
         self.state = KeyState.decode(request.state)
         if request.kind == RECORD or not self.state.tasks:
             self.state.now, self.state.event_time = request.now, request.timestamp is not None
+        self.had_timer = self.state.next_expiry is not None or self.state.last_seen is not None
+        #: Whether the key was forgotten, by this run or since its state was saved.
+        self.forgotten = False
         self._environment = environment
         self._request = request
         self._events: deque[Event] = deque()
@@ -120,14 +125,18 @@ class Run(RunnerContext):
 
     # What the host uses
 
-    def transaction(self, now: int | None = None) -> Transaction:
+    @property
+    def has_memory(self) -> bool:
+        return self._environment.engine is not None
+
+    def transaction(self) -> Transaction:
         self._check_open()
         if self._tx is None:
             engine = self._environment.engine
             if engine is None:
                 raise ConfigError(NO_MEMORY)
-            moment = self.state.now if now is None else now
-            self._tx = Transaction(engine, self._request.key, moment, self._environment.journal)
+            request, journal = self._request, self._environment.journal
+            self._tx = Transaction(engine, request.key, self.state.now, journal, 1000 * request.arrival)
             self._tx.tasks = self.state.tasks
             self._tx.on_forget = self._forget
         return self._tx
@@ -160,12 +169,15 @@ class Run(RunnerContext):
                     0
                 )  # Actions that trigger each other for ever must still meet their deadline.
 
-    async def finish(self) -> tuple[Entry | None, set[int]]:
-        """Close the run. Returns its changes, and the times at which they expire."""
-        if self.state.short_term or self.state.tasks:
-            self.state.generation = await self._generation()
+    async def finish(self) -> Entry | None:
+        """Close the run, and return its changes."""
+        state = self.state
+        if self._tx and (expiry := self._tx.first_expiry()) is not None:
+            state.next_expiry = expiry if state.next_expiry is None else min(expiry, state.next_expiry)
+        if not state.is_empty:
+            state.generation = await self._generation()
         self._open = False
-        return (await self._tx.finish(), self._tx.expiries()) if self._tx else (None, set())
+        return await self._tx.finish() if self._tx else None
 
     def abandon(self) -> None:
         self._open = False
@@ -182,6 +194,8 @@ class Run(RunnerContext):
         self.state.short_term.clear()
         self.state.tasks.clear()
         self._sensory.clear()
+        self.state.next_expiry = None
+        self.forgotten = True
 
     def _check_open(self) -> None:
         if not self._open:

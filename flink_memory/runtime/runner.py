@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import time
 
 import msgpack
 
 from flink_memory.api.events import InputEvent
-from flink_memory.errors import ConfigError, InputError, RestoreError, StoreError, StoreUnavailableError
+from flink_memory.errors import (
+    ConfigError,
+    DiskFullError,
+    InputError,
+    RestoreError,
+    StoreError,
+    StoreUnavailableError,
+    is_outage,
+)
 from flink_memory.loop import LOOP
 from flink_memory.memory import background
 from flink_memory.memory.keys import key_value
 from flink_memory.memory.transaction import Task
-from flink_memory.runtime import failures, payloads, wire
+from flink_memory.models.base import VectorSizeError
+from flink_memory.runtime import failures, payloads, retention, wire
 from flink_memory.runtime.failures import RunTimeoutError
 from flink_memory.runtime.key_state import KeyState
+from flink_memory.runtime.outage import Outage, Waiter
 from flink_memory.runtime.run import Environment, Run
 from flink_memory.runtime.wire import Finished, Request
 
@@ -24,45 +33,60 @@ log = logging.getLogger(__name__)
 
 #: The version of a background outcome's bytes, as written by this release.
 OUTCOME_FORMAT = 1
-_EXPIRY_STEP_MICROS = 1_000_000
+_NOT_RETRIED = (InputError, ConfigError, StoreError)
 
 
 class JobFailure(Exception):
     """Fails the job, with this text and no more."""
 
+    def __init__(self, message: str, *, lasting: bool = False) -> None:
+        super().__init__(message)
+        #: Whether a restart would only meet it again.
+        self.lasting = lasting
+
 
 class Runner:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
-        self._options = environment.plan.options
+        self._options = options = environment.plan.options
+        self._store_outage = Outage("store", options.commit_timeout, environment.metrics)
+        self._model_outage = Outage("model", options.model_outage_timeout, environment.metrics)
         self.closing = False
 
     async def handle(self, request: Request) -> bytes:
         """The message for Java. Nothing awaits between a run's journal entry and the return."""
         failed = 0
-        store_down_since: float | None = None
+        store, model = Waiter(self._store_outage), Waiter(self._model_outage)
         while True:
             run = Run(self._environment, request)
             try:
-                return await self._attempt(run, request)
-            except StoreUnavailableError as error:
-                # That is not the record's fault, so it costs no retry and never goes to the failure output.
-                run.abandon()
-                store_down_since = store_down_since or time.monotonic()
-                if time.monotonic() - store_down_since > self._options.commit_timeout:
-                    raise JobFailure(f"{error} It has been down for longer than commit-timeout.") from None
-                await asyncio.sleep(1)
+                message = await self._attempt(run, request)
             except BaseException as error:
                 run.abandon()
                 if self.closing:
                     raise
+                # An outage is not the record's fault, so it costs no retry, and sets no record aside.
+                if isinstance(error, StoreUnavailableError):
+                    if await store.wait(error):
+                        continue
+                    raise JobFailure(f"{error} It has been down for longer than commit-timeout.") from None
+                if is_outage(error):
+                    if await model.wait(error):
+                        continue
+                    if not model.others_are_served:
+                        raise JobFailure(
+                            f"{error} It has been down for longer than model-outage-timeout. No record was "
+                            "set aside for it: the job can go on from its last checkpoint."
+                        ) from None
                 failed += 1
-                if failed > self._options.max_retries or isinstance(
-                    error, InputError | ConfigError | StoreError
-                ):
+                if failed > self._options.max_retries or isinstance(error, _NOT_RETRIED) or is_outage(error):
                     return self._give_up(request, error, failed)
                 self._environment.metrics.count("runs.retries")
                 await asyncio.sleep(min(0.1 * 2**failed, 10))
+            else:
+                store.succeeded()
+                model.succeeded()
+                return message
 
     async def _attempt(self, run: Run, request: Request) -> bytes:
         """On its deadline, a blocking action's thread goes on, but its handles refuse every call."""
@@ -74,13 +98,12 @@ class Runner:
             if request.kind == wire.WORK:
                 return wire.worked(request.ticket, await self._prepare(run))
             finished = Finished(outputs=run.outputs)
+            await retention.expire(run, request, self._options)
             if request.kind == wire.RECORD:
                 await run.dispatch(InputEvent(payloads.decode_record(request.payload)))
             elif request.kind == wire.OUTCOME:
                 finished.failure = await self._apply(run, request)
-            elif self._environment.engine:
-                await background.expire(run.transaction(request.now))
-            entry, expiries = await run.finish()
+            entry = await run.finish()
         except asyncio.CancelledError:
             if self.closing or LOOP.time() < deadline.when() - 0.01:
                 raise
@@ -93,8 +116,7 @@ class Runner:
             deadline.cancel()
         if (state := run.state.encode()) != request.state:
             finished.state = state
-        finished.timers = {-(-expiry // _EXPIRY_STEP_MICROS) * 1000 for expiry in expiries}
-        finished.event_time = run.state.event_time
+        finished.timer = retention.timer(run, request, self._options)
         if entry:
             finished.entry = entry.encode()
             finished.entry_number = self._environment.journal.append(entry)
@@ -129,7 +151,7 @@ class Runner:
     def _give_up(self, request: Request, error: BaseException, attempts: int) -> bytes:
         trace = failures.user_traceback(error)
         if isinstance(error, StoreError | RestoreError):
-            raise JobFailure(str(error))
+            raise JobFailure(str(error), lasting=isinstance(error, DiskFullError | VectorSizeError))
         if request.kind != wire.RECORD:
             return self._drop_task(request, error)
         if self._options.error_handling_strategy == "fail":
@@ -158,7 +180,8 @@ class Runner:
         if request.kind == wire.OUTCOME and (task := msgpack.unpackb(request.payload)[1]):
             state.tasks.pop(Task(*task), None)
         failure = self._failure(request, None, f"Background work failed. {failures.summary(error)}", "")
-        return Finished(state.encode(), failure=failure).encode(request.ticket)
+        timer = retention.retry_timer(request)
+        return Finished(state.encode(), failure=failure, timer=timer).encode(request.ticket)
 
     def _failure(self, request: Request, record: object, error: str, trace: str) -> bytes:
         failure = {

@@ -14,18 +14,21 @@ from flink_memory.errors import RestoreError
 #: The version of an inbox entry, as written by this release.
 INBOX_FORMAT = 1
 NO_TIMESTAMP = -(2**63)
+#: In place of a time for the key's timer: leave it as it is, or delete it.
+SAME_TIMER, NO_TIMER = -(2**63), 2**63 - 1
 
-#: Kinds of inbox entry, and the request to do a key's background work.
+#: Kinds of inbox entry, and the request to do a key's background work. An `EXPIRY` without a timestamp
+#: expires nothing: like every run, it drops the state of a key that has been forgotten.
 RECORD, OUTCOME, EXPIRY, WORK = range(4)
 #: Kinds of message to Java.
-FINISHED, WORKED, FATAL, METRICS = range(4)
+FINISHED, WORKED, FATAL, METRICS, FORGOTTEN = range(5)
 #: Kinds of metric.
 COUNTER, GAUGE, SAMPLE = range(3)
 
 _INT = struct.Struct(">i")
 _LONG = struct.Struct(">q")
 _ENTRY = struct.Struct(">BBqq")
-_FINISHED = struct.Struct(">Bqq?")
+_FINISHED = struct.Struct(">Bqqq")
 
 
 def blob(data: bytes | None) -> bytes:
@@ -72,6 +75,8 @@ class Request:
     #: When the entry came to the operator. It is kept with the entry, so a restore does not change it.
     arrival: int
     payload: bytes
+    #: No later record of this key is dated before this, if the source's watermark is right.
+    watermark: int = NO_TIMESTAMP
 
     @property
     def now(self) -> int:
@@ -82,7 +87,8 @@ class Request:
 def requests(data: bytes) -> Iterator[Request]:
     reader = Reader(data)
     while reader.more():
-        ticket, key, state, entry = reader.long(), reader.text(), reader.blob(), reader.blob()
+        ticket, watermark = reader.long(), reader.long()
+        key, state, entry = reader.text(), reader.blob(), reader.blob()
         version, kind, timestamp, arrival = _ENTRY.unpack_from(entry)
         if version > INBOX_FORMAT:
             raise RestoreError(f"This inbox has format {version}, from a later flink-memory. Upgrade to it.")
@@ -94,6 +100,7 @@ def requests(data: bytes) -> Iterator[Request]:
             None if timestamp == NO_TIMESTAMP else timestamp,
             arrival,
             entry[_ENTRY.size :],
+            watermark,
         )
 
 
@@ -107,27 +114,21 @@ class Finished:
     entry_number: int = 0
     outputs: list[bytes] = field(default_factory=list)
     failure: bytes | None = None
-    #: When to look for expired memories, in milliseconds of event time or else of processing time.
-    timers: Iterable[int] = ()
-    event_time: bool = False
+    #: When the key's one timer is due, in milliseconds of processing time.
+    timer: int = SAME_TIMER
 
     def encode(self, ticket: int) -> bytes:
-        timers = [_LONG.pack(time) for time in self.timers]
-        return b"".join(
-            (
-                _FINISHED.pack(FINISHED, ticket, self.entry_number, self.event_time),
-                *(blob(self.state), blob(self.entry), blob(self.failure), blobs(self.outputs)),
-                *(_INT.pack(len(timers)), *timers),
-            )
-        )
+        head = _FINISHED.pack(FINISHED, ticket, self.entry_number, self.timer)
+        return b"".join((head, blob(self.state), blob(self.entry), blob(self.failure), blobs(self.outputs)))
 
 
 def worked(ticket: int, outcome: bytes) -> bytes:
     return bytes([WORKED]) + _LONG.pack(ticket) + blob(outcome)
 
 
-def fatal(message: str) -> bytes:
-    return bytes([FATAL]) + blob(message.encode(errors="replace"))
+def fatal(message: str, *, lasting: bool = False) -> bytes:
+    """Fails the job. A restart cannot mend a `lasting` failure, so Flink makes none."""
+    return bytes([FATAL, lasting]) + blob(message.encode(errors="replace"))
 
 
 def metric(kind: int, name: str, value: float) -> bytes:

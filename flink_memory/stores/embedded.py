@@ -13,7 +13,7 @@ from typing import Any
 import qdrant_edge as edge
 
 from flink_memory.errors import ConfigError, FlinkMemoryError, StoreError, StoreInUseError
-from flink_memory.stores import layout
+from flink_memory.stores import disk, layout
 from flink_memory.stores.base import Convert, StoreInfo, VectorStore
 from flink_memory.stores.filters import All, Scope, Where, conjuncts
 from flink_memory.stores.folder import Folder
@@ -161,11 +161,13 @@ class EmbeddedQdrant(VectorStore):
             if start:
                 await asyncio.sleep(0)
             page = points[start : start + PAGE]
+            self._require_room(page)
             with self._changing() as (folder, shard):
                 _upsert(shard, page, folder.hot)
                 folder.note_written(shard, len(page))
 
     async def remove(self, where: Where) -> None:
+        self._require_room(())
         with self._changing() as (folder, shard):
             shard.update(edge.UpdateOperation.delete_points_by_filter(_translate(where)))
             folder.hot.remove(where)
@@ -194,12 +196,16 @@ class EmbeddedQdrant(VectorStore):
                 done += len(page)
                 points = await convert(page)
                 layout.check_points(points, info)
+                self._require_room(points)
                 with self._explained:
                     _upsert(shard, points, HotScopes())
                     folder.note_written(shard, len(points))
                 if progress:
                     progress(done)
             with self._explained:
+                # The engine optimises by writing the shard once more.
+                written = sum(file.stat().st_blocks * 512 for file in (folder.path / name).rglob("*"))
+                disk.require_room(self.path, disk.FREE_FOR_WRITING + written)
                 shard.optimize()
                 folder.adopt(name, shard, info)
         finally:
@@ -223,6 +229,13 @@ class EmbeddedQdrant(VectorStore):
         if folder is None or folder.shard is None or folder.info is None:
             raise StoreError(f"The store at {self.path} is not open. Call `open`, and `create` if it is new.")
         return folder, folder.shard, folder.info
+
+    def _require_room(self, points: Sequence[Point]) -> None:
+        """A body goes to the log and to a segment, at up to four bytes a character."""
+        with self._explained:
+            disk.require_room(
+                self._live()[0].path, disk.FREE_FOR_WRITING + 8 * sum(len(p.body) for p in points)
+            )
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[tuple[Folder, edge.EdgeShard]]:

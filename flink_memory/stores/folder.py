@@ -20,6 +20,7 @@ import filelock
 import qdrant_edge as edge
 
 from flink_memory.errors import StoreError, StoreInUseError
+from flink_memory.stores import disk
 from flink_memory.stores.base import StoreInfo
 from flink_memory.stores.hot import HotScopes
 from flink_memory.stores.layout import DENSE, EXPIRES_KEY, KEYWORD_SCAN, TERMS, info_of
@@ -56,6 +57,7 @@ class Folder:
         if folder is None:
             if not _begun(path) and not make:
                 return None
+            disk.require_room(path)
             path.mkdir(parents=True, exist_ok=True)
             folder = cls(path)
             folder._load()
@@ -78,6 +80,7 @@ class Folder:
 
     def new_shard(self, info: StoreInfo) -> tuple[str, edge.EdgeShard]:
         """An empty shard and its name. It is a leftover until `adopt` has taken it."""
+        disk.require_room(self.path, disk.FREE_FOR_WRITING)
         name = f"shard-{uuid.uuid4().hex}"
         (self.path / _DRAFT).touch()
         config = edge.EdgeConfig(

@@ -1,23 +1,31 @@
-"""The operator's protocol without Flink: runs, keyed state, checkpoints and restores, on a real store."""
+"""A job that a test steps by hand: runs, checkpoints and restores, through the real runner and committer."""
 
+import asyncio
+import itertools
+from concurrent.futures import Future
 from contextlib import contextmanager
-from copy import deepcopy
-from dataclasses import dataclass, field
 
-from flink_memory import LongTermMemory
-from flink_memory.loop import Lease, wait
-from flink_memory.memory import background
+import msgpack
+
+from flink_memory.loop import LOOP, Lease, wait
 from flink_memory.memory.commit import commit
 from flink_memory.memory.engine import Engine
-from flink_memory.memory.journal import Entry, Journal
+from flink_memory.memory.journal import Entry
 from flink_memory.memory.keys import canonical_key
-from flink_memory.memory.lineage import Lineage
 from flink_memory.memory.times import to_micros
-from flink_memory.memory.transaction import Transaction
+from flink_memory.memory.transaction import Task
+from flink_memory.runtime import wire
+from flink_memory.runtime.key_state import KeyState
+from flink_memory.runtime.runner import OUTCOME_FORMAT
 from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.stores.filters import All
 from flink_memory.testing import HashingEmbedder
 from tests.conftest import day
+from tests.support.subtask import Subtask
+
+
+def millis(moment):
+    return to_micros(moment) // 1000
 
 
 class Crash(Exception):
@@ -72,28 +80,18 @@ class WatchedStore(EmbeddedQdrant):
             yield page
 
 
-@dataclass
-class State:
-    """What Flink would keep."""
-
-    lineage: Lineage
-    #: Encoded journal entries, by number.
-    entries: dict = field(default_factory=dict)
-    tasks: dict = field(default_factory=dict)
-    checkpoint: int = 0
-
-
 class SimulatedJob:
-    def __init__(self, folder, model, embedder=None):
+    """`options` are those of a job file's `agent:` section."""
+
+    def __init__(self, folder, model, embedder=None, *, store=None, options=None):
         self._lease = Lease()
-        self.store = WatchedStore(folder)
+        self.store = store or WatchedStore(folder)
         self.engine = Engine("default", self.store, embedder or HashingEmbedder(), lambda _: model)
         self.engine.max_retries = 0
-        wait(self.engine.open())
-        self.journal = Journal()
-        self.state = State(wait(Lineage.begin(self.store, "default", "first start")))
-        self.expiries = set()
-        self._checkpoints = 0
+        self._options = {"max-retries": 0, "error-handling-strategy": "dead-letter", **(options or {})}
+        self._checkpoints, self._starts = itertools.count(1), itertools.count()
+        self.action = None
+        self.restore(None)
 
     def __enter__(self):
         return self
@@ -102,28 +100,52 @@ class SimulatedJob:
         wait(self.store.close())
         self._lease.release()
 
-    def _transaction(self, key, at):
-        tx = Transaction(self.engine, canonical_key(key), to_micros(at or day(0)), self.journal)
-        tx.tasks = dict(self.state.tasks.get(key, {}))
-        return tx
+    @property
+    def journal(self):
+        return self.subtask.environment.journal
+
+    @property
+    def state(self):
+        return self.subtask.state
+
+    async def _act(self, event, ctx):
+        await self.action(ctx)
+
+    async def asend(self, action, key="ada", at=None, arrival=None, watermark=None):
+        """Run a coroutine function of the context, for a record that arrives at its own time."""
+        self.action, at = action, at or day(0)
+        self.subtask.add_record(canonical_key(key), None, millis(at), millis(arrival or at))
+        return await self._run_head(key, millis(watermark) if watermark else wire.NO_TIMESTAMP)
+
+    async def _run_head(self, key, watermark=wire.NO_TIMESTAMP):
+        await self.subtask.run(canonical_key(key), watermark)
+        return self.subtask.receive()
 
     @contextmanager
-    def _running(self, key, at):
-        tx = self._transaction(key, at)
+    def context(self, key="ada", at=None, **times):
+        """A run whose action is the body of the `with` block."""
+        begun, ended = Future(), Future()
+
+        async def action(ctx):
+            begun.set_result(ctx)
+            await asyncio.wrap_future(ended)
+
+        running = asyncio.run_coroutine_threadsafe(self.asend(action, key, at, **times), LOOP)
+        running.add_done_callback(lambda _: begun.done() or begun.set_exception(running.exception()))
+        ctx = begun.result()
         try:
-            yield tx
+            yield ctx
         except BaseException:
-            tx.abandon()
+            ended.set_exception(Crash())
+            running.result()
             raise
-        if entry := wait(tx.finish()):
-            self.state.entries[self.journal.append(entry)] = entry.encode()
-        self.state.tasks[key] = tx.tasks
-        self.expiries |= tx.expiries()
+        ended.set_result(None)
+        assert running.result().failure is None
 
     @contextmanager
-    def run(self, key="ada", at=None):
-        with self._running(key, at) as tx:
-            yield LongTermMemory(tx)
+    def run(self, key="ada", at=None, **times):
+        with self.context(key, at, **times) as ctx:
+            yield ctx.long_term_memory
 
     @contextmanager
     def using(self, name, key="ada", at=None, **options):
@@ -131,38 +153,45 @@ class SimulatedJob:
         with self.run(key, at) as memory:
             yield memory.get_memory_set(name, **options)
 
+    def key_state(self, key="ada"):
+        return KeyState.decode(self.state.keys.get(canonical_key(key), b""))
+
+    def timer(self, key="ada"):
+        """When the key's timer is due, in milliseconds."""
+        return self.state.timers.get(canonical_key(key))
+
     def tasks(self, key="ada"):
-        return list(self.state.tasks.get(key, ()))
+        return list(self.key_state(key).tasks)
 
     def prepare(self, key="ada"):
-        task = self.tasks(key)[0]
-        return task, wait(background.prepare(self._transaction(key, None), task))
+        outcome = wait(self.subtask.work(canonical_key(key), self._clock(key)))
+        _, task, outcome = msgpack.unpackb(outcome)
+        return Task(*task), outcome
 
     def finish(self, task, outcome, key="ada"):
-        with self._running(key, None) as tx:
-            wait(background.finish(tx, task, outcome))
+        payload = msgpack.packb((OUTCOME_FORMAT, task, outcome))
+        self.subtask.add(canonical_key(key), wire.OUTCOME, None, self._clock(key), payload)
+        return wait(self._run_head(key))
+
+    def _clock(self, key):
+        return self.key_state(key).now // 1000
 
     def work(self, key="ada"):
         while self.tasks(key):
             self.finish(*self.prepare(key), key)
 
     def expire(self, at, key="ada"):
-        with self._running(key, at) as tx:
-            return wait(background.expire(tx))
+        """The key's timer fires. Returns how many points that erased."""
+        self.subtask.fire(canonical_key(key), millis(at))
+        entry = wait(self._run_head(key)).entry
+        return len(Entry.decode(entry).changes) if entry else 0
 
     def snapshot(self):
-        self._checkpoints += 1
-        self.state.checkpoint = self._checkpoints
-        return deepcopy(self.state)
+        return self.subtask.snapshot(next(self._checkpoints))
 
     async def anotify(self, snapshot):
         """The news that a checkpoint has completed."""
-        number = max(snapshot.entries, default=0)
-        if entries := self.journal.through(number):
-            self.state.lineage = await self.state.lineage.record(self.store, snapshot.checkpoint)
-            await commit(self.store, entries)
-            self.journal.release(number)
-            self.state.entries = {n: data for n, data in self.state.entries.items() if n > number}
+        await self.subtask.notify(snapshot.checkpoint)
 
     def checkpoint(self):
         snapshot = self.snapshot()
@@ -170,24 +199,24 @@ class SimulatedJob:
         return snapshot
 
     def restore(self, snapshot, allow_mismatch=False):
-        resuming = snapshot.lineage.resume(
-            self.store, snapshot.checkpoint, "later start", allow_mismatch=allow_mismatch
-        )
-        lineage = wait(resuming)
-        if snapshot.entries:
-            lineage = wait(lineage.record(self.store, snapshot.checkpoint))
-        self.zombie_commits(snapshot)
-        self.journal = Journal()
-        self.state = State(lineage, {}, deepcopy(snapshot.tasks))
+        """A new submission: from a checkpoint, or with None a fresh start."""
+        options = self._options | {"allow-store-mismatch": allow_mismatch}
+        subtask = Subtask(self._act, self.engine, options, f"start {id(self)} {next(self._starts)}")
+        wait(subtask.open(snapshot))
+        self.subtask = subtask
 
     async def acommit(self, snapshot):
-        await commit(self.store, [Entry.decode(data) for data in snapshot.entries.values()])
+        await commit(self.store, [Entry.decode(data) for data in snapshot.journal.values()])
 
     def zombie_commits(self, snapshot):
+        """The writes of a subtask that was given up for dead just after it had checked its claim."""
         wait(self.acommit(snapshot))
 
-    def stored_text(self):
-        async def bodies():
-            return [point.body async for page in self.store.scan(All()) for point in page]
+    def stored_points(self):
+        async def points():
+            return [point async for page in self.store.scan(All()) for point in page]
 
-        return "\n".join(wait(bodies()))
+        return wait(points())
+
+    def stored_text(self):
+        return "\n".join(point.body for point in self.stored_points())

@@ -117,5 +117,5 @@ def test_what_a_run_adds_after_its_own_forget_stays(job, stored):
         notes.add("marker")
         memory.forget()
         notes.add("afterwards")
-    assert b"marker" not in b"".join(job.checkpoint().entries.values())
+    assert b"marker" not in b"".join(job.checkpoint().journal.values())
     assert "afterwards" in stored()

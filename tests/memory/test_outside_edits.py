@@ -181,3 +181,20 @@ def test_two_values_written_unseen_are_settled_by_the_next_statement(job, memory
     with job.using("notes", at=day(1)) as own:
         own.add(Fact("city", "Graz"))
     assert read(job) == ["city: Graz"]
+
+
+def test_a_clients_add_replaces_the_same_id_that_is_only_in_the_journal(job, notes):
+    add(job, "the job's")
+    notes.add("the client's", ids="a")
+    assert read(job) == ["the client's"]
+    with job.using("notes", at=day(1)) as own:
+        own.add("the job's again", ids="a")
+    job.checkpoint()
+    assert values(notes.get()) == ["the job's again"]
+
+
+def test_a_clients_delete_reaches_an_id_that_the_journal_uses_anew(job, notes, settle):
+    notes.delete("a")
+    add(job, "marker")
+    notes.delete("a")
+    assert settle() == []

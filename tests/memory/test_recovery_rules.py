@@ -10,7 +10,7 @@ import pytest
 from flink_memory import EmbeddingModel, Fact, RestoreError, RunClosedError
 from flink_memory.loop import wait
 from flink_memory.memory.journal import Entry
-from flink_memory.memory.lineage import Lineage
+from flink_memory.runtime.committer import Identity
 from flink_memory.testing import facts_reply
 from tests.conftest import day, values
 from tests.memory.job import Crash, SimulatedJob
@@ -204,7 +204,7 @@ def test_a_sweep_that_a_crash_cut_off_is_made_up_at_restore(job, stored):
     with job.run() as memory:
         memory.forget()
     snapshot = job.snapshot()
-    job.store.fuse = 2
+    job.store.fuse = 3  # The commit's counter, the lineage and the fence.
     with pytest.raises(Crash):
         wait(job.anotify(snapshot))
     job.store.fuse = None
@@ -289,11 +289,11 @@ def test_checkpoints_that_changed_nothing_leave_a_savepoint_usable(job):
 def test_a_fresh_start_keeps_the_memory_and_outdates_earlier_savepoints(job):
     add(job, "first")
     savepoint = job.checkpoint()
-    job.state.lineage = wait(Lineage.begin(job.store, "default", "second start"))
+    job.restore(None)
     add(job, "second", "b")
     job.checkpoint()
     assert read(job) == ["first", "second"]
-    wait(savepoint.lineage.record(job.store, 99))  # A zombie of the first start.
+    wait(Identity.decode(savepoint.identity).lineage.record(job.store, 99))  # A zombie of the first start.
     with pytest.raises(RestoreError, match="a later start"):
         job.restore(savepoint)
 

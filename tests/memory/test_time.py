@@ -153,8 +153,9 @@ def test_a_timer_erases_what_has_expired_from_the_store(job, stored):
         profile.add([Fact("secret", "marker"), Fact("allergy", "sesame", pinned=True)])
         profile.add(Fact("city", "Graz"), at=day(5))
     job.checkpoint()
-    assert job.expiries == {day(number).timestamp() * 1e6 for number in (10, 15)}
+    assert job.timer() == day(10).timestamp() * 1000
     assert [job.expire(day(number)) for number in (9, 10, 10)] == [0, 1, 0]
+    assert job.timer() == day(15).timestamp() * 1000
     job.checkpoint()
     assert [word in stored() for word in ("marker", "sesame", "Graz")] == [False, True, True]
 

@@ -13,7 +13,7 @@ from flink_memory.memory.journal import Entry, Journal
 from flink_memory.memory.lineage import Lineage
 from flink_memory.memory.maintenance import reindex
 from flink_memory.memory.transaction import Transaction
-from flink_memory.runtime.committer import Committer, choose_job, read_identity
+from flink_memory.runtime.committer import Committer, Identity, choose_job
 from flink_memory.runtime.key_state import KeyState
 from flink_memory.stores.qdrant import qdrant
 from flink_memory.testing import HashingEmbedder
@@ -38,7 +38,7 @@ def test_format_1_opens():
     assert (change.version, change.tags, change.terms, change.parents) == (256, {"t"}, {7}, {"p": 1})
     assert change.vector.tolist() == [1, 0]
 
-    assert read_identity(IDENTITY_1) == Lineage("assistant", "start", 2, 9)
+    assert Identity.decode(IDENTITY_1) == Identity(Lineage("assistant", "start", 2, 9))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_format_1_opens():
     [
         (KeyState.decode, b"\x63" + KEY_STATE_1[1:]),
         (Entry.decode, JOURNAL_ENTRY_1[:1] + b"\x63" + JOURNAL_ENTRY_1[2:]),
-        (read_identity, IDENTITY_1.replace(b'"format":1', b'"format":99')),
+        (Identity.decode, IDENTITY_1.replace(b'"format":1', b'"format":99')),
     ],
 )
 def test_a_later_format_is_refused(read, data):
@@ -56,7 +56,7 @@ def test_a_later_format_is_refused(read, data):
 
 def test_a_restore_under_another_job_identifier_is_refused():
     with pytest.raises(RestoreError, match="'assistant', not 'other'"):
-        choose_job(Options(job_identifier="other"), read_identity(IDENTITY_1), "flink-id")
+        choose_job(Options(job_identifier="other"), Identity.decode(IDENTITY_1), "flink-id")
 
 
 def test_a_journal_from_before_a_reindex_is_embedded_again(tmp_path):
@@ -64,8 +64,8 @@ def test_a_journal_from_before_a_reindex_is_embedded_again(tmp_path):
 
     async def stop_reindex_and_restore():
         engine, journal = Engine("job", qdrant(path=tmp_path), before), Journal()
-        committer = Committer(engine, journal, Options())
-        await committer.open(None, 0, "first start")
+        committer = Committer(engine, journal, Options(), "first start", 0)
+        await committer.open(None, 0)
         entries = []
         for text in ("committed bees", "journalled wasps"):
             tx = Transaction(engine, "s:ada", 0, journal)
@@ -77,8 +77,8 @@ def test_a_journal_from_before_a_reindex_is_embedded_again(tmp_path):
         await engine.store.close()
 
         engine = Engine("job", qdrant(path=tmp_path), after)
-        restored = Committer(engine, Journal(), Options())
-        await restored.open(read_identity(committer.identity), 2, "second start")
+        restored = Committer(engine, Journal(), Options(), "second start", 0)
+        await restored.open(Identity.decode(committer.identity), 2)
         await restored.recover([entries[1].encode()], 2)
         await engine.store.close()
 

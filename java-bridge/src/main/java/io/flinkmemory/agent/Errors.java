@@ -5,6 +5,7 @@ import io.flinkmemory.api.ExtractionException;
 import io.flinkmemory.api.FlinkMemoryException;
 import io.flinkmemory.api.InputException;
 import io.flinkmemory.api.ModelException;
+import io.flinkmemory.api.ModelUnavailableException;
 import io.flinkmemory.api.PythonException;
 import io.flinkmemory.api.ReadOnlyException;
 import io.flinkmemory.api.RunClosedException;
@@ -29,6 +30,8 @@ final class Errors {
                     new Kind<>("ConfigError", ConfigException.class, ConfigException::new),
                     new Kind<>("InputError", InputException.class, InputException::new),
                     new Kind<>("ExtractionError", ExtractionException.class, ExtractionException::new),
+                    new Kind<>(
+                            "ModelUnavailableError", ModelUnavailableException.class, ModelUnavailableException::new),
                     new Kind<>("ModelError", ModelException.class, ModelException::new),
                     new Kind<>("StoreInUseError", StoreInUseException.class, StoreInUseException::new),
                     new Kind<>(

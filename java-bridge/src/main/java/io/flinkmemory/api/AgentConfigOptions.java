@@ -35,13 +35,25 @@ public final class AgentConfigOptions {
     public static final ConfigOption<MemorySize> MAX_INBOX_SIZE =
             ConfigOptions.key("max-inbox-size").memoryType().defaultValue(MemorySize.ofMebiBytes(64));
 
-    /** How much may wait for a checkpoint before the job fails. */
+    /** How much may wait for a checkpoint before a subtask starts no more runs. */
     public static final ConfigOption<MemorySize> MAX_JOURNAL_SIZE =
             ConfigOptions.key("max-journal-size").memoryType().defaultValue(MemorySize.ofMebiBytes(512));
 
     /** How long the store may be down before the job fails. */
     public static final ConfigOption<Duration> COMMIT_TIMEOUT =
             ConfigOptions.key("commit-timeout").durationType().defaultValue(Duration.ofMinutes(2));
+
+    /** How long a model may be down before the job fails. */
+    public static final ConfigOption<Duration> MODEL_OUTAGE_TIMEOUT =
+            ConfigOptions.key("model-outage-timeout").durationType().defaultValue(Duration.ofMinutes(5));
+
+    /** How long after its latest record a key keeps its short-term memory. Without it, for ever. */
+    public static final ConfigOption<Duration> SHORT_TERM_TTL =
+            ConfigOptions.key("short-term-ttl").durationType().noDefaultValue();
+
+    /** How long the store keeps the tombstone of an erased memory. */
+    public static final ConfigOption<Duration> TOMBSTONE_TTL =
+            ConfigOptions.key("tombstone-ttl").durationType().defaultValue(Duration.ofHours(1));
 
     /** Accepts a restore from a savepoint that does not fit the store. */
     public static final ConfigOption<Boolean> ALLOW_STORE_MISMATCH =

@@ -2,6 +2,7 @@ package io.flinkmemory.runtime;
 
 import io.flinkmemory.runtime.Inbox.Lane;
 import io.flinkmemory.runtime.Inbox.Slot;
+import io.flinkmemory.runtime.Progress.Count;
 import io.flinkmemory.runtime.Protocol.Finished;
 import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
@@ -10,16 +11,17 @@ import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.RejectedExecutionException;
 import org.apache.flink.api.common.operators.MailboxExecutor;
+import org.apache.flink.configuration.Configuration;
 import org.apache.flink.runtime.checkpoint.CheckpointOptions;
 import org.apache.flink.runtime.checkpoint.SavepointType;
 import org.apache.flink.runtime.state.CheckpointStreamFactory;
 import org.apache.flink.runtime.state.StateInitializationContext;
+import org.apache.flink.runtime.state.StateSnapshotContext;
 import org.apache.flink.runtime.state.VoidNamespace;
 import org.apache.flink.runtime.state.VoidNamespaceSerializer;
 import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
 import org.apache.flink.streaming.api.operators.BoundedOneInput;
 import org.apache.flink.streaming.api.operators.InternalTimer;
-import org.apache.flink.streaming.api.operators.InternalTimerService;
 import org.apache.flink.streaming.api.operators.OneInputStreamOperator;
 import org.apache.flink.streaming.api.operators.OperatorSnapshotFutures;
 import org.apache.flink.streaming.api.operators.StreamOperatorParameters;
@@ -27,6 +29,7 @@ import org.apache.flink.streaming.api.operators.Triggerable;
 import org.apache.flink.streaming.api.watermark.Watermark;
 import org.apache.flink.streaming.runtime.streamrecord.StreamElement;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
+import org.apache.flink.streaming.runtime.tasks.mailbox.TaskMailbox;
 import org.apache.flink.streaming.runtime.watermarkstatus.WatermarkStatus;
 import org.apache.flink.types.Row;
 import org.apache.flink.util.ExceptionUtils;
@@ -54,6 +57,10 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     private final AgentSpec spec;
     private final OutputTag<byte[]> failures;
     private final transient MailboxExecutor mailbox;
+
+    /** Yielding to this runs every mail of the task. The operator's own executor would leave barriers waiting. */
+    private final transient MailboxExecutor taskMailbox;
+
     private final transient Watermarks watermarks = new Watermarks();
     private final transient Dispatch runs = new Dispatch();
     private final transient Dispatch work = new Dispatch();
@@ -62,13 +69,14 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     private transient Journal journal;
     private transient Subtask subtask;
     private transient HostMetrics metrics;
-    private transient InternalTimerService<VoidNamespace> timers;
+    private transient Progress progress;
+    private transient Timers timers;
     private transient boolean checkpointing;
     private transient long lastSnapshot;
     private transient long tickets;
 
-    /** The event time up to which memories have expired. */
-    private transient long expiryClock = Long.MIN_VALUE;
+    /** After the last run of a bounded input, nothing more may start. */
+    private transient boolean ended;
 
     /** After the barrier of a stop-with-savepoint, whatever is unfinished belongs to the next job. */
     private transient boolean stopped;
@@ -84,23 +92,29 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         this.spec = spec;
         this.failures = failures;
         this.mailbox = parameters.getMailboxExecutor();
+        this.taskMailbox =
+                parameters.getContainingTask().getMailboxExecutorFactory().createExecutor(TaskMailbox.MIN_PRIORITY);
     }
 
     @Override
     public void initializeState(StateInitializationContext context) throws Exception {
         super.initializeState(context);
-        checkpointing = JobChecks.check(getContainingTask().getJobConfiguration(), getKeyedStateBackend());
+        Configuration job = getContainingTask().getJobConfiguration();
+        checkpointing = JobChecks.check(job, getKeyedStateBackend());
         state = new AgentState(context, getKeyedStateBackend());
         inbox = new Inbox(state.inbox, watermarks);
-        journal = new Journal(state.journal);
+        journal = new Journal(state.journal, JobChecks.checkpointInterval(job));
         lastSnapshot = state.restored;
     }
 
     @Override
     public void open() throws Exception {
         super.open();
+        progress = new Progress(state.counts, getRuntimeContext());
         registerMetrics();
-        timers = getInternalTimerService("flink-memory.expiry", VoidNamespaceSerializer.INSTANCE, this);
+        timers =
+                new Timers(
+                        state.timer, this, name -> getInternalTimerService(name, VoidNamespaceSerializer.INSTANCE, this));
         subtask = new Subtask(spec, getContainingTask().getEnvironment(), getRuntimeContext());
         subtask.start(
                 state,
@@ -112,7 +126,7 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
             setCurrentKey(key);
             runs.waiting.add(inbox.restore(key));
         }
-        for (String key : state.recoverKeyStates(subtask.host)) {
+        for (String key : state.keysWithTasks()) {
             askForWork(inbox.lane(key));
         }
         startRuns();
@@ -124,9 +138,9 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         long timestamp = record.hasTimestamp() ? record.getTimestamp() : Protocol.NO_TIMESTAMP;
         enqueue(row.getFieldAs(0), Protocol.entry(Protocol.RECORD, timestamp, row.getFieldAs(1)));
         startRuns();
-        // Wait for runs, never for a checkpoint: no barrier gets past this method.
+        // The record is in keyed state now, so a checkpoint can be taken while the input is held back.
         while (inbox.depth() + work.waiting.size() >= subtask.maxInbox || inbox.bytes() >= subtask.maxInboxBytes) {
-            mailbox.yield();
+            taskMailbox.yield();
         }
     }
 
@@ -152,13 +166,18 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     }
 
     private void start(Dispatch dispatch) throws Exception {
-        while (!dispatch.waiting.isEmpty() && dispatch.started.size() < subtask.maxInFlight && !stopped) {
+        if (stopped || journal.isFull(subtask.maxJournalBytes)) {
+            return;
+        }
+        while (!dispatch.waiting.isEmpty() && dispatch.started.size() < subtask.maxInFlight) {
             Lane lane = dispatch.waiting.removeFirst();
             setCurrentKey(lane.key);
             byte[] entry =
                     dispatch == runs ? inbox.head(lane) : Protocol.entry(Protocol.WORK, Protocol.NO_TIMESTAMP, NOTHING);
             dispatch.started.put(++tickets, lane);
-            subtask.host.submit(tickets, lane.key, state.keyState.value(), entry);
+            // The watermark says nothing of the records that wait behind this one.
+            long watermark = lane.slots.size() == 1 ? watermarks.received() : Protocol.NO_TIMESTAMP;
+            subtask.host.submit(tickets, watermark, lane.key, state.keyState.value(), entry);
         }
     }
 
@@ -178,22 +197,23 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
                         work.started.remove(messages.getLong()).key,
                         Protocol.entry(Protocol.OUTCOME, Protocol.NO_TIMESTAMP, Wire.readBlob(messages)));
                 case Protocol.METRIC -> metrics.read(messages);
+                case Protocol.FORGOTTEN -> {
+                    for (String key : state.forgottenKeys(subtask.host, inbox.keys())) {
+                        expire(key, Protocol.NO_TIMESTAMP);
+                    }
+                }
                 case Protocol.FATAL -> {
+                    boolean lasting = messages.get() != 0;
+                    String cause = Wire.readText(messages);
                     commitIfUnprotected();
-                    throw new AgentFailure(Wire.readText(messages));
+                    throw lasting ? AgentFailure.forGood(cause) : new AgentFailure(cause);
                 }
                 default -> throw new IllegalStateException("The jar and the Python package are of different releases.");
             }
         }
         releaseWatermarks();
-        startRuns();
         commitIfUnprotected();
-        if (journal.bytes() > subtask.maxJournalBytes) {
-            throw new AgentFailure(
-                    "The journal is past max-journal-size, because no checkpoint has completed for "
-                            + journal.lagMillis() / 1000
-                            + " s. Find out why checkpoints fail, take them more often, or raise the limit.");
-        }
+        startRuns();
     }
 
     private void finishRun(Finished run) throws Exception {
@@ -206,13 +226,7 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         if (run.journalEntry() != null) {
             journal.add(lane.key, run.entryNumber(), run.journalEntry());
         }
-        for (long time : run.timers()) {
-            if (run.eventTime()) {
-                timers.registerEventTimeTimer(VoidNamespace.INSTANCE, time);
-            } else {
-                timers.registerProcessingTimeTimer(VoidNamespace.INSTANCE, time);
-            }
-        }
+        timers.set(run.timer());
         if (slot.kind() == Protocol.OUTCOME) {
             lane.working = false;
         }
@@ -224,10 +238,15 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         }
         inbox.dropIfIdle(lane);
 
+        if (slot.kind() == Protocol.RECORD) {
+            progress.add(Count.RECORDS, 1);
+        }
+        progress.add(Count.OUTPUTS, run.outputs().size());
         for (byte[] value : run.outputs()) {
             output.collect(stamped(value, slot));
         }
         if (run.failure() != null) {
+            progress.add(slot.kind() == Protocol.RECORD ? Count.SET_ASIDE : Count.FAILED_TASKS, 1);
             output.collect(failures, stamped(run.failure(), slot));
         }
     }
@@ -249,32 +268,39 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     }
 
     @Override
+    public void snapshotState(StateSnapshotContext context) throws Exception {
+        super.snapshotState(context);
+        progress.save();
+    }
+
+    @Override
     public void notifyCheckpointComplete(long checkpoint) throws Exception {
         super.notifyCheckpointComplete(checkpoint);
         commit(journal.stampedBy(checkpoint), checkpoint);
+        if (ended) {
+            progress.markEnded(getContainingTask().getJobConfiguration());
+        }
+        startRuns();
     }
 
     /** Without checkpoints there is nothing to wait for. The commit counts as later than any savepoint so far. */
     private void commitIfUnprotected() throws Exception {
-        if (!checkpointing) {
+        if (!checkpointing && journal.entries() > 0) {
             commit(journal.last(), lastSnapshot + 1);
         }
     }
 
     /** Returns only once the store has acknowledged: the task may close right after its last checkpoint. */
     private void commit(long through, long checkpoint) throws Exception {
-        if (journal.holdsAnyThrough(through)) {
-            Wire request = new Wire().number(through).number(checkpoint).number(checkpointing ? 1 : 0);
-            state.keepIdentity(subtask.host.call("commit", request));
-            journal.release(through, this::setCurrentKey);
-        }
+        Wire request = new Wire().number(through).number(checkpoint).number(checkpointing ? 1 : 0);
+        state.keepIdentity(subtask.host.call("commit", request));
+        journal.release(through, this::setCurrentKey);
     }
 
     @Override
     public void processWatermark(Watermark mark) throws Exception {
         watermarks.hold(mark);
         releaseWatermarks();
-        startRuns();
     }
 
     @Override
@@ -286,9 +312,6 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     private void releaseWatermarks() throws Exception {
         for (StreamElement next = watermarks.release(); next != null; next = watermarks.release()) {
             if (next.isWatermark()) {
-                // The watermark that ends a bounded input is not a time, and must not expire everything.
-                long time = next.asWatermark().getTimestamp();
-                expiryClock = Math.max(expiryClock, time == Long.MAX_VALUE ? watermarks.latestTimestamp() : time);
                 super.processWatermark(next.asWatermark());
             } else {
                 super.processWatermarkStatus(next.asWatermarkStatus());
@@ -297,21 +320,20 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     }
 
     @Override
-    public void onEventTime(InternalTimer<String, VoidNamespace> timer) throws Exception {
-        if (timer.getTimestamp() <= expiryClock) {
-            expire(timer.getKey(), expiryClock);
-        }
+    public void onEventTime(InternalTimer<String, VoidNamespace> timer) {
+        // There are none: a watermark comes from the records of all keys, and must not end any key's memory.
     }
 
     @Override
     public void onProcessingTime(InternalTimer<String, VoidNamespace> timer) throws Exception {
-        expire(timer.getKey(), timer.getTimestamp());
-        startRuns();
+        if (!ended && timers.fired(timer.getTimestamp())) {
+            expire(timer.getKey(), System.currentTimeMillis());
+            startRuns();
+        }
     }
 
     private void expire(String key, long time) throws Exception {
-        Slot newest = inbox.lane(key).slots.peekLast();
-        if (newest == null || newest.kind() != Protocol.EXPIRY || newest.timestamp() < time) {
+        if (!ended) {
             enqueue(key, Protocol.entry(Protocol.EXPIRY, time, NOTHING));
         }
     }
@@ -319,8 +341,10 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     @Override
     public void endInput() throws Exception {
         while (!inbox.isIdle()) {
-            mailbox.yield();
+            taskMailbox.yield();
         }
+        ended = true;
+        receive(subtask.host.call("metrics", new Wire()));
     }
 
     @Override
@@ -335,7 +359,7 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     }
 
     private void registerMetrics() {
-        metrics = new HostMetrics(getMetricGroup().addGroup("memory"));
+        metrics = new HostMetrics(getMetricGroup().addGroup("memory"), progress);
         metrics.gauge("runs.in_flight", runs.started::size);
         metrics.gauge("background.in_flight", work.started::size);
         metrics.gauge("inbox.depth", inbox::depth);

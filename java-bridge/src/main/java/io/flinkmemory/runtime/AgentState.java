@@ -2,10 +2,14 @@ package io.flinkmemory.runtime;
 
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.Iterator;
 import java.util.List;
+import java.util.Set;
 import java.util.stream.Stream;
 import org.apache.flink.api.common.state.BroadcastState;
+import org.apache.flink.api.common.state.ListState;
+import org.apache.flink.api.common.state.ListStateDescriptor;
 import org.apache.flink.api.common.state.MapState;
 import org.apache.flink.api.common.state.MapStateDescriptor;
 import org.apache.flink.api.common.state.ValueState;
@@ -13,6 +17,7 @@ import org.apache.flink.api.common.state.ValueStateDescriptor;
 import org.apache.flink.api.common.typeutils.base.LongSerializer;
 import org.apache.flink.api.common.typeutils.base.StringSerializer;
 import org.apache.flink.api.common.typeutils.base.array.BytePrimitiveArraySerializer;
+import org.apache.flink.api.common.typeutils.base.array.LongPrimitiveArraySerializer;
 import org.apache.flink.runtime.state.KeyedStateBackend;
 import org.apache.flink.runtime.state.StateInitializationContext;
 import org.apache.flink.runtime.state.VoidNamespace;
@@ -22,16 +27,24 @@ final class AgentState {
     private static final String INBOX = "flink-memory.inbox";
     private static final String JOURNAL = "flink-memory.journal";
     private static final String KEY_STATE = "flink-memory.key-state";
+    private static final String TIMER = "flink-memory.timer";
+    private static final String COUNTS = "flink-memory.counts";
     private static final String IDENTITY = "flink-memory.identity";
     private static final BytePrimitiveArraySerializer BYTES = BytePrimitiveArraySerializer.INSTANCE;
     private static final int BATCH_BYTES = 4 << 20;
-    private static final int BATCH_KEYS = 512;
+    private static final int BATCH_KEYS = 4096;
 
     final MapState<Long, byte[]> inbox;
     final MapState<Long, byte[]> journal;
 
     /** Short-term memory and background tasks. */
     final ValueState<byte[]> keyState;
+
+    /** When the key's timer is due. Flink deletes a timer only by its time. */
+    final ValueState<Long> timer;
+
+    /** What {@link Progress} has counted. */
+    final ListState<long[]> counts;
 
     /** The checkpoint that was restored, or 0. */
     final long restored;
@@ -45,6 +58,10 @@ final class AgentState {
         inbox = keyed.getMapState(new MapStateDescriptor<>(INBOX, LongSerializer.INSTANCE, BYTES));
         journal = keyed.getMapState(new MapStateDescriptor<>(JOURNAL, LongSerializer.INSTANCE, BYTES));
         keyState = keyed.getState(new ValueStateDescriptor<>(KEY_STATE, BYTES));
+        timer = keyed.getState(new ValueStateDescriptor<>(TIMER, LongSerializer.INSTANCE));
+        counts =
+                context.getOperatorStateStore()
+                        .getListState(new ListStateDescriptor<>(COUNTS, LongPrimitiveArraySerializer.INSTANCE));
         identity =
                 context.getOperatorStateStore()
                         .getBroadcastState(new MapStateDescriptor<>(IDENTITY, StringSerializer.INSTANCE, BYTES));
@@ -78,23 +95,34 @@ final class AgentState {
         }
     }
 
-    /** Drops the state of keys that were forgotten after the checkpoint. Returns the keys that have tasks. */
-    List<String> recoverKeyStates(PythonHost host) throws Exception {
-        List<String> forgotten = new ArrayList<>();
+    /** The keys that have background tasks. Only Java reads the states for this. */
+    List<String> keysWithTasks() throws Exception {
         List<String> withTasks = new ArrayList<>();
         try (Stream<String> all = backend.getKeys(KEY_STATE, VoidNamespace.INSTANCE)) {
-            for (Iterator<String> keys = all.iterator(); keys.hasNext(); ) {
-                List<String> asked = new ArrayList<>();
+            for (String key : (Iterable<String>) all::iterator) {
+                backend.setCurrentKey(key);
+                if (Protocol.hasTasks(keyState.value())) {
+                    withTasks.add(key);
+                }
+            }
+        }
+        return withTasks;
+    }
+
+    /** Of the keys that have state, and those that are busy, the ones that a client has forgotten. */
+    Set<String> forgottenKeys(PythonHost host, Set<String> busy) throws InterruptedException {
+        Set<String> forgotten = new HashSet<>();
+        try (Stream<String> saved = backend.getKeys(KEY_STATE, VoidNamespace.INSTANCE)) {
+            Iterator<String> keys = Stream.concat(saved, busy.stream()).iterator();
+            List<String> asked = new ArrayList<>();
+            // The last batch is empty, which tells Python that there are no more.
+            do {
+                asked.clear();
                 Wire batch = new Wire();
-                while (keys.hasNext() && asked.size() < BATCH_KEYS && batch.size() < BATCH_BYTES) {
+                while (keys.hasNext() && asked.size() < BATCH_KEYS) {
                     String key = keys.next();
-                    backend.setCurrentKey(key);
-                    byte[] state = keyState.value();
                     asked.add(key);
-                    batch.text(key).blob(state);
-                    if (Protocol.hasTasks(state)) {
-                        withTasks.add(key);
-                    }
+                    batch.text(key);
                 }
                 ByteBuffer answers = host.call("forgotten", batch);
                 for (String key : asked) {
@@ -102,13 +130,9 @@ final class AgentState {
                         forgotten.add(key);
                     }
                 }
-            }
+            } while (!asked.isEmpty());
         }
-        for (String key : forgotten) {
-            backend.setCurrentKey(key);
-            keyState.clear();
-        }
-        return withTasks;
+        return forgotten;
     }
 
     List<String> keysWithInbox() {

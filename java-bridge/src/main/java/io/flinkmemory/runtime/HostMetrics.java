@@ -17,9 +17,11 @@ final class HostMetrics {
     private static final int WINDOW = 1024;
 
     private final MetricGroup root;
+    private final Progress progress;
     private final Map<String, DoubleConsumer> registered = new HashMap<>();
 
-    HostMetrics(MetricGroup root) {
+    HostMetrics(MetricGroup root, Progress progress) {
+        this.progress = progress;
         this.root = root;
         // An alert needs its counter to exist before the first failure.
         for (String name :
@@ -45,12 +47,21 @@ final class HostMetrics {
     private DoubleConsumer register(byte kind, String name) {
         if (kind == COUNTER) {
             Counter counter = group(name).counter(leaf(name));
-            return total -> counter.inc((long) total - counter.getCount());
+            boolean modelCalls = name.matches("model\\.[^.]*\\.calls");
+            return total -> {
+                // The last report may overtake an earlier one.
+                long more = Math.max((long) total - counter.getCount(), 0);
+                counter.inc(more);
+                if (modelCalls) {
+                    progress.add(Progress.Count.MODEL_CALLS, more);
+                }
+            };
         }
         if (kind == GAUGE) {
             AtomicReference<Double> latest = new AtomicReference<>(0.0);
             gauge(name, latest::get);
-            return latest::set;
+            DoubleConsumer show = latest::set;
+            return name.startsWith("runs.waiting_for_") ? show.andThen(progress.level(leaf(name))) : show;
         }
         Histogram histogram = group(name).histogram(leaf(name), new DescriptiveStatisticsHistogram(WINDOW));
         return sample -> histogram.update(Math.round(sample));

@@ -4,6 +4,7 @@ import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.HashMap;
 import java.util.Map;
+import java.util.Set;
 import java.util.TreeMap;
 import org.apache.flink.api.common.state.MapState;
 
@@ -76,6 +77,10 @@ final class Inbox {
         }
     }
 
+    Set<String> keys() {
+        return lanes.keySet();
+    }
+
     boolean isIdle() {
         return lanes.isEmpty();
     }
@@ -91,7 +96,7 @@ final class Inbox {
     private void track(Lane lane, long sequence, byte[] entry) {
         byte kind = Protocol.kind(entry);
         long timestamp = Protocol.timestamp(entry);
-        long order = kind == Protocol.RECORD ? watermarks.arrived(Protocol.arrival(entry), timestamp) : 0;
+        long order = kind == Protocol.RECORD ? watermarks.arrived(Protocol.arrival(entry)) : 0;
         lane.slots.addLast(new Slot(sequence, kind, timestamp, entry.length, order));
         lane.nextSequence = sequence + 1;
         lane.working |= kind == Protocol.OUTCOME;

@@ -1,5 +1,6 @@
 package io.flinkmemory.runtime;
 
+import java.time.Duration;
 import org.apache.flink.configuration.CheckpointingOptions;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.runtime.state.KeyedStateBackend;
@@ -12,6 +13,12 @@ final class JobChecks {
                     + " Set execution.runtime-mode: STREAMING; bounded input works there too.";
 
     private JobChecks() {}
+
+    /** The least time between two checkpoints, in milliseconds. */
+    static long checkpointInterval(Configuration job) {
+        Duration interval = job.getOptional(CheckpointingOptions.CHECKPOINTING_INTERVAL).orElse(Duration.ZERO);
+        return Math.max(interval.toMillis(), job.get(CheckpointingOptions.MIN_PAUSE_BETWEEN_CHECKPOINTS).toMillis());
+    }
 
     /** Returns whether checkpoints are on. */
     static boolean check(Configuration job, KeyedStateBackend<?> backend) {

@@ -23,8 +23,26 @@ final class Journal {
     private volatile long bytes;
     private volatile long oldestAt;
 
-    Journal(MapState<Long, byte[]> state) {
+    /** How often checkpoints are due. */
+    private final long intervalMillis;
+
+    private long lastCheckpointAt = System.currentTimeMillis();
+
+    Journal(MapState<Long, byte[]> state, long intervalMillis) {
         this.state = state;
+        this.intervalMillis = intervalMillis;
+    }
+
+    /**
+     * Whether runs must wait for a checkpoint to make room. An aligned barrier, such as a savepoint's, comes
+     * only after the input ahead of it. So when a checkpoint is overdue, the journal may grow to twice the limit.
+     */
+    boolean isFull(long limit) {
+        if (bytes < limit) {
+            return false;
+        }
+        boolean overdue = (System.currentTimeMillis() - lastCheckpointAt) / 2 > intervalMillis;
+        return !overdue || bytes / 2 >= limit;
     }
 
     /** The caller has set the current key. */
@@ -37,6 +55,7 @@ final class Journal {
     }
 
     void stamp(long checkpoint) {
+        lastCheckpointAt = System.currentTimeMillis();
         if (lastAtCheckpoint.isEmpty() || lastAtCheckpoint.lastEntry().getValue() < last) {
             lastAtCheckpoint.put(checkpoint, last);
         }
@@ -52,7 +71,7 @@ final class Journal {
         return stamp.getValue();
     }
 
-    boolean holdsAnyThrough(long number) {
+    private boolean holdsAnyThrough(long number) {
         return !written.isEmpty() && written.getFirst().number() <= number;
     }
 

@@ -11,11 +11,14 @@ final class Protocol {
 
     static final long NO_TIMESTAMP = Long.MIN_VALUE;
 
+    /** In place of a time for a key's timer: leave it as it is, or delete it. */
+    static final long SAME_TIMER = Long.MIN_VALUE, NO_TIMER = Long.MAX_VALUE;
+
     /** Kinds of entry. {@code WORK} asks for a key's background work, and is never in an inbox. */
     static final byte RECORD = 0, OUTCOME = 1, EXPIRY = 2, WORK = 3;
 
     /** Kinds of message. */
-    static final byte FINISHED = 0, WORKED = 1, FATAL = 2, METRIC = 3;
+    static final byte FINISHED = 0, WORKED = 1, FATAL = 2, METRIC = 3, FORGOTTEN = 4;
 
     private Protocol() {}
 
@@ -50,23 +53,21 @@ final class Protocol {
     record Finished(
             long ticket,
             long entryNumber,
-            boolean eventTime,
+            long timer,
             byte[] state,
             byte[] journalEntry,
             byte[] failure,
-            List<byte[]> outputs,
-            long[] timers) {
+            List<byte[]> outputs) {
 
         static Finished read(ByteBuffer in) {
             return new Finished(
                     in.getLong(),
                     in.getLong(),
-                    in.get() != 0,
+                    in.getLong(),
                     Wire.readBlob(in),
                     Wire.readBlob(in),
                     Wire.readBlob(in),
-                    readBlobs(in),
-                    readNumbers(in));
+                    readBlobs(in));
         }
 
         private static List<byte[]> readBlobs(ByteBuffer in) {
@@ -75,14 +76,6 @@ final class Protocol {
                 blobs.add(Wire.readBlob(in));
             }
             return blobs;
-        }
-
-        private static long[] readNumbers(ByteBuffer in) {
-            long[] numbers = new long[in.getInt()];
-            for (int i = 0; i < numbers.length; i++) {
-                numbers[i] = in.getLong();
-            }
-            return numbers;
         }
     }
 }

@@ -69,8 +69,8 @@ final class PythonHost implements AutoCloseable {
     }
 
     /** Starts a run. Requests that pile up while Python is busy cross together. */
-    void submit(long ticket, String key, byte[] state, byte[] entry) {
-        requests.add(new Wire().number(ticket).text(key).blob(state).blob(entry).bytes());
+    void submit(long ticket, long watermark, String key, byte[] state, byte[] entry) {
+        requests.add(new Wire().number(ticket).number(watermark).text(key).blob(state).blob(entry).bytes());
         if (sending.compareAndSet(false, true)) {
             caller.execute(this::send);
         }

@@ -60,6 +60,7 @@ final class Subtask {
                         .text(startId())
                         .blob(state.identity())
                         .number(state.restored)
+                        .number(context.getTaskInfo().getIndexOfThisSubtask())
                         .text(python.getEnv().getOrDefault("PYTHONPATH", ""))
                         .text(scratch[0]);
         ByteBuffer reply = host.call("start", request);

@@ -15,15 +15,14 @@ final class Watermarks {
 
     private final Deque<Held> held = new ArrayDeque<>();
     private long last;
-    private long latestTimestamp = Long.MIN_VALUE;
+    private long received = Long.MIN_VALUE;
     private volatile long oldestArrival;
 
     /** Returns the record's order, which is above 0. */
-    long arrived(long arrival, long timestamp) {
+    long arrived(long arrival) {
         if (unfinished.isEmpty()) {
             oldestArrival = arrival;
         }
-        latestTimestamp = Math.max(latestTimestamp, timestamp);
         unfinished.put(++last, arrival);
         return last;
     }
@@ -34,6 +33,9 @@ final class Watermarks {
     }
 
     void hold(StreamElement element) {
+        if (element.isWatermark()) {
+            received = element.asWatermark().getTimestamp();
+        }
         Held newest = held.peekLast();
         if (newest != null && newest.after() == last && newest.element().isWatermark() && element.isWatermark()) {
             held.removeLast();
@@ -49,9 +51,9 @@ final class Watermarks {
         return free ? held.removeFirst().element() : null;
     }
 
-    /** The latest event time of any record so far. */
-    long latestTimestamp() {
-        return latestTimestamp;
+    /** The latest watermark, whether or not it is still held. No record that is yet to come should be earlier. */
+    long received() {
+        return received;
     }
 
     long oldestAgeMillis() {

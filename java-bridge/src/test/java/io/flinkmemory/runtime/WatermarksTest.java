@@ -12,11 +12,11 @@ class WatermarksTest {
 
     @Test
     void aWatermarkAndAnIdleStatusWaitForEarlierRecordsOnly() {
-        long slow = watermarks.arrived(1, 10);
-        long quick = watermarks.arrived(2, 20);
+        long slow = watermarks.arrived(1);
+        long quick = watermarks.arrived(2);
         watermarks.hold(new Watermark(20));
         watermarks.hold(WatermarkStatus.IDLE);
-        watermarks.arrived(3, 30);
+        watermarks.arrived(3);
 
         watermarks.finished(quick);
         assertNull(watermarks.release());
@@ -29,7 +29,7 @@ class WatermarksTest {
 
     @Test
     void ofWatermarksWithNoRecordBetweenThemOnlyTheLastIsKept() {
-        long record = watermarks.arrived(1, 10);
+        long record = watermarks.arrived(1);
         watermarks.hold(new Watermark(10));
         watermarks.hold(new Watermark(11));
         watermarks.finished(record);

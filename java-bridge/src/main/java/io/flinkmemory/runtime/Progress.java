@@ -1,0 +1,75 @@
+package io.flinkmemory.runtime;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Locale;
+import java.util.function.DoubleConsumer;
+import org.apache.flink.api.common.TaskInfo;
+import org.apache.flink.api.common.accumulators.LongCounter;
+import org.apache.flink.api.common.functions.RuntimeContext;
+import org.apache.flink.api.common.state.ListState;
+import org.apache.flink.configuration.Configuration;
+
+/**
+ * What the job has done, as accumulators that {@code cli/progress.py} reads. Unlike metrics, the counts are
+ * checkpointed, so a record that runs again after a crash counts once.
+ */
+final class Progress {
+    /** Savepoints hold the counts in this order, so a new one goes at the end. */
+    enum Count {
+        RECORDS,
+        OUTPUTS,
+        SET_ASIDE,
+        FAILED_TASKS,
+        MODEL_CALLS
+    }
+
+    private final ListState<long[]> state;
+    private final RuntimeContext context;
+    private final LongCounter[] counters;
+
+    Progress(ListState<long[]> state, RuntimeContext context) throws Exception {
+        this.state = state;
+        this.context = context;
+        counters = Arrays.stream(Count.values()).map(count -> counter(count.name())).toArray(LongCounter[]::new);
+        for (long[] saved : state.get()) {
+            for (int i = 0; i < Math.min(saved.length, counters.length); i++) {
+                counters[i].add(saved[i]);
+            }
+        }
+    }
+
+    void add(Count count, long amount) {
+        counters[count.ordinal()].add(amount);
+    }
+
+    /** A number that goes up and down, and is not saved. */
+    DoubleConsumer level(String name) {
+        LongCounter counter = counter(name);
+        return value -> counter.add((long) value - counter.getLocalValuePrimitive());
+    }
+
+    void save() throws Exception {
+        state.update(List.of(Arrays.stream(counters).mapToLong(LongCounter::getLocalValuePrimitive).toArray()));
+    }
+
+    /**
+     * Leaves a file that says this subtask has ended, if the job names a folder for it. Flink deletes a finished
+     * job's checkpoints, so {@code flink/resuming.py} could not otherwise tell it from one that never took any.
+     */
+    void markEnded(Configuration job) throws IOException {
+        String folder = job.getString("flink-memory.ended-markers", null);
+        if (folder != null) {
+            TaskInfo task = context.getTaskInfo();
+            String name = task.getIndexOfThisSubtask() + "-of-" + task.getNumberOfParallelSubtasks();
+            Files.write(Path.of(folder, name), new byte[0]);
+        }
+    }
+
+    private LongCounter counter(String name) {
+        return context.getLongCounter("flink-memory." + name.toLowerCase(Locale.ROOT));
+    }
+}

@@ -1,0 +1,373 @@
+"""A job of two subtasks under random faults, compared with one plain pass over the same input."""
+
+import itertools
+import random
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from difflib import unified_diff
+from pprint import pformat
+
+import orjson
+
+from flink_memory import LongTermMemory, ModelUnavailableError, StoreUnavailableError
+from flink_memory.memory import layout, tombstones
+from flink_memory.memory.commit import commit
+from flink_memory.memory.direct import DirectMemory
+from flink_memory.memory.engine import Engine
+from flink_memory.memory.fencing import FencedError, ZombieError
+from flink_memory.memory.journal import Entry
+from flink_memory.memory.times import to_micros
+from flink_memory.runtime import wire
+from flink_memory.runtime.forgotten import ForgottenKeys
+from flink_memory.stores.filters import AnyOf, Owner
+from flink_memory.testing import HashingEmbedder, ManualClock, ScriptedChatModel
+from tests.simulation import workload
+from tests.simulation.faults import Crash, FaultyStore
+from tests.simulation.workload import COMMANDS, EDITS, KEYS
+from tests.support.subtask import Subtask
+
+OPTIONS = {"error-handling-strategy": "dead-letter", "max-retries": 0, "tombstone-ttl": "1 h"}
+PARALLELISM = 2
+STEPS = 250
+
+
+def millis(moment):
+    return to_micros(moment) // 1000
+
+
+@dataclass
+class Checkpoint:
+    id: int
+    #: How much of the log the source had read.
+    offset: int
+    states: list
+
+
+class Job:
+    """A job with no faults. Its steps are those that `World` takes in a random order."""
+
+    def __init__(self, name, store):
+        self.name, self.store, self.clock = name, store, ManualClock()
+        self.engine = self.make_engine(store, workload.answer)
+        self.client = DirectMemory(self.make_engine(store, workload.answer), self.clock)
+        self.start_id, self.offset, self.subtasks = "first start", 0, []
+        self._checkpoint_ids = itertools.count(1)
+
+    def make_engine(self, store, answer):
+        model = ScriptedChatModel(answer)
+        return Engine(self.name, store, HashingEmbedder(16), lambda _: model, wall_clock=self.clock)
+
+    async def open(self, checkpoint=None):
+        self.subtasks = [
+            Subtask(workload.act, self.engine, OPTIONS, self.start_id, i) for i in range(PARALLELISM)
+        ]
+        self.offset = checkpoint.offset if checkpoint else 0
+        for index, subtask in enumerate(self.subtasks):
+            await subtask.open(checkpoint and checkpoint.states[index])
+
+    def memory(self, key):
+        return LongTermMemory(self.client.session(f"s:{key}"))
+
+    def subtask_of(self, key):
+        return self.subtasks[KEYS.index(key) % PARALLELISM]
+
+    def deliver(self, record):
+        mistake = timedelta(days=25 * 365 if record["command"] == "mistyped year" else 0)
+        timestamp = millis(record["time"] + mistake)
+        self.subtask_of(record["key"]).add_record(
+            f"s:{record['key']}", record, timestamp, millis(self.clock())
+        )
+
+    async def work(self, subtask, key):
+        now = millis(self.clock())
+        subtask.add(key, wire.OUTCOME, None, now, await subtask.work(key, now))
+
+    async def drain(self):
+        for subtask in self.subtasks:
+            while subtask.state.inbox or subtask.with_work():
+                while subtask.results:
+                    subtask.receive()
+                for key in subtask.ready():
+                    await subtask.run(key)
+                if not subtask.state.inbox and subtask.with_work():
+                    await self.work(subtask, subtask.with_work()[0])
+
+    def snapshot(self):
+        number = next(self._checkpoint_ids)
+        return Checkpoint(number, self.offset, [subtask.snapshot(number) for subtask in self.subtasks])
+
+    async def settle(self):
+        """Finish every run, and commit."""
+        await self.drain()
+        checkpoint = self.snapshot()
+        for subtask in self.subtasks:
+            await subtask.notify(checkpoint.id)
+
+    async def result(self):
+        outputs = [orjson.loads(output) for s in self.subtasks for output in s.state.outputs]
+        failures = [orjson.loads(failure) for s in self.subtasks for failure in s.state.failures]
+        return {
+            "outputs": sorted(outputs, key=lambda output: output["key"]),
+            "set aside": sorted((failure["record"] or {}).get("word", "a task") for failure in failures),
+            "memory": {key: await workload.contents(self.memory(key)) for key in KEYS},
+        }
+
+    async def points(self):
+        owners = AnyOf(tuple(Owner(layout.owner_of(self.name, f"s:{key}")) for key in KEYS))
+        return [point async for page in self.store.scan(owners, whole=True) for point in page]
+
+    async def words(self):
+        return set(re.findall(r"word\d+x", " ".join(point.body for point in await self.points())))
+
+
+class World(Job):
+    def __init__(self, seed, store):
+        super().__init__(f"seed {seed}", store)
+        self.random = random.Random(seed)
+        self.engine = self.make_engine(FaultyStore(store, self), self.answer)
+        #: Records and clients' edits, in the order of their times.
+        self.log = []
+        #: How often each kind of fault has happened.
+        self.happened = Counter()
+        self.faulty = False
+        self.failing_store_calls = self.failing_model_calls = 0
+        self.under_way, self.completed = [], None
+        #: Subtasks with a completed checkpoint that they have yet to hear of, and dead ones that may wake.
+        self.unnotified, self.zombies = [], []
+        #: Journals that a zombie may be in the middle of writing.
+        self.late_writes = []
+        self.committing = False
+
+    # Faults
+
+    def chance(self, fault, probability):
+        happens = self.faulty and self.random.random() < probability
+        self.happened[fault] += happens
+        return happens
+
+    def die(self):
+        for subtask in self.subtasks:
+            subtask.runner.closing = True
+        raise Crash
+
+    async def before_call(self):
+        if self.chance("crash before a call of the store", 0.003):
+            self.die()
+        if self.chance("store outage", 0.003):
+            self.failing_store_calls = self.random.randint(1, 6)
+        if self.faulty and self.failing_store_calls:
+            self.failing_store_calls -= 1
+            raise StoreUnavailableError("The store is down.")
+        if self.unnotified and not self.committing and self.chance("commit during a run", 0.1):
+            await self.notify()
+
+    async def answer(self, messages):
+        if self.chance("model outage", 0.1):
+            self.failing_model_calls = self.random.randint(1, 6)
+        if self.faulty and self.failing_model_calls:
+            self.failing_model_calls -= 1
+            raise ModelUnavailableError("The model is down.")
+        return await workload.answer(messages)
+
+    async def crash(self):
+        self.happened["crash between steps"] += 1
+        self.die()
+
+    async def recover(self):
+        """From the latest completed checkpoint, as a failover or as a new submission."""
+        while True:
+            self.zombies += self.unnotified
+            self.under_way, self.unnotified = [], []
+            if self.chance("new submission", 0.3):
+                self.start_id += " again"
+            with suppress(Crash):
+                return await self.open(self.completed)
+
+    async def wake_zombie(self):
+        """A subtask that was given up for dead hears of a checkpoint, or finishes the writes it had begun."""
+        if self.zombies and self.chance("zombie commit", 0.5):
+            subtask, number = self.zombies.pop(self.random.randrange(len(self.zombies)))
+            with suppress(FencedError, ZombieError):
+                await self.commit(subtask, number)
+        elif self.late_writes and self.chance("zombie write", 1):
+            await commit(self.store, [Entry.decode(data) for data in self.random.choice(self.late_writes)])
+
+    async def jump_clock(self):
+        """Days ahead, or a minute back. A zombie does not stand still in mid-commit for `tombstone-ttl`."""
+        self.happened["clock jump"] += 1
+        self.clock.advance(minutes=self.random.choice([-1, 3000, 9000]))
+        self.late_writes.clear()
+
+    # The steps of a job
+
+    def append(self, command):
+        time = max([self.clock(), *(entry["time"] for entry in self.log[-1:])]) + timedelta(seconds=1)
+        self.clock.set(time)
+        choices = {"key": self.random.choice(KEYS), "id": self.random.choice("abc")}
+        self.log.append({"command": command, "word": f"word{len(self.log)}x", "time": time, **choices})
+        return self.log[-1]
+
+    def read_on(self):
+        self.offset += 1
+        if "outside" not in (entry := self.log[self.offset - 1]):
+            self.deliver(entry)
+
+    async def read(self):
+        if self.offset == len(self.log):
+            self.append(self.random.choices(list(COMMANDS), list(COMMANDS.values()))[0])
+        self.read_on()
+
+    async def run(self):
+        subtask = self.random.choice(self.subtasks)
+        if ready := subtask.ready():
+            key = self.random.choice(ready)
+            # Records come in order, so the latest one that a key has is its watermark.
+            alone = len(subtask.state.inbox[key]) == 1
+            await subtask.run(key, millis(self.log[self.offset - 1]["time"]) if alone else wire.NO_TIMESTAMP)
+
+    async def receive(self):
+        if (subtask := self.random.choice(self.subtasks)).results:
+            subtask.receive()
+
+    async def background(self):
+        subtask = self.random.choice(self.subtasks)
+        if keys := subtask.with_work():
+            await self.work(subtask, self.random.choice(keys))
+
+    async def fire_timers(self):
+        for subtask in self.subtasks:
+            for key, due in list(subtask.state.timers.items()):
+                if due <= millis(self.clock()):
+                    self.happened["expiry"] += 1
+                    subtask.fire(key, millis(self.clock()))
+
+    async def begin_checkpoint(self):
+        self.under_way.append(self.snapshot())
+
+    async def end_checkpoint(self):
+        if (
+            self.under_way
+            and (checkpoint := self.under_way.pop(0))
+            and not self.chance("aborted checkpoint", 0.2)
+        ):
+            self.complete(checkpoint)
+
+    def complete(self, checkpoint):
+        self.completed = checkpoint
+        self.under_way = [later for later in self.under_way if later.id > checkpoint.id]
+        self.late_writes += [list(state.journal.values()) for state in checkpoint.states]
+        self.unnotified += [(subtask, checkpoint.id) for subtask in self.subtasks]
+
+    async def notify(self):
+        if self.unnotified and not self.chance("lost notification", 0.15):
+            await self.commit(*self.unnotified[0])
+        self.unnotified = self.unnotified[1:]
+
+    async def commit(self, subtask, number):
+        self.committing = True
+        try:
+            await subtask.notify(number)
+        finally:
+            self.committing = False
+
+    async def edit(self):
+        """A client edits a key after its records so far, whose changes may still wait in the journal.
+
+        Those records are in a completed checkpoint, because a replay would put them after the edit.
+        """
+        while self.offset < len(self.log):
+            self.read_on()
+        await self.drain()
+        self.complete(self.snapshot())
+        waiting = [entry for s in self.subtasks for entry in map(Entry.decode, s.state.journal.values())]
+        if any(entry.raised or not all(change.body for change in entry.changes) for entry in waiting):
+            # An erasure that the client cannot see yet would win over the edit, and so come after it.
+            for subtask, number in self.unnotified[-PARALLELISM:]:
+                await self.commit(subtask, number)
+            self.unnotified = []
+        entry = self.append(self.random.choice(EDITS))
+        entry["outside"] = True
+        self.happened[f"{entry['command']} from outside"] += 1
+        await workload.edit(self.memory(entry["key"]), entry)
+
+    async def simulate(self):
+        steps = {
+            self.read: 14,
+            self.run: 22,
+            self.receive: 22,
+            self.background: 4,
+            self.fire_timers: 2,
+            self.begin_checkpoint: 4,
+            self.end_checkpoint: 5,
+            self.notify: 6,
+            self.crash: 1,
+            self.wake_zombie: 4,
+            self.jump_clock: 1.5,
+            self.edit: 2,
+        }
+        await self.open()
+        self.faulty = True
+        for step in self.random.choices(list(steps), list(steps.values()), k=STEPS):
+            try:
+                await step()
+            except Crash:
+                await self.recover()
+        self.faulty = False
+        while self.offset < len(self.log):
+            self.read_on()
+        await self.settle()
+
+
+async def plain_pass(name, store, log):
+    job = Job(name, store)
+    await job.open()
+    for entry in log:
+        job.clock.set(entry["time"])
+        if "outside" in entry:
+            await workload.edit(job.memory(entry["key"]), entry)
+        else:
+            job.deliver(entry)
+            await job.settle()
+    return job
+
+
+async def check(seed, store):
+    """Raises `AssertionError` if the faults of this seed changed the result. Returns what they were."""
+    world = World(seed, store)
+    await world.simulate()
+    plain = await plain_pass(f"plain {seed}", store, world.log)
+    # The clock may have gone back since it last expired something.
+    plain.clock.set(world.clock.advance(hours=1))
+    got, wanted = [pformat(await job.result()).splitlines() for job in (world, plain)]
+    assert got == wanted, "\n".join(unified_diff(wanted, got, "one pass", "with faults", lineterm=""))
+    assert await world.words() <= await plain.words(), "the store holds text that one pass has erased"
+    await check_nothing_is_left(world)
+    return world.happened
+
+
+async def check_nothing_is_left(world):
+    """Once every key is forgotten, neither Flink's state nor the store may remember any history."""
+    world.clock.advance(days=11)
+    await world.fire_timers()
+    await world.settle()
+    expired = {entry["word"] for entry in world.log if entry["command"] == "add brief"}
+    assert not expired & await world.words(), "an expired memory is still in the store"
+
+    forgotten = ForgottenKeys(world.engine, restored=False)
+    for key in KEYS[1:]:
+        await world.memory(key).aforget()
+    assert await forgotten.look()
+    for subtask in world.subtasks:
+        for key in filter(forgotten.__contains__, list(subtask.state.keys)):
+            subtask.add(key, wire.EXPIRY, None, millis(world.clock()))
+    await world.settle()
+    assert {key for s in world.subtasks for key in (*s.state.keys, *s.state.timers)} <= {f"s:{KEYS[0]}"}
+
+    for _ in range(2):
+        world.clock.advance(hours=2)
+        world.deliver(world.append("state") | {"key": KEYS[0]})
+        await world.settle()
+    assert not any(map(tombstones.of_job(world.name).matches, await world.points())), "a tombstone is left"
