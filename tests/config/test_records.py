@@ -49,6 +49,8 @@ SAVED = {
     "jsonl as typed": "\ufeff# chats\r\n" + JSONL.replace('"text"', '"Text"').replace("\n", "\r\n\r\n"),
     "list": json.dumps(VALUES),
     "indented list": "\ufeff" + json.dumps(VALUES, indent=2),
+    "fenced list": f"```json\n{json.dumps(VALUES, indent=2)}\n```",
+    "list with comments": "// [chats\n" + json.dumps(VALUES, indent=2).replace("},", "}, # first]"),
     "indented objects": "\n".join(json.dumps(value, indent=2) for value in VALUES),
 }
 

@@ -12,8 +12,8 @@ from flink_memory.config.inputs.rows import BadRecord, Row, wrong_encoding
 from flink_memory.errors import InputError
 
 _FORMATS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
-#: A list of objects, or an object spread over lines.
-_JSON_DOCUMENT = re.compile(r"\ufeff?\s*(\[\s*[{\]]|\{[ \t]*[\r\n])")
+#: A list of objects, or an object spread over lines, below any comments.
+_JSON_DOCUMENT = re.compile(r"\ufeff?\s*((#|//|```).*\n\s*)*(\[\s*[{\]]|\{[ \t]*[\r\n])")
 
 
 def read_rows(source: FileSource) -> Iterator[Row | BadRecord]:

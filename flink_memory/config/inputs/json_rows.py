@@ -14,8 +14,8 @@ from flink_memory.config.endpoints import FileSource
 from flink_memory.config.inputs.rows import MAX_RECORD_BYTES, MAX_RECORD_DEPTH, BadRecord, Row, fault
 from flink_memory.errors import InputError
 
-#: A bracket of a list, or else commas and spaces. Files that were joined have byte-order marks too.
-_BETWEEN_OBJECTS = re.compile(r"[\[\]]|[\s,\ufeff]*")
+#: A bracket of a list; a comment or a Markdown fence; or commas, spaces and joined files' byte-order marks.
+_BETWEEN_OBJECTS = re.compile(r"[\[\]]|(?:#|//|```).*|[\s,\ufeff]*")
 
 
 def read_object(line: int, text: str, encoding: str = "utf-8") -> Row | BadRecord:
