@@ -18,12 +18,19 @@ def loose(name: str) -> str:
 
 def named(fields: dict[str, Any], source: Source) -> dict[str, Any]:
     """The fields under their normal names. One whose normal name is taken keeps its own."""
-    result: dict[str, Any] = {}
-    key, time = source.key, source.time
-    for name, value in fields.items():
+    names = _new_names(tuple(fields), source.key, source.time)
+    return dict(zip(names, fields.values(), strict=True)) if names else fields
+
+
+@lru_cache(16)
+def _new_names(names: tuple[str, ...], key: str, time: str | None) -> tuple[str, ...] | None:
+    """None if no name changes. Most records have the names of the one before, so this is cached."""
+    taken, result = set(names), []
+    for name in names:
         normal = _normal(name, key, time) if len(name) <= 200 else name
-        result[name if normal in fields or normal in result else normal] = value
-    return result
+        result.append(name if normal in taken else normal)
+        taken.add(normal)
+    return tuple(result) if len(taken) > len(names) else None
 
 
 @lru_cache(1024)

@@ -14,8 +14,8 @@ from flink_memory.config.endpoints import FileSource
 from flink_memory.config.inputs.rows import MAX_RECORD_BYTES, MAX_RECORD_DEPTH, BadRecord, Row, fault
 from flink_memory.errors import InputError
 
-#: A bracket of a list; a comment or a Markdown fence; or commas, spaces and joined files' byte-order marks.
-_BETWEEN_OBJECTS = re.compile(r"[\[\]]|(?:#|//|```).*|[\s,\ufeff]*")
+#: Commas and spaces, the byte-order marks of files that were joined, comments and Markdown fences.
+_FILLER = re.compile(r"[\s,\ufeff]+|(?:#|//|```).*")
 
 
 def read_object(line: int, text: str, encoding: str = "utf-8") -> Row | BadRecord:
@@ -54,8 +54,17 @@ def read_document(file: TextIO, source: FileSource) -> Iterator[Row | BadRecord]
             window, at = window[at:] + more, 0
         if at == len(window):
             break
-        end = _BETWEEN_OBJECTS.match(window, at).end()  # type: ignore[union-attr]
-        if end == at:
+        first, end = window[at], at + 1
+        if first in "[]":
+            open_lists += 1 if first == "[" else -1
+            if open_lists < 0:
+                raise InputError(
+                    f"{source.path}, line {line}: A list ends here that never began, so records may be "
+                    "missing. Copy the file again, or remove the ]."
+                )
+        elif first != "{" and (filler := _FILLER.match(window, at)):
+            end = filler.end()
+        else:
             try:
                 end = decoder.raw_decode(window, at)[1]
             except (ValueError, RecursionError):
@@ -65,15 +74,6 @@ def read_document(file: TextIO, source: FileSource) -> Iterator[Row | BadRecord]
                 ) from None
             yield read_object(line, window[at:end], source.encoding)
             last_line = line
-        elif window[at] == "[":
-            open_lists += 1
-        elif window[at] == "]":
-            open_lists -= 1
-            if open_lists < 0:
-                raise InputError(
-                    f"{source.path}, line {line}: A list ends here that never began, so records may be "
-                    "missing. Copy the file again, or remove the ]."
-                )
         at, line = end, line + window.count("\n", at, end)
     if open_lists:
         raise InputError(
