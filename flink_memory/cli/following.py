@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any
 
-import orjson
 from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
 from flink_memory.cli.output import harmless, json_line, note, out
 from flink_memory.cli.progress import Progress, counts_of
+from flink_memory.config import exact_json
 
 if TYPE_CHECKING:
     from flink_memory.flink.job import Terminal
@@ -59,7 +59,7 @@ def follow(
 
 def _lines(file: IO[bytes]) -> Iterator[Any]:
     while (line := file.readline()).endswith(b"\n"):
-        yield orjson.loads(line)
+        yield exact_json.loads(line)
     file.seek(-len(line), 1)
 
 
@@ -71,7 +71,7 @@ def _show(output: Any, status: Status) -> None:
     block.add_column(style="dim", no_wrap=True)
     for name, value in output.items() if isinstance(output, dict) else [("", output)]:
         if parts := value if isinstance(value, list) else [value]:
-            text = "\n".join(p if isinstance(p, str) else orjson.dumps(p).decode() for p in parts)
+            text = "\n".join(p if isinstance(p, str) else exact_json.dumps(p).decode() for p in parts)
             block.add_row(Text(harmless(name)), Text(harmless(text)))
     # The spinner's own console prints above it.
     (status.console if status.console.is_terminal else out).print(block, "")
@@ -80,4 +80,4 @@ def _show(output: Any, status: Status) -> None:
 def _show_failure(failure: dict[str, Any]) -> None:
     note(failure["traceback"] or failure["error"], "red")
     if failure["record"] is not None:
-        note(f"The record that failed: {orjson.dumps(failure['record']).decode()}")
+        note(f"The record that failed: {exact_json.dumps(failure['record']).decode()}")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Input = Annotated[
     Path | None,
-    Option("--input", metavar="FILE", help="Read this JSON Lines or CSV file, in place of the source."),
+    Option("--input", metavar="PATH", help="Read this file or folder (JSON Lines, CSV) as the source."),
 ]
 Model = Annotated[
     str | None,

@@ -12,6 +12,7 @@ import orjson
 from rich.console import Console
 
 from flink_memory.cli.exits import DeclinedError
+from flink_memory.config import exact_json
 
 #: Control characters, and those that turn the direction of the text that follows.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -43,7 +44,7 @@ def say(text: str) -> None:
 
 def json_bytes(value: Any) -> bytes:
     """One line of UTF-8, with every control character escaped."""
-    text = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE).decode()
+    text = exact_json.dumps(value, option=orjson.OPT_APPEND_NEWLINE).decode()
     return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()
 
 

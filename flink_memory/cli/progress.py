@@ -17,6 +17,7 @@ FIRST_LINE_SECONDS = 10
 _RAREST_LINE_SECONDS = 60
 _RATE_SECONDS = 30
 _WAITS = {
+    "waiting_for_checkpoint": "The journal is at agent.max-journal-size, so runs wait for each checkpoint.",
     "waiting_for_model": "A model does not answer. The job waits for it, up to agent.model-outage-timeout.",
     "waiting_for_store": "The store does not answer. The job waits for it, up to agent.commit-timeout.",
 }

@@ -18,6 +18,9 @@ from flink_memory.errors import (
 )
 from flink_memory.metrics import Metrics
 
+#: The metric that counts the calls of all models together.
+ALL_CALLS = "model.calls"
+
 
 class VectorSizeError(StoreError, InputError, ModelError):
     """An embedder's vectors do not fit the store. No record is at fault, so this stops a job."""
@@ -62,6 +65,7 @@ class Model:
     @contextmanager
     def _call(self) -> Iterator[None]:
         """Count and time one call, and turn any failure into one of our errors."""
+        self.metrics.count(ALL_CALLS)
         self.metrics.count(self._metric("calls"))
         try:
             with self.metrics.timed(self._metric("latency_ms")):

@@ -20,6 +20,7 @@ from flink_memory.errors import ConfigError, RunClosedError, StoreInUseError
 from flink_memory.loop import LOOP, Lease, wait
 from flink_memory.memory.journal import Journal
 from flink_memory.metrics import Metrics
+from flink_memory.models.base import ALL_CALLS
 from flink_memory.runtime import code, failures, logs, wire
 from flink_memory.runtime.committer import Committer, Identity, choose_job
 from flink_memory.runtime.forgotten import ForgottenKeys
@@ -47,6 +48,7 @@ class Host:
         self._runner: Runner | None = None
         self._forgotten: ForgottenKeys | None = None
         self._metrics = Metrics()
+        self._calls_reported = 0
         self._resources: Resources | None = None
 
     def start(self, data: bytes) -> bytes:
@@ -113,14 +115,6 @@ class Host:
         if not answers:
             LOOP.call_soon_threadsafe(self._forgotten.compared.set)
         return bytes(answers)
-
-    def metrics(self, _: bytes) -> bytes:
-        """The readings as they stand, for the counts at the end of the input."""
-
-        async def read() -> bytes:
-            return b"".join(self._readings())
-
-        return self._wait(read())
 
     def submit(self, data: bytes) -> bytes:
         LOOP.call_soon_threadsafe(self._start_runs, list(wire.requests(data)))
@@ -203,7 +197,12 @@ class Host:
     async def _handle(self, request: wire.Request) -> None:
         assert self._runner is not None
         try:
-            self._outbox.put(await self._runner.handle(request))
+            message = await self._runner.handle(request)
+            # Ahead of the result, so that the checkpoint which holds a run has counted its model calls.
+            if (calls := self._metrics.counters[ALL_CALLS]) > self._calls_reported:
+                self._calls_reported = calls
+                self._outbox.put(wire.metric(wire.COUNTER, ALL_CALLS, calls))
+            self._outbox.put(message)
         except JobFailure as failure:
             self._outbox.put(wire.fatal(str(failure), lasting=failure.lasting))
         except Exception as error:

@@ -2,7 +2,7 @@ import pytest
 
 from tests.cluster.jobs import Job
 from tests.cluster.processes import Broker, Flink
-from tests.support.qdrant_standin import QdrantStandIn
+from tests.support.qdrant_server import any_server
 
 
 @pytest.fixture(scope="package")
@@ -28,7 +28,8 @@ def broker(tmp_path_factory):
 
 @pytest.fixture
 def server():
-    with QdrantStandIn() as server:
+    """The Qdrant server at QDRANT_URL, or else a stand-in. Either has `options`, `down` and `up`."""
+    with any_server() as server:
         yield server
 
 

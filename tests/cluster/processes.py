@@ -82,6 +82,11 @@ class Flink:
         script = self.home / "bin" / f"{role}.sh"
         return spawn([script, "start-foreground"], self.home / f"{role}.out", **variables)
 
+    def restart_manager(self):
+        """Kills the JobManager. The new one knows of no job."""
+        kill(self._manager)
+        self._manager = self._start("jobmanager")
+
     def get(self, path, **parameters):
         return httpx.get(
             f"http://{self.address}{path}", params=parameters, timeout=60, trust_env=False

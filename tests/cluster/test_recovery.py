@@ -50,7 +50,7 @@ def test_killing_the_task_manager_of_an_embedded_store_on_the_heap(flink, broker
 def test_killing_one_of_two_task_managers_on_rocksdb_and_a_server(flink, broker, server, job):
     flink.resize(2)
     job.on_kafka(broker)
-    job.store = {"url": server.url}
+    job.store = server.options
     job.settings |= {"state.backend.type": "rocksdb", "parallelism.default": 4}
     job.start(flink)
     checkpoint = checkpoint_with_work_in_flight(job)
@@ -83,7 +83,7 @@ def test_an_embedded_store_across_two_task_managers_is_refused(flink, job):
 def test_a_store_that_is_down_for_a_while_holds_the_job_back(flink, broker, server, job):
     flink.resize(1)
     job.on_kafka(broker)
-    job.store = {"url": server.url}
+    job.store = server.options
     job.options |= {"max-inbox": 10}
     job.start(flink)
     job.send(records([0, 1]))
@@ -112,7 +112,7 @@ def test_a_store_that_is_down_for_a_while_holds_the_job_back(flink, broker, serv
 def test_a_store_that_stays_down_fails_the_job_and_a_restore_loses_nothing(flink, broker, server, job):
     flink.resize(1)
     job.on_kafka(broker)
-    job.store = {"url": server.url}
+    job.store = server.options
     job.options["commit-timeout"] = "3 s"
     job.settings["restart-strategy.type"] = "none"
     job.start(flink)

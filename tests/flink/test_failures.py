@@ -5,7 +5,7 @@ import pytest
 
 from flink_memory import Agent, Event, InputEvent, JobFailedError, OutputEvent, action
 from tests.conftest import values
-from tests.flink.jobs import NO_CHECKPOINT, environment, first_time, run, stored
+from tests.flink.jobs import environment, first_time, run, stored
 
 pytestmark = pytest.mark.flink
 
@@ -89,13 +89,6 @@ def test_dead_letters_with_nowhere_to_go_are_printed_with_a_warning(tmp_path):
             Fragile(tmp_path), [("a", {"do": "raise"}), ("a", {"do": "on"})], tmp_path, options=options
         )
     assert outputs == {"a": [("on", 1)]}
-
-
-def test_a_journal_that_no_checkpoint_commits_fails_the_job_at_its_limit(tmp_path):
-    flink = NO_CHECKPOINT | {"restart-strategy.type": "none"}
-    pairs = [(n, {"do": "note"}) for n in range(200)]
-    with pytest.raises(JobFailedError, match="max-journal-size"):
-        run(Fragile(tmp_path), pairs, tmp_path, flink=flink, options={"max-journal-size": "20 kb"})
 
 
 def test_a_job_that_could_not_make_its_last_commit_is_refused(tmp_path):

@@ -13,7 +13,6 @@ from tests.flink.streaming import StreamingJob
 pytestmark = pytest.mark.flink
 
 KEYS = ["Aa", "BB", *(f"k{n}" for n in range(10))]
-DAY = 86_400_000
 
 
 class Witness(Agent):
@@ -255,22 +254,3 @@ def test_the_end_of_input_waits_for_background_work(tmp_path):
     run(Deferring(tmp_path), [("a", {"text": "hello"})], tmp_path, chat=chat, flink=RECOVERING)
     with stored(tmp_path) as client:
         assert values(client.for_key("a").get_memory_set("profile").get()) == ["A fact"]
-
-
-def test_expired_memories_leave_the_store_without_another_event_of_their_key(tmp_path, clock):
-    witness = Witness(tmp_path, retention={"transcripts": "30d"})
-    with StreamingJob(witness, tmp_path, timed=True, parallelism=1) as job:
-        job.feed(
-            {"key": key, "n": 0, "time": day * DAY} for key, day in [("old", 0), ("new", 20), ("now", 40)]
-        )
-        job.until(lambda: len(witness.starts(0)) == 3)
-        job.checkpoint(6)
-        job.stop_with_savepoint()
-
-    clock.set("1970-01-01")  # Before anything expired, so that only a real erasure hides a note.
-    with stored(tmp_path, clock=clock) as client:
-        assert [client.for_key(key).get_memory_set("notes").size for key in ("old", "new", "now")] == [
-            0,
-            1,
-            1,
-        ]

@@ -77,7 +77,10 @@ def test_a_spreadsheets_file_is_run_and_a_second_process_finds_the_memories(fold
     (folder / "moves.csv").write_text("\r\n".join(rows), encoding="utf-8-sig")
     done = command(folder, "run", "--input", folder / "moves.csv")
 
-    assert (done.returncode, done.stderr) == (0, "Finished 3 records: 3 outputs.\n")
+    assert (done.returncode, done.stderr) == (
+        0,
+        "Finished 3 records: 3 outputs, 0 set aside, 0 model calls.\n",
+    )
     assert sorted(output["now"] for output in json_lines(done.stdout)) == [
         "city: Graz",
         "city: Graz",

@@ -344,8 +344,20 @@ async def check(seed, store):
     got, wanted = [pformat(await job.result()).splitlines() for job in (world, plain)]
     assert got == wanted, "\n".join(unified_diff(wanted, got, "one pass", "with faults", lineterm=""))
     assert await world.words() <= await plain.words(), "the store holds text that one pass has erased"
+    assert unexpired(world.log, world.clock()) <= await world.words(), "a memory expired early"
     await check_nothing_is_left(world)
     return world.happened
+
+
+def unexpired(log, now):
+    """The words that `brief` must still hold, worked out from the log alone."""
+    kept = {}
+    for entry in log:
+        if entry["command"] == "forget":
+            kept = {word: key for word, key in kept.items() if key != entry["key"]}
+        elif entry["command"] == "add brief" and entry["time"] + workload.RETENTION > now:
+            kept[entry["word"]] = entry["key"]
+    return set(kept)
 
 
 async def check_nothing_is_left(world):

@@ -55,6 +55,11 @@ class QdrantStandIn:
     def url(self):
         return f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}"
 
+    @property
+    def options(self):
+        """The store's entry in a job file."""
+        return {"url": self.url}
+
     def start(self):
         self._folder = Path(tempfile.mkdtemp(prefix="qdrant-standin-"))
         self._context = self._make_certificate() if self._tls else None

@@ -6,7 +6,7 @@ import os
 from importlib import resources
 from pathlib import Path
 
-from flink_memory import InputEvent, OutputEvent
+from flink_memory import Fact, InputEvent, OutputEvent
 
 
 async def remember(event, ctx):
@@ -45,3 +45,16 @@ def learn(event, ctx):
     memories = ctx.long_term_memory.get_memory_set("facts")
     memories.add(InputEvent.from_event(event).input["text"])
     ctx.send_event(OutputEvent(len(memories.search("anything"))))
+
+
+async def tally(event, ctx):
+    """As `remember`, for long inputs: it reports only how much it found."""
+    n = InputEvent.from_event(event).input["n"]
+    memories = await ctx.long_term_memory.aget_memory_set("ledger")
+    latest = await ctx.long_term_memory.aget_memory_set("latest")
+    count = ctx.short_term_memory.get("count", 0)
+    found = {"size": await memories.asize(), "count": count, "step": [i.value for i in await latest.aget()]}
+    await memories.aadd(f"{ctx.key} {n}", infer=False)
+    await latest.aadd(Fact("step", n))
+    ctx.short_term_memory.set("count", count + 1)
+    ctx.send_event(OutputEvent({"user": ctx.key, "n": n, **found}))

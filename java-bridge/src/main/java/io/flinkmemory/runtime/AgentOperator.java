@@ -10,6 +10,7 @@ import java.util.Deque;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.RejectedExecutionException;
+import java.util.function.DoubleConsumer;
 import org.apache.flink.api.common.operators.MailboxExecutor;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.runtime.checkpoint.CheckpointOptions;
@@ -69,6 +70,7 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     private transient Journal journal;
     private transient Subtask subtask;
     private transient HostMetrics metrics;
+    private transient DoubleConsumer heldBack;
     private transient Progress progress;
     private transient Timers timers;
     private transient boolean checkpointing;
@@ -161,14 +163,15 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     }
 
     private void startRuns() throws Exception {
-        start(runs);
-        start(work);
+        boolean full = journal.isFull(subtask.maxJournalBytes);
+        heldBack.accept(full ? runs.waiting.size() : 0);
+        if (!full && !stopped) {
+            start(runs);
+            start(work);
+        }
     }
 
     private void start(Dispatch dispatch) throws Exception {
-        if (stopped || journal.isFull(subtask.maxJournalBytes)) {
-            return;
-        }
         while (!dispatch.waiting.isEmpty() && dispatch.started.size() < subtask.maxInFlight) {
             Lane lane = dispatch.waiting.removeFirst();
             setCurrentKey(lane.key);
@@ -344,7 +347,6 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
             taskMailbox.yield();
         }
         ended = true;
-        receive(subtask.host.call("metrics", new Wire()));
     }
 
     @Override
@@ -361,6 +363,7 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     private void registerMetrics() {
         metrics = new HostMetrics(getMetricGroup().addGroup("memory"), progress);
         metrics.gauge("runs.in_flight", runs.started::size);
+        heldBack = metrics.gauge("runs.waiting_for_checkpoint");
         metrics.gauge("background.in_flight", work.started::size);
         metrics.gauge("inbox.depth", inbox::depth);
         metrics.gauge("inbox.age_ms", watermarks::oldestAgeMillis);

@@ -40,6 +40,11 @@ final class HostMetrics {
         metric(in.get(), Wire.readText(in)).accept(in.getDouble());
     }
 
+    /** A gauge that the operator itself sets. */
+    DoubleConsumer gauge(String name) {
+        return metric(GAUGE, name);
+    }
+
     private DoubleConsumer metric(byte kind, String name) {
         return registered.computeIfAbsent(kind + name, unused -> register(kind, name));
     }
@@ -47,10 +52,9 @@ final class HostMetrics {
     private DoubleConsumer register(byte kind, String name) {
         if (kind == COUNTER) {
             Counter counter = group(name).counter(leaf(name));
-            boolean modelCalls = name.matches("model\\.[^.]*\\.calls");
+            boolean modelCalls = name.equals("model.calls");
             return total -> {
-                // The last report may overtake an earlier one.
-                long more = Math.max((long) total - counter.getCount(), 0);
+                long more = (long) total - counter.getCount();
                 counter.inc(more);
                 if (modelCalls) {
                     progress.add(Progress.Count.MODEL_CALLS, more);

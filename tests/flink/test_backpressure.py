@@ -1,0 +1,94 @@
+"""Checkpoints go on while input is held back, and while a bounded input drains."""
+
+import asyncio
+import time
+
+import pytest
+
+from flink_memory import Agent, InputEvent, JobFailedError, OutputEvent, action
+from flink_memory.loop import wait
+from flink_memory.memory.records import ITEM
+from flink_memory.stores.embedded import EmbeddedQdrant
+from flink_memory.stores.filters import All
+from tests.flink.jobs import RECOVERING, first_time, run, stored
+
+pytestmark = pytest.mark.flink
+
+
+async def committed(folder):
+    """How many items the store holds. The job's Python is the process that holds it."""
+    store = EmbeddedQdrant(folder / "store")
+    await store.open()
+    try:
+        return sum([f'"role":"{ITEM}"' in point.body async for page in store.scan(All()) for point in page])
+    finally:
+        await store.close()
+
+
+class Noting(Agent):
+    """A record with `after` waits until that many notes are committed, and then crashes once."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    @action(InputEvent)
+    async def note(self, event, ctx):
+        with (self.folder / "runs").open("a") as log:
+            print(ctx.key, file=log)
+        if after := event.input.get("after"):
+            deadline = time.monotonic() + 60
+            while await committed(self.folder) < after:
+                assert time.monotonic() < deadline, "no checkpoint completed"
+                await asyncio.sleep(0.1)
+            if first_time(self.folder / "crashed"):
+                raise RuntimeError("a crash that the test asked for")
+        notes = await ctx.long_term_memory.aget_memory_set("notes", infer=False)
+        await notes.aadd(event.input.get("text", "a note"))
+        ctx.send_event(OutputEvent(event.input.get("report") and await committed(self.folder)))
+
+
+@pytest.mark.parametrize("inbox", [10_000, 1], ids=["at the end of the input", "with a full inbox"])
+def test_a_crash_repeats_only_what_no_checkpoint_holds(tmp_path, inbox):
+    pairs = [(n, {}) for n in range(50)] + [("last", {"after": 50}), ("last", {})]
+    options = {"max-retries": 0, "max-inbox": inbox}
+    outputs = run(Noting(tmp_path), pairs, tmp_path, flink=RECOVERING, options=options, parallelism=1)
+
+    assert sum(map(len, outputs.values())) == 52
+    assert (tmp_path / "runs").read_text().split() == [*map(str, range(50)), *["last"] * 3]
+    assert wait(committed(tmp_path)) == 52
+
+
+def test_a_full_journal_holds_the_input_back(tmp_path):
+    options = {"max-journal-size": "40 kb", "max-inbox": 5, "max-in-flight": 2}
+    pairs = [(n, {"report": True}) for n in range(300)]
+    flink = RECOVERING | {"restart-strategy.type": "none"}
+    outputs = run(Noting(tmp_path), pairs, tmp_path, flink=flink, options=options, parallelism=1)
+
+    # An entry takes more than 1 kb, and the journal grows to at most twice its limit.
+    assert max(n - in_store for n, (in_store,) in outputs.items()) < 80
+    assert wait(committed(tmp_path)) == 300
+
+
+def test_an_aligned_barrier_gets_past_a_full_journal(tmp_path):
+    flink = RECOVERING | {"execution.checkpointing.unaligned.enabled": "false"}
+    options = {"max-journal-size": "200 kb", "max-inbox": 5}
+    run(
+        Noting(tmp_path), [(n, {}) for n in range(150)], tmp_path, flink=flink, options=options, parallelism=1
+    )
+    assert wait(committed(tmp_path)) == 150
+
+
+LARGE = [(n, {"text": f"{n} " + "word " * 15_000}) for n in range(100)]
+ONE_CHECKPOINT = {"execution.checkpointing.interval": "1 h", "restart-strategy.type": "none"}
+
+
+def test_state_past_five_megabytes_needs_no_checkpoint_folder(tmp_path):
+    run(Noting(tmp_path), LARGE, tmp_path, flink=ONE_CHECKPOINT, parallelism=1)
+    with stored(tmp_path) as client:
+        assert client.for_key(99).get_memory_set("notes").size == 1
+
+
+def test_a_failed_checkpoint_shows_its_cause(tmp_path):
+    flink = ONE_CHECKPOINT | {"execution.checkpointing.storage": "jobmanager"}
+    with pytest.raises(JobFailedError, match=r"no checkpoint folder.*5 MB.*execution\.checkpointing\.dir"):
+        run(Noting(tmp_path), LARGE, tmp_path, flink=flink, parallelism=1)
