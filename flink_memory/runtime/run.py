@@ -172,12 +172,16 @@ class Run(RunnerContext):
     async def finish(self) -> Entry | None:
         """Close the run, and return its changes."""
         state = self.state
-        if self._tx and (expiry := self._tx.first_expiry()) is not None:
-            state.next_expiry = expiry if state.next_expiry is None else min(expiry, state.next_expiry)
-        if not state.is_empty:
+        if not state.is_empty or (self._tx and self._tx.first_expiry() is not None):
             state.generation = await self._generation()
         self._open = False
-        return await self._tx.finish() if self._tx else None
+        if self._tx is None:
+            return None
+        # Finishing drops what the run itself has erased, so the expiry is read after it.
+        entry = await self._tx.finish()
+        if (expiry := self._tx.first_expiry()) is not None:
+            state.next_expiry = expiry if state.next_expiry is None else min(expiry, state.next_expiry)
+        return entry
 
     def abandon(self) -> None:
         self._open = False

@@ -1,9 +1,10 @@
-"""The action of `large_file.py`: search the key's notes, add the record, and say what was there."""
+"""The actions of the jobs that `large_file.py` runs."""
 
 from flink_memory import OutputEvent
 
 
-async def remember(event, ctx):
+async def search_and_add(event, ctx):
+    """Its output says how many records of the key came before, which shows one that was lost or repeated."""
     record = event.input
     notes = await ctx.long_term_memory.aget_memory_set("notes", infer=False)
     found = await notes.asearch(record["text"], limit=3)
@@ -11,3 +12,9 @@ async def remember(event, ctx):
     await notes.aadd(record["text"])
     ctx.short_term_memory.set("seen", seen + 1)
     ctx.send_event(OutputEvent({"user": ctx.key, "n": record["n"], "seen": seen, "found": len(found)}))
+
+
+async def add_turn(event, ctx):
+    record = event.input
+    turns = await ctx.long_term_memory.aget_memory_set("notes", infer=False)
+    await turns.aadd(record["text"], {"speaker": record["speaker"], "turn": record["turn"]})
