@@ -13,7 +13,7 @@ JAVA_JARS = $(shell $(BIN)/python java-bridge/build_jar.py --classpath)
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help setup demo demo-java test test-java test-cluster lint bench
+.PHONY: help setup demo demo-java test test-java test-cluster simulate soak lint bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -37,6 +37,12 @@ test-java: setup ## Build with Maven: the jar, its Javadoc and the JUnit tests
 
 test-cluster: setup test-java ## Run the slow tests: Java's, and those that start a cluster and a broker
 	$(BIN)/pytest -m cluster
+
+simulate: setup ## Run 1,000 seeds of the fault simulation
+	$(BIN)/python -m tests.simulation --seeds 1000
+
+soak: setup ## Kill a cluster's processes at random for 20 minutes (needs QDRANT_URL)
+	$(BIN)/python -m tests.cluster.soak --qdrant "$(QDRANT_URL)"
 
 bench: setup ## Measure beside Mem0 and Flink Agents (some rows only: BENCH="empty prompt")
 	$(BIN)/python -m benchmarks.peers --chart docs/benchmarks.svg $(BENCH)
