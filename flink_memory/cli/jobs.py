@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ from typer import Exit, Option
 
 from flink_memory.cli import options
 from flink_memory.cli.output import counted, harmless, note, out
-from flink_memory.errors import ConfigError, FlinkMemoryError
+from flink_memory.errors import ConfigError, DiskFullError, FlinkMemoryError
 
 if TYPE_CHECKING:
     from flink_memory.config.job_file import JobFile
@@ -123,9 +124,16 @@ def spooled(file: JobFile, plan: Plan, folder: Path) -> Spool | None:
         )
     if not isinstance(file.source, FileSource):
         return None
-    return spool.write(
-        file.source, folder, keep_malformed=plan.options.error_handling_strategy == "dead-letter"
-    )
+    try:
+        return spool.write(
+            file.source, folder, keep_malformed=plan.options.error_handling_strategy == "dead-letter"
+        )
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        raise DiskFullError(
+            f"The disk that holds {folder} is full, so the input cannot be copied there. Nothing was run."
+        ) from None
 
 
 def is_bounded(file: JobFile) -> bool:

@@ -40,7 +40,13 @@ class Lineage:
         return cls(job, start_id, stored.epoch + 1 if stored else 1)
 
     async def resume(
-        self, store: VectorStore, checkpoint: int, start_id: str, *, lacks_commits: bool, allow_mismatch: bool
+        self,
+        store: VectorStore,
+        checkpoint: int,
+        start_id: str,
+        *,
+        allow_mismatch: bool,
+        lacks_commits: bool = False,
     ) -> Lineage:
         """Go on from a restored checkpoint, if the store is as that checkpoint left it."""
         problem = self._mismatch(await self.stored(store, self.job), checkpoint, lacks_commits)

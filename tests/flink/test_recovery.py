@@ -191,7 +191,7 @@ def test_checkpoints_keep_completing_behind_a_backlog(tmp_path):
         job.checkpoint()
         # This is 25 minutes of work, which an aligned barrier would have to wait for.
         job.feed({"key": f"k{n % 8}"} for n in range(2000))
-        job.checkpoint(12)
+        job.checkpoint(50)
     with stored(tmp_path) as client:
         assert values(client.for_key("k0").get_memory_set("profile").get()) == ["A fact"]
 

@@ -1,5 +1,6 @@
 """`flink-memory run` after an interruption, and what it says on the way."""
 
+import functools
 import json
 import os
 import signal
@@ -61,7 +62,9 @@ class Project:
     def start(self, *arguments):
         line = [sys.executable, "-m", "flink_memory", "run", self.folder / "job.yaml", *arguments]
         variables = os.environ | {"TMPDIR": str(self.temporary)}
-        return subprocess.Popen(line, env=variables, stderr=subprocess.PIPE, text=True)
+        # A shell starts a background job with Ctrl-C ignored, and children would inherit that.
+        heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen(line, env=variables, stderr=subprocess.PIPE, text=True, preexec_fn=heed)
 
     def run(self, *arguments):
         (self.folder / "gate").touch()
