@@ -120,6 +120,8 @@ def _execute(
     os.environ.setdefault("FLINK_LOG_DIR", str(scratch))
     # The job has no Python operators, so PyFlink need not start its in-process worker for them.
     os.environ.setdefault("_python_worker_execution_mode", "process")
+    # The JVM would grow its heap to save time on collections, though Python sets the pace. This is no cap.
+    os.environ.setdefault("JVM_ARGS", "-Xms64m -Xmn32m -XX:GCTimeRatio=3")
     restores = local.checkpoint() is not None
     try:
         with err.status("Starting Flink and loading the models") as status:
