@@ -1,12 +1,14 @@
 """`flink-memory run` against a real broker."""
 
 import json
+import sys
 import time
 
+import psutil
 import pytest
 
-from tests.cluster.jobs import FREQUENT, records
-from tests.cluster.processes import command
+from tests.cluster.jobs import FREQUENT, USERS, records
+from tests.cluster.processes import command, kill, spawn, until
 
 pytestmark = pytest.mark.cluster
 
@@ -60,3 +62,21 @@ def test_a_mistake_in_the_source_is_named_before_the_job_starts(broker, job, rig
     assert result.returncode == 2
     assert message in result.stderr
     assert "barley" not in result.stderr and "sesame" not in result.stderr
+
+
+def test_a_local_run_of_a_topic_resumes_at_its_offsets(broker, job):
+    job.on_kafka(broker)
+    job.settings, checkpoints = {}, ".flink-memory/runs/*/*/checkpoints/*/chk-*"
+    job.sections["sink"] = {"path": "out"}
+    for count in (2, 4):
+        job.send(records([count - 2, count - 1]))
+        process = spawn([sys.executable, "-m", "flink_memory", "run", job.write()], job.folder / "said")
+        until(lambda count=count: len(job.outputs()) >= count * len(USERS))
+        seen = set(job.folder.glob(checkpoints))
+        # By the next checkpoint, the memory has been committed as well as the outputs.
+        until(lambda seen=seen: set(job.folder.glob(checkpoints)) - seen)
+        for member in psutil.Process(process.pid).children(recursive=True):
+            member.kill()
+        kill(process)
+    assert "Resuming the interrupted run" in (job.folder / "said").read_text()
+    job.check(4)

@@ -127,3 +127,15 @@ def test_a_detached_job_finishes_without_its_client(flink, job):
     (job.folder / "go").touch()
     until(lambda: job.get()["state"] == "FINISHED")
     job.check(1)
+
+
+def test_state_past_the_cap_is_warned_of_and_named_as_the_cause(flink, job):
+    flink.resize(1)
+    job.on_files(records(range(4), padding="x" * 900_000, hold="never"))
+    job.settings |= {"execution.checkpointing.storage": "jobmanager", "parallelism.default": 1}
+
+    result = job.submit(flink)
+
+    assert result.returncode == 1
+    assert "Warning: neither the job nor the cluster has a checkpoint folder" in result.stderr
+    assert "Error: A checkpoint failed, because the job has no checkpoint folder" in result.stderr

@@ -156,6 +156,7 @@ def test_check_reports_each_part_and_changes_nothing(folder):
     good = command(folder, "check")
     assert good.returncode == 0
     assert [line.split()[0] for line in good.stdout.splitlines()] == ["ok"] * 6
+    assert "names no checkpoint folder" in good.stderr and "5 MB" in good.stderr
     assert not (folder / "store").exists()
 
     bad = command(folder, "check", JAVA_HOME=str(folder))

@@ -1,5 +1,6 @@
 """Scripted chat models for the JUnit tests."""
 
+from flink_memory import ModelUnavailableError
 from flink_memory.testing import ScriptedChatModel, facts_reply
 
 
@@ -13,3 +14,7 @@ def echo():
 
 def finds_a_city():
     return ScriptedChatModel(facts_reply({"attribute": "city", "value": "Graz", "text": "Lives in Graz"}))
+
+
+def down_at_first():
+    return ScriptedChatModel([*[ModelUnavailableError("The model is down.")] * 3, "up again"])

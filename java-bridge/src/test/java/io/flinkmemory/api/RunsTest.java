@@ -164,6 +164,18 @@ class RunsTest {
     }
 
     @Test
+    void aRunWaitsForAModelThatIsDown() throws Exception {
+        Jobs job = new Jobs().withChat("chat", "down_at_first");
+        Agent agent =
+                Jobs.onInput(
+                        (event, ctx) -> {
+                            ChatModel chat = ctx.getChatModel("chat");
+                            ctx.sendEvent(new OutputEvent(chat.chat(List.of(ChatMessage.user("hi"))).getContent()));
+                        });
+        assertEquals(List.of("up again"), Jobs.collect(job.from("a").apply(agent).toDataStream(String.class)));
+    }
+
+    @Test
     void aFailedRunLeavesNothingAndItsRecordGoesToTheFailureOutput() throws Exception {
         Jobs job = new Jobs().withMemory(store);
         job.agents.getConfig()
