@@ -92,3 +92,19 @@ def test_a_failed_checkpoint_shows_its_cause(tmp_path):
     flink = ONE_CHECKPOINT | {"execution.checkpointing.storage": "jobmanager"}
     with pytest.raises(JobFailedError, match=r"no checkpoint folder.*5 MB.*execution\.checkpointing\.dir"):
         run(Noting(tmp_path), LARGE, tmp_path, flink=flink, parallelism=1)
+
+
+def test_checkpoints_complete_after_a_restore_with_records_in_flinks_buffers(tmp_path):
+    """Flink takes no checkpoint until a restored task has read all that was in its buffers."""
+    waits = [{"after": 50}, {"after": 51}, *[{}] * 5]
+    pairs = [(n, {}) for n in range(50)] + [("last", record) for record in waits]
+    flink = RECOVERING | {"restart-strategy.fixed-delay.attempts": "1"}
+    run(
+        Noting(tmp_path),
+        pairs,
+        tmp_path,
+        flink=flink,
+        options={"max-retries": 0, "max-inbox": 1},
+        parallelism=1,
+    )
+    assert wait(committed(tmp_path)) == 57

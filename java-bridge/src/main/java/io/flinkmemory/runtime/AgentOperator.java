@@ -114,9 +114,8 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         super.open();
         progress = new Progress(state.counts, getRuntimeContext());
         registerMetrics();
-        timers =
-                new Timers(
-                        state.timer, this, name -> getInternalTimerService(name, VoidNamespaceSerializer.INSTANCE, this));
+        var namespace = VoidNamespaceSerializer.INSTANCE;
+        timers = new Timers(state.timer, this, name -> getInternalTimerService(name, namespace, this));
         subtask = new Subtask(spec, getContainingTask().getEnvironment(), getRuntimeContext());
         subtask.start(
                 state,
@@ -141,9 +140,14 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         enqueue(row.getFieldAs(0), Protocol.entry(Protocol.RECORD, timestamp, row.getFieldAs(1)));
         startRuns();
         // The record is in keyed state now, so a checkpoint can be taken while the input is held back.
-        while (inbox.depth() + work.waiting.size() >= subtask.maxInbox || inbox.bytes() >= subtask.maxInboxBytes) {
+        // But none is taken until a restored task has read what was in Flink's buffers, so that is never held.
+        while (inboxIsFull() && getContainingTask().isRunning()) {
             taskMailbox.yield();
         }
+    }
+
+    private boolean inboxIsFull() {
+        return inbox.depth() + work.waiting.size() >= subtask.maxInbox || inbox.bytes() >= subtask.maxInboxBytes;
     }
 
     private void enqueue(String key, byte[] entry) throws Exception {
