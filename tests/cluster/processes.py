@@ -69,6 +69,8 @@ class Flink:
             "jobmanager.rpc.port": free_port(),
             "heartbeat.interval": "1 s",
             "metrics.fetcher.update-interval": "200 ms",
+            # No metrics are fetched while a request to a killed TaskManager is open: by default, 10 minutes.
+            "web.timeout": "30 s",
             "web.refresh-interval": "100 ms",
             "io.tmp.dirs": str(home / "log"),
             "web.tmpdir": str(home / "log"),

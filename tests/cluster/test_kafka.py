@@ -6,6 +6,7 @@ import time
 
 import psutil
 import pytest
+from filelock import FileLock
 
 from tests.cluster.jobs import FREQUENT, USERS, records
 from tests.cluster.processes import command, kill, spawn, until
@@ -78,5 +79,7 @@ def test_a_local_run_of_a_topic_resumes_at_its_offsets(broker, job):
         for member in psutil.Process(process.pid).children(recursive=True):
             member.kill()
         kill(process)
+        with FileLock(job.folder / "memory" / "store.lock", timeout=60):
+            pass  # The JVM has ended.
     assert "Resuming the interrupted run" in (job.folder / "said").read_text()
     job.check(4)

@@ -31,7 +31,7 @@ public final class JavaPlan {
             """
             from flink_memory.flink import preflight
             from flink_memory.runtime import java_plan
-            java_plan.main(preflight.local_job)
+            java_plan.main(lambda plan: preflight.local_job(plan).downloads)
             """;
 
     /** A declared resource. */
