@@ -184,9 +184,11 @@ def on_locomo(folder: Path, path: Path) -> bool:
         sets = {c.name: client.for_key(c.name).get_memory_set("notes") for c in conversations}
 
         def turns(user: str, query: str) -> set[str]:
-            return {item.metadata["turn"] for item in sets[user].search(query, limit=10)}
+            return {item.additional_metadata["turn"] for item in sets[user].search(query, limit=10)}
 
-        stored = Counter((user, item.metadata["turn"]) for user in sets for item in sets[user].get())
+        stored = Counter(
+            (user, item.additional_metadata["turn"]) for user in sets for item in sets[user].get()
+        )
         found = sum(record["turn"] in turns(record["user"], record["text"]) for record in records)
         recall = fmean(
             len(question.evidence & turns(c.name, question.text)) / len(question.evidence)

@@ -49,6 +49,7 @@ def main(folder):
     with StreamingJob(agent, folder, timed=True) as job:
         job.feed(records([0, 1]))
         job.until(lambda: len(agent.log()) == 4)
+        job.checkpoint(3)
         first = job.stop_with_savepoint()
     rarely = {"execution.checkpointing.interval": "1000 h"}
     with StreamingJob(agent, folder, timed=True, restore=first, flink=rarely) as job:

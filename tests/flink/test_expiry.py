@@ -80,6 +80,7 @@ def test_a_backfill_erases_by_the_keys_own_time(tmp_path):
         agent.feed(job, [{"key": "other", "time": 2 * YEAR}])
         job.checkpoint(4)
         agent.feed(job, [{"key": "returns", "time": 2 * YEAR + 1}])
+        job.checkpoint(3)
         job.stop_with_savepoint()
     assert sizes(tmp_path, ["returns", "quiet"]) == [1, 1]
 

@@ -75,6 +75,11 @@ class Project:
         """Stop a run once the records before the gate are committed."""
         process = self.start()
         until(lambda: len(self.outputs()) == 4 * len(USERS) or process.poll())
+        if how != signal.SIGKILL:
+            # Outputs can be committed a moment before the memory, which only a resumed run makes up for.
+            checkpoints = ".flink-memory/runs/*/*/checkpoints/*/chk-*"
+            seen = set(self.folder.glob(checkpoints))
+            until(lambda: set(self.folder.glob(checkpoints)) - seen)
         family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
         for member in family if how == signal.SIGKILL else family[:1]:
             member.send_signal(how)

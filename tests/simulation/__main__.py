@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import random
 import sys
 import tempfile
 import traceback
@@ -27,8 +28,14 @@ def simulating():
         mock.patch.multiple(outage, FIRST_PAUSE=0, LONGEST_PAUSE=0),
     ):
         store = EmbeddedQdrant(folder)
+
+        def run(seed):
+            ids = random.Random(f"ids {seed}")
+            with mock.patch("secrets.token_hex", lambda size: ids.randbytes(size).hex()):
+                return wait(check(seed, store))
+
         try:
-            yield lambda seed: wait(check(seed, store))
+            yield run
         finally:
             wait(store.close())
 

@@ -66,5 +66,5 @@ RULES = {
 def test_the_simulation_fails_without_the_rule(rule, monkeypatch):
     monkeypatch.setattr(*RULES[rule])
     with simulating() as check, pytest.raises(AssertionError):
-        for seed in range(40):
+        for seed in range(100):
             check(seed)
