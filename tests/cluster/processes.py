@@ -71,6 +71,8 @@ class Flink:
             "metrics.fetcher.update-interval": "200 ms",
             # No metrics are fetched while a request to a killed TaskManager is open: by default, 10 minutes.
             "web.timeout": "30 s",
+            # After this time, by default 5 minutes, a job fails at once if there is no TaskManager.
+            "resourcemanager.standalone.start-up-time": "2 h",
             "web.refresh-interval": "100 ms",
             "io.tmp.dirs": str(home / "log"),
             "web.tmpdir": str(home / "log"),

@@ -46,13 +46,13 @@ def records(numbers, **fields):
 def main(folder):
     """Records 0 and 1 end up in the store, 2 and 3 in the journal, 4 in mid-run and 5 in the inbox."""
     agent = Counting(folder)
-    with StreamingJob(agent, folder, timed=True) as job:
+    with StreamingJob(agent, folder, timed=True, parallelism=1) as job:
         job.feed(records([0, 1]))
         job.until(lambda: len(agent.log()) == 4)
         job.checkpoint(3)
         first = job.stop_with_savepoint()
     rarely = {"execution.checkpointing.interval": "1000 h"}
-    with StreamingJob(agent, folder, timed=True, restore=first, flink=rarely) as job:
+    with StreamingJob(agent, folder, timed=True, parallelism=1, restore=first, flink=rarely) as job:
         job.feed(records(range(2, 6)))
         job.until(lambda: len(agent.log()) == 10)
         job.savepoint().rename(folder / "savepoint")

@@ -39,7 +39,7 @@ def test_a_savepoint_and_a_store_of_format_1_go_on(tmp_path, release):
     assert saved(tmp_path / "savepoint").count(b"gone-key") > 6  # It has a timer for each note.
 
     (tmp_path / "gate").touch()
-    with StreamingJob(agent, tmp_path, timed=True, restore=tmp_path / "savepoint") as job:
+    with StreamingJob(agent, tmp_path, timed=True, parallelism=1, restore=tmp_path / "savepoint") as job:
         job.feed([*released.records([6], receipt="0"), released.records([7], forget=True)[1]])
         job.until(lambda: len(agent.log()) == 17)
         job.checkpoint(3)
