@@ -19,11 +19,11 @@ from flink_memory.memory.direct import DirectMemory
 from flink_memory.memory.engine import Engine
 from flink_memory.memory.fencing import FencedError, ZombieError
 from flink_memory.memory.journal import Entry
-from flink_memory.memory.times import to_micros
 from flink_memory.runtime import wire
 from flink_memory.runtime.forgotten import ForgottenKeys
 from flink_memory.stores.filters import AnyOf, Owner
 from flink_memory.testing import HashingEmbedder, ManualClock, ScriptedChatModel
+from tests.memory.job import millis
 from tests.simulation import workload
 from tests.simulation.faults import Crash, FaultyStore
 from tests.simulation.workload import COMMANDS, EDITS, KEYS
@@ -32,10 +32,6 @@ from tests.support.subtask import Subtask
 OPTIONS = {"error-handling-strategy": "dead-letter", "max-retries": 0, "tombstone-ttl": "1 h"}
 PARALLELISM = 2
 STEPS = 250
-
-
-def millis(moment):
-    return to_micros(moment) // 1000
 
 
 @dataclass
