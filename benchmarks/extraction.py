@@ -15,8 +15,8 @@ from pathlib import Path
 
 from flink_memory.errors import ExtractionError
 from flink_memory.loop import Lease, wait
-from flink_memory.memory.extraction import extract
-from flink_memory.memory.facts import Attribute, Proposal, Statement
+from flink_memory.memory.extraction.extractor import extract
+from flink_memory.memory.types.facts import Attribute, Proposal, Statement
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.litellm import LiteLLMChatModel
 from flink_memory.models.local import LocalChatModel

@@ -35,7 +35,7 @@ from flink_memory import (
     SentenceTransformerEmbedder,
 )
 from flink_memory.loop import wait
-from flink_memory.memory.keywords import keywords
+from flink_memory.memory.storage.keywords import keywords
 
 #: Set options. The last way reuses the model's replies to the one before, so its costs are not reported.
 WAYS: dict[str, dict[str, Any]] = {

@@ -28,7 +28,7 @@ import numpy as np
 
 from flink_memory import EmbeddingModel, MemoryClient, SentenceTransformerEmbedder
 from flink_memory.loop import wait
-from flink_memory.memory.records import SEARCHED
+from flink_memory.memory.storage.records import SEARCHED
 from flink_memory.stores.embedded import EmbeddedQdrant
 
 KEY_ITEMS = 1000

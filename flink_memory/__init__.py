@@ -48,14 +48,14 @@ _EXPORTS = {
     "StoreInUseError": "errors",
     "StoreUnavailableError": "errors",
     "AgentsExecutionEnvironment": "flink.environment",
-    "Attribute": "memory.facts",
-    "Fact": "memory.facts",
+    "Attribute": "memory.types.facts",
+    "Fact": "memory.types.facts",
     "MemorySetItem": "memory.items",
     "LongTermMemory": "memory.long_term",
-    "redact_contact_details": "memory.redaction",
+    "redact_contact_details": "memory.types.redaction",
     "MemorySet": "memory.sets",
-    "CompactionConfig": "memory.settings",
-    "Retention": "memory.settings",
+    "CompactionConfig": "memory.types.settings",
+    "Retention": "memory.types.settings",
     "ChatModel": "models.chat",
     "EmbeddingModel": "models.embedding",
     "LiteLLMChatModel": "models.litellm",
@@ -84,12 +84,12 @@ if TYPE_CHECKING:
     from flink_memory.client import *
     from flink_memory.errors import *
     from flink_memory.flink.environment import *
-    from flink_memory.memory.facts import *
     from flink_memory.memory.items import *
     from flink_memory.memory.long_term import *
-    from flink_memory.memory.redaction import *
     from flink_memory.memory.sets import *
-    from flink_memory.memory.settings import *
+    from flink_memory.memory.types.facts import *
+    from flink_memory.memory.types.redaction import *
+    from flink_memory.memory.types.settings import *
     from flink_memory.models.base import *
     from flink_memory.models.chat import *
     from flink_memory.models.embedding import *

@@ -14,12 +14,12 @@ from flink_memory.config.plan import Plan
 from flink_memory.config.resources import Resources
 from flink_memory.errors import ConfigError
 from flink_memory.loop import Lease, blocking, on_loop, wait
-from flink_memory.memory.direct import DirectMemory
-from flink_memory.memory.engine import Engine
-from flink_memory.memory.keys import canonical_key
-from flink_memory.memory.limits import checked_name
+from flink_memory.memory.autocommit import DirectMemory
 from flink_memory.memory.long_term import LongTermMemory
-from flink_memory.memory.times import utc_now
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.types.keys import canonical_key
+from flink_memory.memory.types.limits import checked_name
+from flink_memory.memory.types.times import utc_now
 from flink_memory.metrics import Metrics
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel

@@ -16,7 +16,7 @@ import numpy as np
 from dateutil.parser import isoparse
 
 from flink_memory.errors import ConfigError, ModelError
-from flink_memory.memory.facts import Fact
+from flink_memory.memory.types.facts import Fact
 from flink_memory.models.base import number, whole
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel, Vector

@@ -1,4 +1,5 @@
 import os
+import sys
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -43,3 +44,23 @@ def client(tmp_path, model, clock):
 @pytest.fixture
 def profile(client):
     return client.for_key("ada").get_memory_set("profile")
+
+
+@pytest.fixture
+def memory(client):
+    return client.for_key("ada")
+
+
+@pytest.fixture
+def notes(memory):
+    """A set that stores items as given."""
+    return memory.get_or_create_memory_set("notes")
+
+
+@pytest.fixture
+def own_folder(tmp_path, monkeypatch):
+    """Each test works in an empty folder, with no Flink configuration and its own import path."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("FLINK_CONF_DIR", raising=False)
+    monkeypatch.delenv("FLINK_HOME", raising=False)
+    monkeypatch.setattr(sys, "path", list(sys.path))

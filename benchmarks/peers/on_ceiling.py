@@ -13,8 +13,8 @@ from datetime import datetime, timezone
 from benchmarks.peers import workload
 from flink_memory import AgentConfigOptions, LiteLLMChatModel, SentenceTransformerEmbedder
 from flink_memory.loop import wait
-from flink_memory.memory.facts import Known, Statement
-from flink_memory.memory.prompts import REPLY_SCHEMA, open_prompt
+from flink_memory.memory.extraction.prompts import REPLY_SCHEMA, open_prompt
+from flink_memory.memory.types.facts import Known, Statement
 
 #: As many memories as extraction shows to the model.
 _SHOWN = 8

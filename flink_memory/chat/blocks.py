@@ -14,17 +14,17 @@ from flink_memory.chat.block import BaseMemoryBlock, as_text
 from flink_memory.chat.text import unmarked
 from flink_memory.chat.visit import chat_model_of
 from flink_memory.errors import ExtractionError, ModelError
-from flink_memory.memory import compaction
-from flink_memory.memory.facts import Attribute, attribute_name
 from flink_memory.memory.items import MemorySetItem
-from flink_memory.memory.keywords import keywords
-from flink_memory.memory.layout import digest
-from flink_memory.memory.learning import Learning
-from flink_memory.memory.limits import MAX_TEXT
-from flink_memory.memory.records import LISTED, Record
 from flink_memory.memory.sets import MemorySet
-from flink_memory.memory.shelf import opened
-from flink_memory.memory.times import to_datetime
+from flink_memory.memory.storage.keywords import keywords
+from flink_memory.memory.storage.records import LISTED, Record
+from flink_memory.memory.txn.open_set import opened
+from flink_memory.memory.types.facts import Attribute, attribute_name
+from flink_memory.memory.types.hashing import digest
+from flink_memory.memory.types.limits import MAX_TEXT
+from flink_memory.memory.types.times import to_datetime
+from flink_memory.memory.writing import compaction
+from flink_memory.memory.writing.learning import Learning
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.messages import ChatMessage, MessageRole

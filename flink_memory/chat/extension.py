@@ -15,13 +15,13 @@ from flink_memory.chat.tools import Tool
 from flink_memory.chat.visit import Forgotten, Visit, chat_model_of
 from flink_memory.errors import ConfigError, ExtractionError, InputError, ModelError, is_outage
 from flink_memory.loop import blocking, on_loop
-from flink_memory.memory.extraction import read_proposals
-from flink_memory.memory.facts import Extraction, Known, Statement
-from flink_memory.memory.learning import Learning
-from flink_memory.memory.limits import MAX_TEXT, checked_count, checked_text
-from flink_memory.memory.metadata import checked_metadata
+from flink_memory.memory.extraction.extractor import read_proposals
 from flink_memory.memory.sets import MemorySet
-from flink_memory.memory.times import to_datetime
+from flink_memory.memory.types.facts import Extraction, Known, Statement
+from flink_memory.memory.types.limits import MAX_TEXT, checked_count, checked_text
+from flink_memory.memory.types.metadata import checked_metadata
+from flink_memory.memory.types.times import to_datetime
+from flink_memory.memory.writing.learning import Learning
 from flink_memory.models.chat import ChatModel, _blocking_stream
 from flink_memory.models.messages import ChatMessage, MessageRole
 

@@ -11,9 +11,9 @@ import orjson
 
 from flink_memory.chat.text import tokens_of
 from flink_memory.errors import StoreError
-from flink_memory.memory.limits import MAX_DOCUMENT_BYTES
 from flink_memory.memory.long_term import LongTermMemory
-from flink_memory.memory.metadata import checked_json
+from flink_memory.memory.types.limits import MAX_DOCUMENT_BYTES
+from flink_memory.memory.types.metadata import checked_json
 from flink_memory.models.messages import ChatMessage, MessageRole
 
 #: The version of every document of chat memory.

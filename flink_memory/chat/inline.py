@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from flink_memory.errors import ExtractionError
-from flink_memory.memory.extraction import FACTS_SCHEMA, fact_instructions, read_json
-from flink_memory.memory.facts import Attribute, Statement
-from flink_memory.memory.replies import without_thoughts
+from flink_memory.memory.extraction.extractor import FACTS_SCHEMA, fact_instructions, read_json
+from flink_memory.memory.extraction.replies import without_thoughts
+from flink_memory.memory.types.facts import Attribute, Statement
 from flink_memory.models.messages import ChatMessage
 
 SCHEMA: dict[str, Any] = {

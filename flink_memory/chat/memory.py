@@ -19,11 +19,11 @@ from flink_memory.chat.standalone import Standalone
 from flink_memory.chat.visit import Forgotten, Visit
 from flink_memory.errors import ConfigError, FlinkMemoryError, RunClosedError
 from flink_memory.loop import blocking, on_loop, wait
-from flink_memory.memory.adding import mask_of
-from flink_memory.memory.limits import checked_name
 from flink_memory.memory.long_term import LongTermMemory
-from flink_memory.memory.settings import SetSettings
-from flink_memory.memory.shelf import SetRef
+from flink_memory.memory.txn.open_set import SetRef
+from flink_memory.memory.types.limits import checked_name
+from flink_memory.memory.types.settings import SetSettings
+from flink_memory.memory.writing.adding import mask_of
 from flink_memory.models.messages import ChatMessage, MessageRole
 from flink_memory.models.tokens import count_tokens
 

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from flink_memory.chat import recall
 from flink_memory.errors import InputError
-from flink_memory.memory.adding import masked
-from flink_memory.memory.facts import Fact
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
+from flink_memory.memory.types.facts import Fact
+from flink_memory.memory.writing.adding import masked
 
 Limit = Annotated[int, Field(ge=1, le=50)]
 Value = Annotated[str, Field(description="The bare value, in the user's words.")]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from flink_memory.memory import reading
-from flink_memory.memory.facts import Proposal, attribute_name
 from flink_memory.memory.items import MemorySetItem
-from flink_memory.memory.keywords import keywords
-from flink_memory.memory.records import PINNED
+from flink_memory.memory.retrieval import reading
 from flink_memory.memory.sets import MemorySet
-from flink_memory.memory.shelf import opened
+from flink_memory.memory.storage.keywords import keywords
+from flink_memory.memory.storage.records import PINNED
+from flink_memory.memory.txn.open_set import opened
+from flink_memory.memory.types.facts import Proposal, attribute_name
 from flink_memory.models.tokens import count_tokens
 
 _MATCHES = 20

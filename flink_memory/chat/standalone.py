@@ -11,10 +11,10 @@ import numpy as np
 from flink_memory.chat.block import BaseMemoryBlock
 from flink_memory.chat.blocks import VectorMemoryBlock
 from flink_memory.errors import ConfigError
-from flink_memory.memory.direct import DirectMemory
-from flink_memory.memory.engine import Engine
-from flink_memory.memory.keys import canonical_key
-from flink_memory.memory.transaction import Session
+from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.transaction import Session
+from flink_memory.memory.types.keys import canonical_key
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.stores.base import StoreInfo, VectorStore
 from flink_memory.stores.filters import Where

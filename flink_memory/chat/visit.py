@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from flink_memory.errors import ConfigError, FlinkMemoryError
-from flink_memory.memory.engine import Engine
 from flink_memory.memory.sets import MemorySet
-from flink_memory.memory.transaction import Session, Transaction
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.transaction import Session, Transaction
 from flink_memory.models.chat import ChatModel
 
 

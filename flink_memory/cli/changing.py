@@ -13,9 +13,9 @@ from flink_memory.cli.output import confirm, counted, json_line, note, say
 from flink_memory.cli.tables import print_memories
 from flink_memory.errors import InputError
 from flink_memory.loop import wait
-from flink_memory.memory import catalog, corrections
-from flink_memory.memory.catalog import Listed, StoredSet
-from flink_memory.memory.direct import DirectMemory
+from flink_memory.memory.admin import catalog, corrections
+from flink_memory.memory.admin.catalog import Listed, StoredSet
+from flink_memory.memory.autocommit import DirectMemory
 from flink_memory.memory.long_term import LongTermMemory
 
 

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from flink_memory.cli.output import harmless, json_line, note, out
 from flink_memory.cli.progress import Progress, counts_of
-from flink_memory.config import exact_json
+from flink_memory.inputs import exact_json
 
 if TYPE_CHECKING:
     from flink_memory.flink.job import Terminal

@@ -21,9 +21,9 @@ from flink_memory.cli.opening import JobMemory, opened
 from flink_memory.cli.output import confirm, counted, json_bytes, json_line, note, progress, say
 from flink_memory.errors import InputError
 from flink_memory.loop import wait
-from flink_memory.memory import archive, catalog, importing, maintenance
-from flink_memory.memory.mem0 import Mem0Reader
-from flink_memory.memory.times import to_micros, utc_now
+from flink_memory.memory.admin import catalog, exporting, importing, maintenance
+from flink_memory.memory.admin.mem0 import Mem0Reader
+from flink_memory.memory.types.times import to_micros, utc_now
 from flink_memory.stores.filters import All
 
 _MEM0 = "From Mem0"
@@ -58,9 +58,9 @@ def export(
         engine = memory.engine
         whose = None if key is None else naming.find_key(memory, key, key_type)
 
-        async def write(done: Callable[[int], None]) -> archive.Line:
+        async def write(done: Callable[[int], None]) -> exporting.Line:
             sets = 0
-            async for lines in archive.export(engine, to_micros(utc_now()), whose):
+            async for lines in exporting.export(engine, to_micros(utc_now()), whose):
                 file.write(b"".join(map(json_bytes, lines)))
                 if lines and lines[0]["type"] == "set":
                     done(sets := sets + 1)

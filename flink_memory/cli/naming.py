@@ -13,15 +13,15 @@ from flink_memory.cli.exits import NotFoundError
 from flink_memory.cli.options import KeyKind
 from flink_memory.cli.output import note
 from flink_memory.config import values
-from flink_memory.config.times import TimeReader
 from flink_memory.errors import InputError
+from flink_memory.inputs.times import TimeReader
 from flink_memory.loop import wait
-from flink_memory.memory import catalog
-from flink_memory.memory.catalog import Listed, StoredSet
-from flink_memory.memory.direct import DirectMemory
-from flink_memory.memory.facts import attribute_name
-from flink_memory.memory.keys import canonical_key
-from flink_memory.memory.limits import checked_text
+from flink_memory.memory.admin import catalog
+from flink_memory.memory.admin.catalog import Listed, StoredSet
+from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.types.facts import attribute_name
+from flink_memory.memory.types.keys import canonical_key
+from flink_memory.memory.types.limits import checked_text
 
 #: How much of an id that the memory made up is shown in tables, and is the least that names it.
 SHORT_ID = 8

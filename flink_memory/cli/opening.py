@@ -13,8 +13,8 @@ from flink_memory.config.memory import build_engine
 from flink_memory.config.resources import Resources
 from flink_memory.errors import ConfigError
 from flink_memory.loop import Lease, wait
-from flink_memory.memory import catalog
-from flink_memory.memory.direct import DirectMemory
+from flink_memory.memory.admin import catalog
+from flink_memory.memory.autocommit import DirectMemory
 from flink_memory.metrics import Metrics
 from flink_memory.stores.base import StoreInfo
 

@@ -12,7 +12,7 @@ import orjson
 from rich.console import Console
 
 from flink_memory.cli.exits import DeclinedError
-from flink_memory.config import exact_json
+from flink_memory.inputs import exact_json
 
 #: Control characters, and those that turn the direction of the text that follows.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -14,9 +14,9 @@ from flink_memory.cli.output import json_line, note, say
 from flink_memory.cli.tables import print_memories
 from flink_memory.errors import InputError
 from flink_memory.loop import wait
-from flink_memory.memory import catalog
-from flink_memory.memory.catalog import Listed
-from flink_memory.memory.direct import DirectMemory
+from flink_memory.memory.admin import catalog
+from flink_memory.memory.admin.catalog import Listed
+from flink_memory.memory.autocommit import DirectMemory
 
 
 def show(

@@ -42,7 +42,7 @@ def run(
     """
     from flink_memory.flink import preflight
     from flink_memory.flink.resuming import JobFolder
-    from flink_memory.memory.layout import digest
+    from flink_memory.memory.types.hashing import digest
 
     file, plan = jobs.load(job, store=store, model=model, input=input, agent=agent, encoding=encoding)
     preflight.java()

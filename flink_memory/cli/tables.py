@@ -11,8 +11,8 @@ from rich.text import Text
 
 from flink_memory.cli.naming import short_id
 from flink_memory.cli.output import harmless, out
-from flink_memory.memory import catalog
-from flink_memory.memory.catalog import Listed
+from flink_memory.memory.admin import catalog
+from flink_memory.memory.admin.catalog import Listed
 
 
 def print_memories(memories: Sequence[Listed], *, until: bool = False) -> None:

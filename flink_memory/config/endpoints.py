@@ -9,29 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from flink_memory.config import times, values
-from flink_memory.config.times import TimeReader
+from flink_memory.config import values
 from flink_memory.config.yaml_file import Node
 from flink_memory.errors import ConfigError, InputError
+from flink_memory.inputs import times
+from flink_memory.inputs.source import FileSource
+from flink_memory.inputs.times import TimeReader
 
 _RECORD_KEYS = ("key", "time", "date-order", "time-format", "timezone")
 _FILE_KEYS = ("path", "format", "encoding", "quoting", *_RECORD_KEYS)
 _STREAM_KEYS = ("kafka", *_RECORD_KEYS, "out-of-orderness", "idleness")
-
-
-@dataclass(frozen=True)
-class FileSource:
-    """A JSON Lines or CSV file, or a folder of them. `key` and `time` name fields of the records."""
-
-    path: Path
-    key: str
-    time: str | None = None
-    #: "jsonl" or "csv". None goes by the file's name, or else by its first line.
-    format: str | None = None
-    times: TimeReader = field(default_factory=TimeReader)
-    encoding: str = "utf-8"
-    #: Whether quotes enclose CSV values. None takes it that they do, but refuses a row that is in doubt.
-    quoting: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from flink_memory.api.resources import ResourceDescriptor, ResourceType
 from flink_memory.config import descriptors, endpoints, values
 from flink_memory.config.descriptors import ResourceError
 from flink_memory.config.endpoints import FileSink, FileSource, Sink, Source, absolute
-from flink_memory.config.inputs.files import is_passed_over
 from flink_memory.config.options import SETS, OptionError, flink_layer, is_group, merge, read_option
 from flink_memory.config.plan import Action, DeclaredAgent, Plan
 from flink_memory.config.yaml_file import Node
 from flink_memory.errors import ConfigError
+from flink_memory.inputs.files import is_passed_over
 
 #: The version of the file's layout that this release reads.
 VERSION = 1

@@ -6,7 +6,7 @@ from flink_memory.api.resources import ResourceType
 from flink_memory.config.plan import Plan
 from flink_memory.config.resources import Resources
 from flink_memory.errors import ConfigError
-from flink_memory.memory.engine import Engine
+from flink_memory.memory.txn.engine import Engine
 from flink_memory.metrics import Metrics
 from flink_memory.models.chat import ChatModel
 

@@ -12,7 +12,7 @@ from flink_memory.api.options import AgentConfiguration, option_key
 from flink_memory.config import values
 from flink_memory.config.yaml_file import Node
 from flink_memory.errors import ConfigError, InputError
-from flink_memory.memory.settings import SetSettings
+from flink_memory.memory.types.settings import SetSettings
 
 Layer = AgentConfiguration | Mapping[Any, Any]
 

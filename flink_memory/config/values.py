@@ -13,7 +13,7 @@ from enum import Enum
 from typing import Any
 
 from flink_memory.errors import ConfigError
-from flink_memory.memory import times
+from flink_memory.memory.types import times
 
 _BYTES = {
     name: 1024**power

@@ -18,8 +18,8 @@ from pyflink.java_gateway import get_gateway
 from flink_memory.config.plan import Plan
 from flink_memory.errors import ConfigError
 from flink_memory.flink import gateway, preflight
+from flink_memory.runtime.formats.payloads import OutputForm
 from flink_memory.runtime.launch import Launch
-from flink_memory.runtime.payloads import OutputForm
 
 if TYPE_CHECKING:
     from pyflink.datastream import StreamExecutionEnvironment

@@ -19,8 +19,8 @@ from flink_memory.errors import ConfigError, InputError
 from flink_memory.flink import gateway, preflight, spool
 from flink_memory.flink.builder import AgentBuilder
 from flink_memory.flink.keying import Keying, Selector, keyed
-from flink_memory.memory.keys import canonical_key
-from flink_memory.runtime.payloads import pickled_record
+from flink_memory.memory.types.keys import canonical_key
+from flink_memory.runtime.formats.payloads import pickled_record
 
 if TYPE_CHECKING:
     from pyflink.common import JobExecutionResult

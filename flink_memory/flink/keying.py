@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from pyflink.common import Row
 from pyflink.datastream import KeySelector, MapFunction, RuntimeContext
 
-from flink_memory.memory.keys import canonical_key
-from flink_memory.runtime import payloads
+from flink_memory.memory.types.keys import canonical_key
+from flink_memory.runtime.formats import payloads
 
 Selector: TypeAlias = Callable[[Any], Any] | KeySelector
 

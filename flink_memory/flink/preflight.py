@@ -21,7 +21,7 @@ from flink_memory.config.plan import Plan
 from flink_memory.config.resources import MODEL_TYPES, Resources
 from flink_memory.errors import ConfigError
 from flink_memory.loop import wait
-from flink_memory.memory.engine import Engine
+from flink_memory.memory.txn.engine import Engine
 from flink_memory.metrics import Metrics
 from flink_memory.models.base import Model
 from flink_memory.stores.base import StoreInfo

@@ -20,7 +20,7 @@ import filelock
 import orjson
 
 from flink_memory.errors import RestoreError, StoreInUseError
-from flink_memory.memory.layout import digest
+from flink_memory.memory.types.hashing import digest
 
 #: The version of `run.json`, as written by this release.
 FORMAT = 1

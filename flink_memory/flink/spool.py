@@ -9,12 +9,12 @@ from base64 import b64encode
 from dataclasses import dataclass
 from pathlib import Path
 
-from flink_memory.config import exact_json
 from flink_memory.config.endpoints import FileSource
-from flink_memory.config.records import BadRecord, SourceRecord, read_records
 from flink_memory.errors import InputError
-from flink_memory.memory.keys import canonical_key
-from flink_memory.runtime import payloads
+from flink_memory.inputs import exact_json
+from flink_memory.inputs.records import BadRecord, SourceRecord, read_records
+from flink_memory.memory.types.keys import canonical_key
+from flink_memory.runtime.formats import payloads
 
 
 @dataclass

@@ -10,10 +10,10 @@ import pydantic
 
 from flink_memory.errors import FlinkMemoryError, InputError, ReadOnlyError
 from flink_memory.inspector.directory import Directory, describe
-from flink_memory.inspector.holding import Holder
-from flink_memory.memory import catalog, corrections
-from flink_memory.memory.catalog import Listed, StoredSet
-from flink_memory.memory.direct import DirectMemory
+from flink_memory.inspector.idle_store import Holder
+from flink_memory.memory.admin import catalog, corrections
+from flink_memory.memory.admin.catalog import Listed, StoredSet
+from flink_memory.memory.autocommit import DirectMemory
 from flink_memory.memory.long_term import LongTermMemory
 
 #: The most versions of one set that the page is sent. Searches reach the others.

@@ -6,11 +6,11 @@ import asyncio
 import time
 from typing import Any, NamedTuple
 
-from flink_memory.inspector.holding import Holder
-from flink_memory.memory import catalog
-from flink_memory.memory.engine import Engine
-from flink_memory.memory.keys import MAX_KEY_LENGTH, canonical_key
-from flink_memory.memory.shelf import DOCUMENTS
+from flink_memory.inspector.idle_store import Holder
+from flink_memory.memory.admin import catalog
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.open_set import DOCUMENTS
+from flink_memory.memory.types.keys import MAX_KEY_LENGTH, canonical_key
 
 PAGE = 50
 #: Seconds for which a request waits for the list. After that it gets what has been read so far.

@@ -20,7 +20,7 @@ import orjson
 from flink_memory import errors
 from flink_memory.inspector.calls import Calls, GoneError
 from flink_memory.loop import Lease, wait
-from flink_memory.memory.direct import DirectMemory
+from flink_memory.memory.autocommit import DirectMemory
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from flink_memory.memory.records import FACT, SOURCE, Record
-from flink_memory.memory.times import to_datetime
+from flink_memory.memory.storage.records import FACT, SOURCE, Record
+from flink_memory.memory.types.times import to_datetime
 from flink_memory.models.messages import ChatMessage
 
 

@@ -7,15 +7,16 @@ from typing import Any
 
 from flink_memory.errors import InputError, ReadOnlyError
 from flink_memory.loop import blocking, on_loop
-from flink_memory.memory import documents, layout
-from flink_memory.memory.guards import Header
-from flink_memory.memory.keys import key_value
-from flink_memory.memory.limits import MAX_DOCUMENT_BYTES, checked_name
-from flink_memory.memory.metadata import checked_json
 from flink_memory.memory.sets import MemorySet
-from flink_memory.memory.settings import CompactionConfig, SetSettings
-from flink_memory.memory.shelf import DOCUMENTS, SetRef, opened
-from flink_memory.memory.transaction import Session
+from flink_memory.memory.storage.generations import Header
+from flink_memory.memory.storage.ids import KEY_GENERATION, catalog_of, owner_of
+from flink_memory.memory.txn import documents
+from flink_memory.memory.txn.open_set import DOCUMENTS, SetRef, opened
+from flink_memory.memory.txn.transaction import Session
+from flink_memory.memory.types.keys import key_value
+from flink_memory.memory.types.limits import MAX_DOCUMENT_BYTES, checked_name
+from flink_memory.memory.types.metadata import checked_json
+from flink_memory.memory.types.settings import CompactionConfig, SetSettings
 from flink_memory.stores.filters import Compare, Owner, Scope
 
 _DOCUMENTS = SetRef(DOCUMENTS, SetSettings(infer=False))
@@ -77,10 +78,10 @@ class LongTermMemory:
         """The names of the key's sets, or of the shared ones, sorted."""
         async with self._session.operation() as tx:
             if _is_shared(scope):
-                whose = Owner(layout.owner_of(tx.engine.job, None)) & Scope(layout.catalog_of(tx.engine.job))
+                whose = Owner(owner_of(tx.engine.job, None)) & Scope(catalog_of(tx.engine.job))
             else:
-                whose = Owner(tx.owner) & Scope(layout.catalog_of(tx.engine.job))
-                whose &= Compare(layout.KEY_GENERATION, "gte", await tx.generation())
+                whose = Owner(tx.owner) & Scope(catalog_of(tx.engine.job))
+                whose &= Compare(KEY_GENERATION, "gte", await tx.generation())
             headers = [Header.read(await tx.guard(point.id) or point) for point in await tx.scan(whose)]
         return sorted(header.name for header in headers if header.settings and header.name != DOCUMENTS)
 

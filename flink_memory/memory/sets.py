@@ -9,20 +9,31 @@ from typing import Any
 
 from flink_memory.errors import InputError, ReadOnlyError
 from flink_memory.loop import blocking, on_loop, wait
-from flink_memory.memory import adding, editing, learning, reading, timeline
-from flink_memory.memory.adding import Addition, Item, id_list
-from flink_memory.memory.facts import Attribute, Extraction, Known, attribute_name
 from flink_memory.memory.items import MemorySetItem
-from flink_memory.memory.learning import Learning
-from flink_memory.memory.limits import checked_count, checked_name, checked_text
-from flink_memory.memory.metadata import checked_metadata, compile_filters
-from flink_memory.memory.records import FACT, ITEM, LISTED, PINNED, REUSABILITY, Record, slot_tag, value_tag
-from flink_memory.memory.search import Hit, Query, rerank
-from flink_memory.memory.search import search as candidates
-from flink_memory.memory.settings import CompactionConfig, SetSettings, missing_mask
-from flink_memory.memory.shelf import SetRef, Shelf, opened
-from flink_memory.memory.times import to_micros
-from flink_memory.memory.transaction import Session
+from flink_memory.memory.retrieval import reading
+from flink_memory.memory.retrieval.search import Hit, Query, rerank
+from flink_memory.memory.retrieval.search import search as candidates
+from flink_memory.memory.storage.records import (
+    FACT,
+    ITEM,
+    LISTED,
+    PINNED,
+    REUSABILITY,
+    Record,
+    slot_tag,
+    value_tag,
+)
+from flink_memory.memory.temporal import timeline
+from flink_memory.memory.txn.open_set import SetRef, Shelf, opened
+from flink_memory.memory.txn.transaction import Session
+from flink_memory.memory.types.facts import Attribute, Extraction, Known, attribute_name
+from flink_memory.memory.types.limits import checked_count, checked_name, checked_text
+from flink_memory.memory.types.metadata import checked_metadata, compile_filters
+from flink_memory.memory.types.settings import CompactionConfig, SetSettings, missing_mask
+from flink_memory.memory.types.times import to_micros
+from flink_memory.memory.writing import adding, editing, learning
+from flink_memory.memory.writing.adding import Addition, Item, id_list
+from flink_memory.memory.writing.learning import Learning
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.messages import ChatMessage
 from flink_memory.stores.filters import All, Compare, Owner, Scope, Tagged, Where

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from flink_memory.errors import ConfigError, FlinkMemoryError, RestoreError, StoreError, StoreUnavailableError
-from flink_memory.runtime import failures
 from flink_memory.runtime.host import Host
+from flink_memory.runtime.runs import failures
 
 _OK, _FAILED, _FAILED_FOR_GOOD = b"\0", b"\1", b"\2"
 _hosts: dict[int, Host] = {}

@@ -14,14 +14,14 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, w
 
 from flink_memory.config.options import Options
 from flink_memory.errors import RestoreError, StoreUnavailableError
-from flink_memory.memory import tombstones
-from flink_memory.memory.commit import commit
-from flink_memory.memory.engine import Engine
-from flink_memory.memory.fencing import Writer
-from flink_memory.memory.journal import Entry, Journal
-from flink_memory.memory.lineage import Lineage
-from flink_memory.memory.records import Record
-from flink_memory.runtime import outage
+from flink_memory.memory.storage import tombstones
+from flink_memory.memory.storage.records import Record
+from flink_memory.memory.txn.commit import commit
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.fencing import Writer
+from flink_memory.memory.txn.journal import Entry, Journal
+from flink_memory.memory.txn.lineage import Lineage
+from flink_memory.runtime.runs import outage
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

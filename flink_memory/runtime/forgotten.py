@@ -8,8 +8,9 @@ from contextlib import suppress
 
 from flink_memory.errors import StoreError
 from flink_memory.loop import LOOP
-from flink_memory.memory import guards, layout
-from flink_memory.memory.engine import Engine
+from flink_memory.memory.storage import generations
+from flink_memory.memory.storage.ids import BOOKKEEPING, FORGOTTEN_AT, owner_of
+from flink_memory.memory.txn.engine import Engine
 from flink_memory.stores.filters import Compare, Scope
 
 #: The least pause between two looks at the store, in seconds.
@@ -31,13 +32,13 @@ class ForgottenKeys:
         self.compared = asyncio.Event()
 
     def __contains__(self, key: str) -> bool:
-        return layout.owner_of(self._engine.job, key) in self._owners
+        return owner_of(self._engine.job, key) in self._owners
 
     async def look(self) -> bool:
         """Whether any key has been forgotten since the last look."""
-        now, where = self._engine.wall_time(), Scope(layout.BOOKKEEPING) & guards.RAISED
+        now, where = self._engine.wall_time(), Scope(BOOKKEEPING) & generations.RAISED
         if self._since is not None:
-            where &= Compare(layout.FORGOTTEN_AT, "gte", self._since - _CLOCK_SKEW)
+            where &= Compare(FORGOTTEN_AT, "gte", self._since - _CLOCK_SKEW)
         fences = {(p.owner, p.version) async for page in self._engine.store.scan(where) for p in page}
         self._owners = {owner for owner, _ in fences - self._known}
         self._known, self._since = fences, now

@@ -18,15 +18,17 @@ from flink_memory.config.memory import build_engine
 from flink_memory.config.resources import MODEL_TYPES, Resources
 from flink_memory.errors import ConfigError, RunClosedError, StoreInUseError
 from flink_memory.loop import LOOP, Lease, wait
-from flink_memory.memory.journal import Journal
+from flink_memory.memory.txn.journal import Journal
 from flink_memory.metrics import Metrics
 from flink_memory.models.base import ALL_CALLS
-from flink_memory.runtime import code, failures, logs, wire
+from flink_memory.runtime import code, logs
 from flink_memory.runtime.committer import Committer, Identity, choose_job
 from flink_memory.runtime.forgotten import ForgottenKeys
+from flink_memory.runtime.formats import wire
 from flink_memory.runtime.launch import Launch
-from flink_memory.runtime.run import Environment
-from flink_memory.runtime.runner import JobFailure, Runner
+from flink_memory.runtime.runs import failures
+from flink_memory.runtime.runs.run import Environment
+from flink_memory.runtime.runs.runner import JobFailure, Runner
 
 T = TypeVar("T")
 

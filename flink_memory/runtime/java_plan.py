@@ -23,7 +23,7 @@ from flink_memory.config.plan import Action, DeclaredAgent, Plan
 from flink_memory.config.values import advice
 from flink_memory.errors import ConfigError, FlinkMemoryError
 from flink_memory.runtime import code, java_agent, java_values
-from flink_memory.runtime.payloads import OutputForm
+from flink_memory.runtime.formats.payloads import OutputForm
 
 #: The version of the plan, and of the messages of `java_agent`. `JavaPlan.FORMAT` is the same.
 FORMAT = 1

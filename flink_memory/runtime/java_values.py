@@ -21,7 +21,7 @@ from dateutil.parser import isoparse
 from flink_memory import errors
 from flink_memory.config import values
 from flink_memory.errors import FlinkMemoryError, InputError
-from flink_memory.memory.facts import Fact
+from flink_memory.memory.types.facts import Fact
 from flink_memory.models.messages import ChatMessage
 
 _MAX_CAUSES = 8

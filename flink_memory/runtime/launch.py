@@ -15,8 +15,8 @@ import orjson
 from flink_memory.config.plan import Plan
 from flink_memory.errors import ConfigError
 from flink_memory.runtime import code
+from flink_memory.runtime.formats.payloads import OutputForm
 from flink_memory.runtime.java_plan import JavaLaunch
-from flink_memory.runtime.payloads import OutputForm
 
 
 @dataclass

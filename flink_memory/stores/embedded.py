@@ -13,17 +13,17 @@ from typing import Any
 import qdrant_edge as edge
 
 from flink_memory.errors import ConfigError, FlinkMemoryError, StoreError, StoreInUseError
-from flink_memory.stores import disk, layout
+from flink_memory.stores import disk, schema
 from flink_memory.stores.base import Convert, StoreInfo, VectorStore
 from flink_memory.stores.filters import All, Scope, Where, conjuncts
 from flink_memory.stores.folder import Folder
 from flink_memory.stores.hot import HotScopes, ScopeCopy
-from flink_memory.stores.layout import DENSE, PAGE, PLAIN, TERMS
 from flink_memory.stores.matches import ListedMatches, Matches
 from flink_memory.stores.point import Point, Vector
+from flink_memory.stores.schema import DENSE, PAGE, PLAIN, TERMS
 
 
-class _Filters(layout.Filters):
+class _Filters(schema.Filters):
     def has_id(self, ids: list[str]) -> Any:
         return edge.HasIdCondition(set(ids))
 
@@ -96,8 +96,8 @@ class EmbeddedQdrant(VectorStore):
         if not missing:
             return points
         with self._explained:
-            records = shard.retrieve(list(layout.possible_ids(missing)), whole or PLAIN, whole)
-            return points + [layout.point_of(record, whole) for record in records]
+            records = shard.retrieve(list(schema.possible_ids(missing)), whole or PLAIN, whole)
+            return points + [schema.point_of(record, whole) for record in records]
 
     async def scan(self, where: Where, *, whole: bool = False) -> AsyncIterator[list[Point]]:
         condition, offset = _translate(where), None
@@ -106,7 +106,7 @@ class EmbeddedQdrant(VectorStore):
             with self._explained:
                 request = edge.ScrollRequest(offset, PAGE, condition, whole or PLAIN, whole)
                 records, offset = shard.scroll(request)
-                page = [layout.point_of(record, whole) for record in records]
+                page = [schema.point_of(record, whole) for record in records]
             if page:
                 yield page
             if offset is None:
@@ -122,7 +122,7 @@ class EmbeddedQdrant(VectorStore):
             return shard.count(edge.CountRequest(True, _translate(where)))
 
     async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
-        layout.check_vector(vector, self._live()[2])
+        schema.check_vector(vector, self._live()[2])
         if limit <= 0:
             return {}
         if copy := await self._copy_for(where):
@@ -148,15 +148,15 @@ class EmbeddedQdrant(VectorStore):
         masks: dict[str, int] = {}
         with self._explained:
             condition = _translate(where)
-            for shift, vector in layout.mask_queries(terms, edge.SparseVector):
-                query, limit = edge.Query.Nearest(vector, TERMS), layout.MATCHES
+            for shift, vector in schema.mask_queries(terms, edge.SparseVector):
+                query, limit = edge.Query.Nearest(vector, TERMS), schema.MATCHES
                 while len(hits := shard.search(edge.SearchRequest(query, limit, filter=condition))) == limit:
                     limit *= 16
-                layout.add_masks(masks, hits, shift)
+                schema.add_masks(masks, hits, shift)
         return masks
 
     async def write(self, points: Sequence[Point]) -> None:
-        layout.check_points(points, self._live()[2])
+        schema.check_points(points, self._live()[2])
         for start in range(0, len(points), PAGE):
             if start:
                 await asyncio.sleep(0)
@@ -195,7 +195,7 @@ class EmbeddedQdrant(VectorStore):
             async for page in self.scan(All(), whole=True):
                 done += len(page)
                 points = await convert(page)
-                layout.check_points(points, info)
+                schema.check_points(points, info)
                 self._require_room(points)
                 with self._explained:
                     _upsert(shard, points, HotScopes())
@@ -267,7 +267,7 @@ class EmbeddedQdrant(VectorStore):
             with self._explained:
                 request = edge.ScrollRequest(copy.offset, PAGE, _translate(Scope(scope)), True, True)
                 records, offset = shard.scroll(request)
-                folder.hot.put([layout.point_of(record, True) for record in records])
+                folder.hot.put([schema.point_of(record, True) for record in records])
             copy.offset, copy.complete = offset, offset is None
             await asyncio.sleep(0)
             if self._live()[0].hot.copies.get(scope) is not copy:
@@ -290,7 +290,7 @@ def _upsert(shard: edge.EdgeShard, points: Sequence[Point], hot: HotScopes) -> N
     if not newer:
         return
     images = [
-        edge.Point(point.id, layout.vectors_of(point, edge.SparseVector), layout.payload_of(point))
+        edge.Point(point.id, schema.vectors_of(point, edge.SparseVector), schema.payload_of(point))
         for point in newer
     ]
     shard.update(edge.UpdateOperation.upsert_points(images))

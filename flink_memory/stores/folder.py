@@ -23,7 +23,7 @@ from flink_memory.errors import StoreError, StoreInUseError
 from flink_memory.stores import disk
 from flink_memory.stores.base import StoreInfo
 from flink_memory.stores.hot import HotScopes
-from flink_memory.stores.layout import DENSE, EXPIRES_KEY, KEYWORD_SCAN, TERMS, info_of
+from flink_memory.stores.schema import DENSE, EXPIRES_KEY, KEYWORD_SCAN, TERMS, info_of
 
 MANIFEST = "store.json"
 _DRAFT = "store.json.new"

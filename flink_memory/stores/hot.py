@@ -19,9 +19,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flink_memory.stores.filters import All, AnyOf, Compare, Ids, Not, Owner, Scope, Tagged, Where
-from flink_memory.stores.layout import MASK_BITS, unknown_condition
 from flink_memory.stores.matches import Masks, Matches
 from flink_memory.stores.point import Point, Vector
+from flink_memory.stores.schema import MASK_BITS, unknown_condition
 
 #: A scope is copied once it has had this many search calls, if it has at least `SMALLEST` points.
 SEARCHES = 12

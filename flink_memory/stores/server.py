@@ -18,12 +18,12 @@ from typing import Any
 from qdrant_client import AsyncQdrantClient, models
 
 from flink_memory.errors import ConfigError, StoreError, StoreInUseError
-from flink_memory.stores import layout
+from flink_memory.stores import schema
 from flink_memory.stores.base import Convert, StoreInfo, VectorStore
 from flink_memory.stores.connection import Connection, File, Refused, Transient
 from flink_memory.stores.filters import All, Where
-from flink_memory.stores.layout import DENSE, EXPIRES_KEY, PAGE, PLAIN, TERMS
 from flink_memory.stores.point import Point, Vector
+from flink_memory.stores.schema import DENSE, EXPIRES_KEY, PAGE, PLAIN, TERMS
 
 #: The first release with conditional upserts and collection metadata.
 MINIMUM_VERSION = (1, 16)
@@ -40,7 +40,7 @@ _INDEXES: dict[str, Any] = {
 }
 
 
-class _Filters(layout.Filters):
+class _Filters(schema.Filters):
     def has_id(self, ids: list[str]) -> Any:
         return models.HasIdCondition(has_id=list(ids))
 
@@ -117,19 +117,19 @@ class QdrantServer(VectorStore):
 
     async def get(self, ids: Collection[str], *, whole: bool = False) -> list[Point]:
         self._live()
-        wanted = layout.possible_ids(ids)
+        wanted = schema.possible_ids(ids)
 
         async def page(start: int) -> list[models.Record]:
             some = wanted[start : start + PAGE]
             return await self._call(lambda q: q.retrieve(self.collection, some, whole or PLAIN, whole))
 
         starts = range(0, len(wanted), PAGE)
-        return [layout.point_of(record, whole) for start in starts for record in await page(start)]
+        return [schema.point_of(record, whole) for start in starts for record in await page(start)]
 
     async def scan(self, where: Where, *, whole: bool = False) -> AsyncIterator[list[Point]]:
         self._live()
         async for records in self._scroll(self.collection, where, whole or PLAIN, whole):
-            yield [layout.point_of(record, whole) for record in records]
+            yield [schema.point_of(record, whole) for record in records]
 
     async def count(self, where: Where) -> int:
         self._live()
@@ -137,7 +137,7 @@ class QdrantServer(VectorStore):
         return (await self._call(lambda q: q.count(self.collection, condition, exact=True))).count
 
     async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
-        layout.check_vector(vector, self._live())
+        schema.check_vector(vector, self._live())
         if limit <= 0:
             return {}
         hits = await self._search(vector.tolist(), DENSE, _translate(where), limit)
@@ -147,11 +147,11 @@ class QdrantServer(VectorStore):
         self._live()
         condition = _translate(where)
         masks: dict[str, int] = {}
-        for shift, vector in layout.mask_queries(terms, models.SparseVector):
-            limit = layout.MATCHES
+        for shift, vector in schema.mask_queries(terms, models.SparseVector):
+            limit = schema.MATCHES
             while len(hits := await self._search(vector, TERMS, condition, limit)) == limit:
                 limit *= 16
-            layout.add_masks(masks, hits, shift)
+            schema.add_masks(masks, hits, shift)
         return masks
 
     async def write(self, points: Sequence[Point]) -> None:
@@ -228,11 +228,11 @@ class QdrantServer(VectorStore):
                 return
 
     async def _upsert(self, name: str, points: Sequence[Point], info: StoreInfo) -> None:
-        layout.check_points(points, info)
+        schema.check_points(points, info)
         for batch in _batches(points, info):
             by_version = defaultdict(list)
             for point in batch:
-                vectors, payload = layout.vectors_of(point, models.SparseVector), layout.payload_of(point)
+                vectors, payload = schema.vectors_of(point, models.SparseVector), schema.payload_of(point)
                 by_version[point.version].append(
                     models.PointStruct(id=point.id, vector=vectors, payload=payload)
                 )
@@ -271,7 +271,7 @@ class QdrantServer(VectorStore):
             if error.status == 404:
                 return None
             raise
-        return layout.info_of((metadata or {}).get(_METADATA), f"The collection {name!r} at {self.url}")
+        return schema.info_of((metadata or {}).get(_METADATA), f"The collection {name!r} at {self.url}")
 
     def _name(self, generation: int) -> str:
         return f"{self.collection}--{generation}"
@@ -283,7 +283,7 @@ class QdrantServer(VectorStore):
 
     async def _create_collection(self, name: str, info: StoreInfo) -> bool:
         """Returns False if it was there already."""
-        keywords = models.SparseIndexParams(full_scan_threshold=layout.KEYWORD_SCAN)
+        keywords = models.SparseIndexParams(full_scan_threshold=schema.KEYWORD_SCAN)
         options: dict[str, Any] = {
             "vectors_config": {
                 DENSE: models.VectorParams(size=info.dimensions, distance=models.Distance.DOT)

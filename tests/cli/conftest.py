@@ -8,12 +8,12 @@ from typer.testing import CliRunner
 from flink_memory import Fact, MemoryClient
 from flink_memory.cli.main import app
 from flink_memory.loop import wait
-from flink_memory.memory.commit import commit
-from flink_memory.memory.journal import Entry, Journal
-from flink_memory.memory.keys import canonical_key
 from flink_memory.memory.long_term import LongTermMemory
-from flink_memory.memory.times import to_micros
-from flink_memory.memory.transaction import Transaction
+from flink_memory.memory.txn.commit import commit
+from flink_memory.memory.txn.journal import Entry, Journal
+from flink_memory.memory.txn.transaction import Transaction
+from flink_memory.memory.types.keys import canonical_key
+from flink_memory.memory.types.times import to_micros
 from tests.conftest import day
 from tests.support.qdrant_standin import QdrantStandIn
 

@@ -4,7 +4,7 @@ from flink_memory import Fact
 from flink_memory.cli import exits
 from flink_memory.errors import ModelError
 from flink_memory.loop import wait
-from flink_memory.memory.lineage import Lineage
+from flink_memory.memory.txn.lineage import Lineage
 from flink_memory.stores.filters import All
 from flink_memory.testing import HashingEmbedder
 from tests.cli.conftest import fill

@@ -7,12 +7,12 @@ import pytest
 from pyflink.datastream import StreamExecutionEnvironment
 
 from flink_memory.config.endpoints import KafkaSource
-from flink_memory.config.records import BadRecord, parse_record
-from flink_memory.config.times import TimeReader, zone
 from flink_memory.errors import ConfigError, InputError
 from flink_memory.flink import gateway, kafka
-from flink_memory.memory.keys import canonical_key
-from flink_memory.runtime import payloads, wire
+from flink_memory.inputs.records import BadRecord, parse_record
+from flink_memory.inputs.times import TimeReader, zone
+from flink_memory.memory.types.keys import canonical_key
+from flink_memory.runtime.formats import payloads, wire
 
 pytestmark = pytest.mark.flink
 

@@ -7,7 +7,7 @@ import pytest
 
 from flink_memory import Agent, InputEvent, JobFailedError, OutputEvent, action
 from flink_memory.loop import wait
-from flink_memory.memory.records import ITEM
+from flink_memory.memory.storage.records import ITEM
 from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.stores.filters import All
 from tests.flink.jobs import RECOVERING, first_time, run, stored

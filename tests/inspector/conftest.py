@@ -4,8 +4,8 @@ from contextlib import ExitStack
 import pytest
 
 from flink_memory.inspector.server import Inspector
-from flink_memory.memory.direct import DirectMemory
-from flink_memory.memory.engine import Engine
+from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.txn.engine import Engine
 from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.testing import HashingEmbedder
 from tests.conftest import day

@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from flink_memory import Fact
-from flink_memory.inspector import calls, directory, holding
+from flink_memory.inspector import calls, directory, idle_store
 from flink_memory.inspector.server import MAX_BODY
 from tests.cli.conftest import Job, fill
 
@@ -127,7 +127,7 @@ def test_another_embedding_model_can_look_but_not_search(priya, serve):
 def test_the_store_is_let_go_when_idle_and_a_job_that_takes_it_is_reported(
     client, priya, serve, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(holding, "LINGER", 0.01)
+    monkeypatch.setattr(idle_store, "LINGER", 0.01)
     client.close()
     inspector = serve()
     assert keys(inspector)["total"] == 5

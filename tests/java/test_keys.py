@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 from uuid import UUID
 
-from flink_memory.memory.keys import canonical_key
+from flink_memory.memory.types.keys import canonical_key
 
 VECTORS = Path(__file__).parents[2] / "java-bridge/src/test/resources/keys.json"
 

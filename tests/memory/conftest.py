@@ -4,17 +4,6 @@ from tests.memory.job import SimulatedJob
 
 
 @pytest.fixture
-def memory(client):
-    return client.for_key("ada")
-
-
-@pytest.fixture
-def notes(memory):
-    """A set that stores items as given."""
-    return memory.get_or_create_memory_set("notes")
-
-
-@pytest.fixture
 def job(tmp_path, model, client):
     """A job on the store that `client` has open."""
     with SimulatedJob(tmp_path / "store", model) as job:

@@ -8,15 +8,15 @@ from contextlib import contextmanager
 import msgpack
 
 from flink_memory.loop import LOOP, Lease, wait
-from flink_memory.memory.commit import commit
-from flink_memory.memory.engine import Engine
-from flink_memory.memory.journal import Entry
-from flink_memory.memory.keys import canonical_key
-from flink_memory.memory.times import to_micros
-from flink_memory.memory.transaction import Task
-from flink_memory.runtime import wire
-from flink_memory.runtime.key_state import KeyState
-from flink_memory.runtime.runner import OUTCOME_FORMAT
+from flink_memory.memory.txn.commit import commit
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.journal import Entry
+from flink_memory.memory.txn.transaction import Task
+from flink_memory.memory.types.keys import canonical_key
+from flink_memory.memory.types.times import to_micros
+from flink_memory.runtime.formats import wire
+from flink_memory.runtime.formats.key_state import KeyState
+from flink_memory.runtime.runs.runner import OUTCOME_FORMAT
 from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.stores.filters import All
 from flink_memory.testing import HashingEmbedder

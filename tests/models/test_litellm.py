@@ -9,8 +9,8 @@ import pytest
 
 from flink_memory.errors import ConfigError, ExtractionError, ModelError
 from flink_memory.loop import wait
-from flink_memory.memory.extraction import extract
-from flink_memory.memory.facts import Fact, Statement
+from flink_memory.memory.extraction.extractor import extract
+from flink_memory.memory.types.facts import Fact, Statement
 from flink_memory.models.litellm import LiteLLMChatModel, LiteLLMEmbeddingModel
 from flink_memory.models.messages import ChatMessage
 from flink_memory.testing import facts_reply

@@ -1,6 +1,6 @@
 import pytest
 
-from flink_memory.runtime import outage
+from flink_memory.runtime.runs import outage
 from tests.memory.conftest import job, stored  # noqa: F401
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from flink_memory import RestoreError
 from flink_memory.loop import wait
-from flink_memory.memory.fencing import FencedError, RolledBackError, ZombieError
+from flink_memory.memory.txn.fencing import FencedError, RolledBackError, ZombieError
 from flink_memory.stores.filters import All
 from flink_memory.stores.server import QdrantServer
 from tests.conftest import values

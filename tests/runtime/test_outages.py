@@ -9,7 +9,7 @@ import pytest
 from flink_memory import Fact, LiteLLMChatModel, ModelUnavailableError
 from flink_memory.loop import wait
 from flink_memory.runtime import java_values
-from flink_memory.runtime.runner import JobFailure
+from flink_memory.runtime.runs.runner import JobFailure
 from flink_memory.testing import HashingEmbedder, ScriptedChatModel, facts_reply
 from tests.conftest import values
 from tests.memory.job import SimulatedJob

@@ -8,13 +8,13 @@ from flink_memory import ChatMessage, LongTermMemory, MemoryClient, RestoreError
 from flink_memory.api.short_term import ShortTermMemory
 from flink_memory.config.options import Options
 from flink_memory.loop import wait
-from flink_memory.memory.engine import Engine
-from flink_memory.memory.journal import Entry, Journal
-from flink_memory.memory.lineage import Lineage
-from flink_memory.memory.maintenance import reindex
-from flink_memory.memory.transaction import Transaction
+from flink_memory.memory.admin.maintenance import reindex
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.journal import Entry, Journal
+from flink_memory.memory.txn.lineage import Lineage
+from flink_memory.memory.txn.transaction import Transaction
 from flink_memory.runtime.committer import Committer, Identity, choose_job
-from flink_memory.runtime.key_state import KeyState
+from flink_memory.runtime.formats.key_state import KeyState
 from flink_memory.stores.qdrant import qdrant
 from flink_memory.testing import HashingEmbedder
 from tests.conftest import values

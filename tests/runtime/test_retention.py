@@ -6,8 +6,8 @@ import pytest
 
 from flink_memory import Fact
 from flink_memory.loop import wait
-from flink_memory.memory import maintenance
-from flink_memory.memory.times import to_micros
+from flink_memory.memory.admin import maintenance
+from flink_memory.memory.types.times import to_micros
 from flink_memory.runtime.forgotten import ForgottenKeys
 from flink_memory.testing import facts_reply
 from tests.conftest import day, values

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 from flink_memory.loop import Lease, wait
-from flink_memory.runtime import outage
+from flink_memory.runtime.runs import outage
 from flink_memory.stores.embedded import EmbeddedQdrant
 from tests.simulation.world import check
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from flink_memory.memory import commit, transaction
-from flink_memory.memory.journal import Journal
-from flink_memory.memory.transaction import Transaction
-from flink_memory.runtime import run, runner
+from flink_memory.memory.txn import commit, transaction
+from flink_memory.memory.txn.journal import Journal
+from flink_memory.memory.txn.transaction import Transaction
 from flink_memory.runtime.committer import Committer
+from flink_memory.runtime.runs import run, runner
 from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.stores.filters import Ids
 from tests.simulation.__main__ import simulating

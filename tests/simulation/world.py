@@ -13,14 +13,15 @@ from pprint import pformat
 import orjson
 
 from flink_memory import LongTermMemory, ModelUnavailableError, StoreUnavailableError
-from flink_memory.memory import layout, tombstones
-from flink_memory.memory.commit import commit
-from flink_memory.memory.direct import DirectMemory
-from flink_memory.memory.engine import Engine
-from flink_memory.memory.fencing import FencedError, ZombieError
-from flink_memory.memory.journal import Entry
-from flink_memory.runtime import wire
+from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.storage import tombstones
+from flink_memory.memory.storage.ids import owner_of
+from flink_memory.memory.txn.commit import commit
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.fencing import FencedError, ZombieError
+from flink_memory.memory.txn.journal import Entry
 from flink_memory.runtime.forgotten import ForgottenKeys
+from flink_memory.runtime.formats import wire
 from flink_memory.stores.filters import AnyOf, Owner
 from flink_memory.testing import HashingEmbedder, ManualClock, ScriptedChatModel
 from tests.memory.job import millis
@@ -112,7 +113,7 @@ class Job:
         }
 
     async def points(self):
-        owners = AnyOf(tuple(Owner(layout.owner_of(self.name, f"s:{key}")) for key in KEYS))
+        owners = AnyOf(tuple(Owner(owner_of(self.name, f"s:{key}")) for key in KEYS))
         return [point async for page in self.store.scan(owners, whole=True) for point in page]
 
     async def words(self):

@@ -10,7 +10,7 @@ import pytest
 
 from flink_memory.errors import InputError, StoreError
 from flink_memory.loop import wait
-from flink_memory.stores import layout
+from flink_memory.stores import schema
 from flink_memory.stores.base import StoreInfo
 from flink_memory.stores.filters import All, Compare, Ids, Owner, Scope, Tagged
 from flink_memory.stores.point import EXPIRES
@@ -129,7 +129,7 @@ def test_remove_leaves_no_tombstone(store):
 
 @pytest.mark.parametrize("size", [256, 257, 1100])
 def test_no_read_stops_at_a_page(store, size, monkeypatch):
-    monkeypatch.setattr(layout, "MATCHES", 16)
+    monkeypatch.setattr(schema, "MATCHES", 16)
     ids = sorted(map(id_of, range(size)))
     wait(store.write([point(number, 1 + number % 7, terms=frozenset({3})) for number in range(size)]))
     assert [each.id for each in scanned(store, Scope("s"))] == ids

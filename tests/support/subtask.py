@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from flink_memory import Agent, InputEvent
 from flink_memory.config.plan import Plan
 from flink_memory.config.resources import Resources
-from flink_memory.memory.journal import Journal
-from flink_memory.runtime import payloads, wire
+from flink_memory.memory.txn.journal import Journal
 from flink_memory.runtime.committer import Committer, Identity
-from flink_memory.runtime.run import Environment
-from flink_memory.runtime.runner import Runner
+from flink_memory.runtime.formats import payloads, wire
+from flink_memory.runtime.runs.run import Environment
+from flink_memory.runtime.runs.runner import Runner
 
 
 @dataclass

@@ -75,7 +75,7 @@ public final class JavaAgentJob<T> {
         return Thread.currentThread().getContextClassLoader();
     }
 
-    /** The forms are those of {@code runtime/payloads.py}. A record with no usable key fails as a run does. */
+    /** The forms are those of {@code runtime/formats/payloads.py}. A record with no usable key fails as a run does. */
     private record Keying<T>(RecordCodec<T> codec, KeySelector<T, ?> keySelector) implements MapFunction<T, Row> {
         @Override
         public Row map(T record) throws IOException {

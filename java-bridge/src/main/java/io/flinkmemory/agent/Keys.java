@@ -11,7 +11,7 @@ import java.util.stream.Stream;
 import org.apache.flink.api.java.tuple.Tuple;
 import org.apache.flink.types.Row;
 
-/** The one string that stands for a key. It must equal that of {@code memory/keys.py}, to the character. */
+/** The one string that stands for a key. It must equal that of {@code memory/types/keys.py}, to the character. */
 final class Keys {
     private static final int MAX_LENGTH = 1024;
 

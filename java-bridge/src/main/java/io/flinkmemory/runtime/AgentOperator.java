@@ -48,7 +48,7 @@ import org.apache.flink.util.function.ThrowingRunnable;
  *   <li>{@link #open} applies a restored journal again, and starts the head of each inbox again.
  * </ol>
  *
- * <p>A record is a row of its canonical key and its bytes, as in {@code runtime/payloads.py}.
+ * <p>A record is a row of its canonical key and its bytes, as in {@code runtime/formats/payloads.py}.
  */
 final class AgentOperator extends AbstractStreamOperator<byte[]>
         implements OneInputStreamOperator<Row, byte[]>, BoundedOneInput, Triggerable<String, VoidNamespace> {

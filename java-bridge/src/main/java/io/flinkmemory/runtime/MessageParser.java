@@ -24,11 +24,11 @@ import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.Obje
 import org.apache.flink.types.Row;
 
 /**
- * Makes a record of a JSON message, as {@code config/records.py} does of a file's line. This is in Java
+ * Makes a record of a JSON message, as {@code inputs/records.py} does of a file's line. This is in Java
  * because a Python operator in front of the agent would hold barriers back under a backlog.
  */
 public final class MessageParser implements Serializable {
-    /** A canonical key, a payload as in {@code runtime/payloads.py}, and an event time. */
+    /** A canonical key, a payload as in {@code runtime/formats/payloads.py}, and an event time. */
     static final TypeInformation<Row> TYPE = Types.ROW(Types.STRING, Types.PRIMITIVE_ARRAY(Types.BYTE), Types.LONG);
 
     private static final long serialVersionUID = 1L;
@@ -183,7 +183,7 @@ public final class MessageParser implements Serializable {
         return field;
     }
 
-    /** As in {@code memory/keys.py}. The parser admits no number that is too long for a key. */
+    /** As in {@code memory/types/keys.py}. The parser admits no number that is too long for a key. */
     private String key(JsonNode value) throws BadMessage {
         if (value.isIntegralNumber()) {
             return "i:" + value.asText();

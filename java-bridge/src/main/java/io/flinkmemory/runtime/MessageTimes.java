@@ -28,7 +28,7 @@ import java.util.function.Consumer;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** Reads a message's time as {@code config/times.py} does. What it cannot be sure of, it refuses. */
+/** Reads a message's time as {@code inputs/times.py} does. What it cannot be sure of, it refuses. */
 public final class MessageTimes implements Serializable {
     private static final long serialVersionUID = 1L;
 

@@ -4,7 +4,7 @@ import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
 
-/** The entries that go to Python and the messages that come back, as in {@code runtime/wire.py}. */
+/** The entries that go to Python and the messages that come back, as in {@code runtime/formats/wire.py}. */
 final class Protocol {
     /** The version of an inbox entry, as written by this release. */
     static final byte INBOX_FORMAT = 1;

@@ -11,12 +11,12 @@ import org.apache.flink.streaming.api.operators.KeyContext;
 
 /**
  * At most one timer for each key, in processing time, at which its expired memories are erased.
- * {@code runtime/retention.py} chooses the time. Callers set the current key.
+ * {@code runtime/runs/retention.py} chooses the time. Callers set the current key.
  */
 final class Timers {
     private static final VoidNamespace NAMESPACE = VoidNamespace.INSTANCE;
 
-    /** As {@code LONGEST_QUIET} in {@code runtime/retention.py}. */
+    /** As {@code LONGEST_QUIET} in {@code runtime/runs/retention.py}. */
     private static final long LONGEST_QUIET = Duration.ofDays(1).toMillis();
 
     private final ValueState<Long> due;

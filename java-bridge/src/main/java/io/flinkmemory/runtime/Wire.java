@@ -5,7 +5,7 @@ import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 
 /**
- * Builds the bytes that cross to Python, where {@code runtime/wire.py} reads them. Numbers are
+ * Builds the bytes that cross to Python, where {@code runtime/formats/wire.py} reads them. Numbers are
  * big-endian. A byte string is its length and its bytes, and the length -1 stands for null.
  */
 final class Wire {

@@ -1,0 +1,1 @@
+"""From users' files and messages to keyed, timed records."""

@@ -1,0 +1,121 @@
+"""Rows from CSV, with any of the usual separators."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterator
+
+from flink_memory.inputs.csv_header import Header, first_header
+from flink_memory.inputs.rows import MAX_RECORD_BYTES, BadRecord, Lines, Row, fault
+from flink_memory.inputs.source import FileSource
+
+_FENCE = re.compile(r"```\w*\s*")
+_OPEN_QUOTE = 'A quote is not closed. Inside a quoted value, write " as "".'
+_NO_QUOTING = "Set the source's quoting to false if quotes in this file are ordinary text"
+
+
+def read(lines: Lines, source: FileSource) -> Iterator[Row | BadRecord]:
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES + 4))
+    header = first_header(lines, source)
+    splitter = _Splitter(lines, header.delimiter, quoting=source.quoting is not False)
+    for number, text, cells in splitter:
+        width = header.width
+        if problem := fault(text, source.encoding):
+            yield BadRecord.of(number, text, problem)
+        elif cells is not None and (not any(cells) or _FENCE.fullmatch(text)):
+            continue
+        elif later := header.replacement(number, text, cells):
+            header, splitter.delimiter = later, later.delimiter
+        elif cells is None:
+            advice = f" {_NO_QUOTING}." if header.delimiter == "\t" else ""
+            yield BadRecord.of(number, text, _OPEN_QUOTE + advice)
+        elif source.quoting is None and (folded := _folded_lines(text, header, source)):
+            problem = (
+                f"A quoted value runs on to line {number + folded - 1}, which looks like a row of its own. "
+                f"{_NO_QUOTING}, or to true if this is one value."
+            )
+            yield BadRecord.of(number, text, problem)
+        elif len(cells) < width or any(cells[width:]):
+            fix = f" Put quotes around a value that holds {header.delimiter!r}." if len(cells) > width else ""
+            yield BadRecord.of(
+                number, text, f"The header has {width} columns; this row has {len(cells)}.{fix}"
+            )
+        else:
+            named = enumerate(zip(header.names, cells, strict=False), 1)
+            yield Row(
+                number, text, {name or f"column_{at}": cell for at, (name, cell) in named if name or cell}
+            )
+
+
+def _folded_lines(text: str, header: Header, source: FileSource) -> int:
+    """How many lines two stray quotes seem to have folded into one row, or 0.
+
+    The sign is that the lines with the two quotes are each a whole record. Prose is full of commas, so
+    unless the separator is a tab, it takes a readable time to show that.
+    """
+    if text.find("\n", 0, -1) < 0 or not (header.delimiter == "\t" or source.time):
+        return 0
+    lines = text.removesuffix("\n").split("\n")
+    ends = ([cell.strip(' "') for cell in line.split(header.delimiter)] for line in (lines[-1], lines[0]))
+    return len(lines) if all(map(header.is_record, ends)) else 0
+
+
+class _Splitter:
+    """CSV rows as (line, text, cells). The cells of a row with broken quotes are None.
+
+    A stray quote swallows the lines after it, so these are read again. Each is read again only once,
+    which keeps the time linear.
+    """
+
+    def __init__(self, lines: Lines, delimiter: str, *, quoting: bool) -> None:
+        self.delimiter = delimiter
+        self._lines = lines
+        self._quote = '"' if quoting else None
+        self._again: deque[tuple[int, str]] = deque()
+        self._taken: list[tuple[int, str]] = []
+        self._size = 0
+
+    def _feed(self) -> Iterator[str]:
+        while self._size <= MAX_RECORD_BYTES + 1:
+            line = self._again.popleft() if self._again else next(self._lines, None)
+            if line is None:
+                return
+            self._taken.append(line)
+            self._size += len(line[1])
+            yield line[1]
+
+    def _reader(self, lines: Iterator[str]) -> Iterator[list[str]]:
+        return csv.reader(
+            lines, delimiter=self.delimiter, quotechar=self._quote, skipinitialspace=True, strict=True
+        )
+
+    def __iter__(self) -> Iterator[tuple[int, str, list[str] | None]]:
+        delimiter = None
+        while True:
+            rereading = bool(self._again)
+            self._taken, self._size = [], 0
+            if delimiter != self.delimiter:
+                delimiter, reader = self.delimiter, self._reader(self._feed())
+            cells = _cells(reader)
+            if not self._taken:
+                return
+            taken = self._taken
+            text = taken[0][1] if len(taken) == 1 else "".join(line for _, line in taken)
+            if cells is None:
+                # The reader may have run its lines dry, so the next row gets a new one.
+                delimiter = None
+                padding = rf'(?<!")" +(?={re.escape(self.delimiter)}|$)'
+                cells = _cells(self._reader(iter([re.sub(padding, '"', text)])))
+            if cells is None and not rereading:
+                text = taken[0][1]
+                self._again.extend(taken[1:])
+            yield taken[0][0], text, cells
+
+
+def _cells(reader: Iterator[list[str]]) -> list[str] | None:
+    try:
+        return [cell.strip() for cell in next(reader, [])]
+    except csv.Error:
+        return None

@@ -1,0 +1,68 @@
+"""Keeps the store open only while the page is being used, so that a job can start beside the inspector."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from flink_memory.errors import StoreError
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.stores.base import StoreInfo
+
+#: Seconds for which the store stays open after a request. One that is slow to open stays longer.
+LINGER = 2.0
+_LONGEST_LINGER = 60.0
+
+
+class Holder:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._info: StoreInfo | None = None
+        self._users = 0
+        self._opening_took = 0.0
+        self._lock = asyncio.Lock()
+        self._closing: asyncio.Task[None] | None = None
+
+    @asynccontextmanager
+    async def held(self, *, embeds: bool = False) -> AsyncIterator[None]:
+        self._users += 1
+        try:
+            info, name = await self._open(), self._engine.embedder.name
+            if embeds and info.embedding_model != name:
+                raise StoreError(
+                    f"The store was made with the embedding model {info.embedding_model!r}, not {name!r}. "
+                    "Name that model in the job file, or run `flink-memory reindex`."
+                )
+            yield
+        finally:
+            self._users -= 1
+            async with self._lock:
+                if self._closing:
+                    self._closing.cancel()
+                self._closing = asyncio.create_task(self._close_later())
+
+    async def close(self) -> None:
+        async with self._lock:
+            if self._closing:
+                self._closing.cancel()
+            self._info = None
+            await self._engine.store.close()
+
+    async def _open(self) -> StoreInfo:
+        async with self._lock:
+            if self._info is None:
+                started = time.monotonic()
+                self._info = await self._engine.store.open()
+                self._opening_took = time.monotonic() - started
+            if self._info is None:
+                raise StoreError("There is no store yet. Run the job, or import into it.")
+            return self._info
+
+    async def _close_later(self) -> None:
+        await asyncio.sleep(min(max(LINGER, 10 * self._opening_took), _LONGEST_LINGER))
+        async with self._lock:
+            if not self._users:
+                self._info = None
+                await self._engine.store.close()

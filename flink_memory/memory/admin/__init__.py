@@ -1,0 +1,1 @@
+"""Whole stores, and people's corrections."""

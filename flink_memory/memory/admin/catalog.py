@@ -1,0 +1,222 @@
+"""What a job has in its store: keys, sets, and every version of their memories. Nothing here writes."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Collection
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+import orjson
+
+from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.items import DatetimeRange, MemorySetItem
+from flink_memory.memory.long_term import LongTermMemory
+from flink_memory.memory.retrieval import reading
+from flink_memory.memory.sets import MemorySet
+from flink_memory.memory.storage import generations
+from flink_memory.memory.storage.generations import Header
+from flink_memory.memory.storage.ids import BOOKKEEPING, catalog_of, fence_id, owner_of, set_header_id
+from flink_memory.memory.storage.records import FACT, LISTED, Record
+from flink_memory.memory.temporal import shared
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.open_set import DOCUMENTS, SetRef, opened
+from flink_memory.memory.types.keys import canonical_key, key_value
+from flink_memory.memory.types.settings import SetSettings
+from flink_memory.memory.types.times import to_micros
+from flink_memory.stores.base import VectorStore
+from flink_memory.stores.filters import Owner, Scope, Where
+
+#: The key under which a shared set is read when no key is meant. Nothing is ever stored for it.
+NOBODY = canonical_key(UUID(int=0))
+
+_KEY_TYPES = {"s": "text", "i": "int", "b": "bool", "x": "bytes", "u": "uuid", "t": "tuple"}
+_ITEM_FIELDS = [field.name for field in fields(MemorySetItem)]
+
+
+@dataclass(frozen=True, slots=True)
+class StoredSet:
+    """A set that exists."""
+
+    header: Header
+    header_id: str
+    key_generation: int
+
+    @property
+    def key(self) -> str | None:
+        """The canonical key, or None for a shared set."""
+        return self.header.key
+
+    @property
+    def name(self) -> str:
+        return self.header.name
+
+    @property
+    def scope(self) -> str:
+        return generations.scope_of(self.header_id, self.header.generation)
+
+    async def handle(self, memory: DirectMemory, key: str | None = None, *, write: bool = False) -> MemorySet:
+        """`key` is who opens a shared set."""
+        return await LongTermMemory(memory.session(self.key or key or NOBODY)).aget_memory_set(
+            self.name, scope="entity" if self.key else "agent", read_only=None if write else True
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """A memory, with its set and the key that it belongs to: in a shared set, its writer."""
+
+    item: MemorySetItem
+    set: StoredSet
+    key: str | None
+    #: If this is an earlier version of a memory, that memory's id.
+    revision_of: str | None = None
+
+    def plain(self) -> dict[str, Any]:
+        """What `orjson` can write: the key, the set and every field of the item."""
+        item = self.item
+        found = {
+            **plain_key(self.key),
+            "set": self.set.name,
+            "shared": self.set.key is None,
+            **{name: getattr(item, name) for name in _ITEM_FIELDS},
+            "value": item.text,
+            "role": None if isinstance(item.value, str) else item.value.role.value,
+            "revision_of": self.revision_of,
+        }
+        if isinstance(item.created_time, DatetimeRange):
+            found["created_time"] = item.created_time._asdict()
+        return found
+
+
+def is_canonical(key: str) -> bool:
+    try:
+        return canonical_key(key_value(key)) == key
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return False
+
+
+def key_type(key: str) -> str:
+    return _KEY_TYPES[key[0]]
+
+
+def key_text(key: str) -> str:
+    """A canonical key as a person would type it."""
+    return _tuple_text(key) if key[0] == "t" else key[2:]
+
+
+def plain_key(key: str | None) -> dict[str, Any]:
+    """Text, numbers and bools stand for themselves. Other keys are spelt as on the command line."""
+    if key is None:
+        return {"key": None, "key_type": None}
+    value = key_value(key)
+    exact = isinstance(value, int) and -(2**63) <= value < 2**64
+    return {"key": value if exact else key_text(key), "key_type": key_type(key)}
+
+
+def key_order(key: str) -> tuple[str, int, str]:
+    """Sorts text whatever its letter case, and numbers by size."""
+    return ("", int(key[2:]), key) if key[0] == "i" else (key[2:].casefold(), 0, key)
+
+
+def _tuple_text(key: str) -> str:
+    parts = [
+        _tuple_text(part) if part[0] == "t" else part[2:] if part[0] in "ib" else _quoted(part[2:])
+        for part in orjson.loads(key[2:])
+    ]
+    return f"[{', '.join(parts)}]"
+
+
+def _quoted(text: str) -> str:
+    return orjson.dumps(text).decode()
+
+
+async def jobs(store: VectorStore) -> list[str]:
+    """The identifiers of the jobs that have committed to the store."""
+    bodies = (p.body async for page in store.scan(Scope(BOOKKEEPING)) for p in page if p.body)
+    return sorted({note["job"] async for body in bodies if "job" in (note := orjson.loads(body))})
+
+
+async def key_generations(store: VectorStore, owners: Collection[str]) -> dict[str, int]:
+    """How often each of the owners has been forgotten, for those that have been."""
+    fences = await store.get({fence_id(owner) for owner in owners})
+    return {fence.owner: generations.generation(fence) for fence in fences}
+
+
+def headers(engine: Engine) -> Where:
+    return Scope(catalog_of(engine.job))
+
+
+async def set_pages(engine: Engine, owner: str | None = None) -> AsyncIterator[list[StoredSet]]:
+    """The job's sets, or one owner's, in no order. The hidden sets of documents are among them."""
+    where = headers(engine) if owner is None else Owner(owner) & headers(engine)
+    async for page in engine.store.scan(where):
+        generations = await key_generations(engine.store, {point.owner for point in page})
+        found = []
+        for point in page:
+            if point.body and (header := Header.read(point)).settings is not None:
+                generation = generations.get(point.owner, 0)
+                if not generation or point.id == set_header_id(point.owner, generation, header.name):
+                    found.append(StoredSet(header, point.id, generation))
+        yield found
+
+
+async def sets_of(engine: Engine, key: str | None, *, hidden: bool = False) -> list[StoredSet]:
+    """A key's sets, or for None the shared ones, by name. With `hidden`, that of its documents too."""
+    found = [s async for page in set_pages(engine, owner_of(engine.job, key)) for s in page]
+    return sorted((s for s in found if hidden or s.name != DOCUMENTS), key=lambda s: s.name)
+
+
+async def keys(engine: Engine) -> list[str]:
+    """Every key that has a set or chat memory, sorted."""
+    return sorted({s.key async for page in set_pages(engine) for s in page if s.key}, key=key_order)
+
+
+async def is_known(engine: Engine, key: str) -> bool:
+    """Whether the store has anything of the key's, if only the note that it was forgotten."""
+    return await engine.store.count(Owner(owner_of(engine.job, key))) > 0
+
+
+async def current(memory: DirectMemory, stored: StoredSet, as_of: datetime | None = None) -> list[Listed]:
+    """What `MemorySet.get` gives."""
+    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as shelf:
+        records = await reading.listed(shelf, LISTED, None if as_of is None else to_micros(as_of))
+    return [_listed(record, stored) for record in records]
+
+
+async def versions(memory: DirectMemory, stored: StoredSet) -> list[Listed]:
+    """The current memories and all of their history, oldest first."""
+    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as shelf:
+        records = await shelf.find(shelf.visible & LISTED)
+        if shelf.shared:
+            records = [*await shared.timelines(shelf, records), *(r for r in records if r.role != FACT)]
+    records.sort(key=lambda record: (record.valid_from, record.valid_to is None, record.order))
+    return [_listed(record, stored) for record in records]
+
+
+async def by_id(memory: DirectMemory, stored: StoredSet, record_id: str) -> Listed | None:
+    """A memory of any age, or a text that facts were drawn from."""
+    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as shelf:
+        records = await shelf.load([record_id])
+    return next((_listed(record, stored) for record in records if record.searched), None)
+
+
+async def attributed(memory: DirectMemory, stored: StoredSet, items: list[MemorySetItem]) -> list[Listed]:
+    """The items of a search or a history, each with its key."""
+    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as shelf:
+        records = {record.id: record for record in await shelf.load(item.id for item in items)}
+    return [
+        Listed(item, stored, stored.key or record.writer, record.revision_of)
+        for item in items
+        if (record := records.get(item.id))
+    ]
+
+
+def _ref(stored: StoredSet) -> SetRef:
+    return SetRef(stored.name, SetSettings(read_only=True), shared=stored.key is None)
+
+
+def _listed(record: Record, stored: StoredSet) -> Listed:
+    key = stored.key or record.writer
+    return Listed(MemorySetItem.of(record, stored.name, key), stored, key, record.revision_of)

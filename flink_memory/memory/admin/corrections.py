@@ -1,0 +1,53 @@
+"""What a person does to one memory, from the command line or the inspector."""
+
+from __future__ import annotations
+
+from flink_memory.errors import InputError
+from flink_memory.memory.admin import catalog
+from flink_memory.memory.admin.catalog import Listed
+from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.types.facts import Fact
+
+
+async def correct(
+    memory: DirectMemory, found: Listed, key: str, value: str | None, pinned: bool | None
+) -> Listed:
+    """A shared set is append-only, so there `key` states the new value, which supersedes the old one."""
+    if value is not None and not value.strip():
+        raise InputError("The new value is empty. To get rid of a memory, erase it.")
+    handle, item = await found.set.handle(memory, key, write=True), found.item
+    if found.set.key is not None:
+        await handle.aupdate(item.id, value, pinned=pinned)
+        return await _read_again(memory, found, item.id)
+    if value is None or pinned is not None or item.attribute is None or item.valid_to is not None:
+        raise InputError(
+            "A shared set is append-only. Only a current fact with an attribute can be given a new value."
+        )
+    if value == item.fact_value:
+        return found
+    subject = item.subject or "user"
+    fact = Fact(item.attribute, value, subject=subject, many=item.many, pinned=item.pinned, kind=item.kind)
+    added = await handle.aadd(fact)
+    if added:
+        await handle.aretract(item.attribute, item.fact_value, subject=subject)
+    return await _read_again(memory, found, added[0] if added else item.id)
+
+
+async def retract(memory: DirectMemory, found: Listed, key: str) -> Listed:
+    item = found.item
+    if item.attribute is None or item.valid_to is not None:
+        raise InputError("Only a current fact with an attribute can be retracted. Any memory can be erased.")
+    handle = await found.set.handle(memory, key, write=True)
+    if not await handle.aretract(item.attribute, item.fact_value, subject=item.subject or "user"):
+        raise InputError("That fact is dated in the future, so it cannot end now. Erase it instead.")
+    return next((v for v in await catalog.versions(memory, found.set) if v.item.id == item.id), found)
+
+
+async def erase(memory: DirectMemory, found: Listed) -> None:
+    """In a shared set, this acts as the key that wrote the memory."""
+    await (await found.set.handle(memory, found.key, write=True)).adelete(found.item.id)
+
+
+async def _read_again(memory: DirectMemory, found: Listed, record_id: str) -> Listed:
+    """Unpinning an old memory lets it expire at once, and then there is nothing to read."""
+    return await catalog.by_id(memory, found.set, record_id) or found

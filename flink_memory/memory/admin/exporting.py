@@ -1,0 +1,267 @@
+"""The export format: JSON Lines that hold all of a job's memory, and nothing erased or expired.
+
+A file is one `export` line, then each `set` line followed by its `memory` lines, then an `end` line.
+It holds no vectors, so it fits a store with any embedding model.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Literal, get_type_hints
+
+import orjson
+import pydantic
+
+from flink_memory.errors import InputError
+from flink_memory.memory.admin import catalog
+from flink_memory.memory.admin.catalog import StoredSet
+from flink_memory.memory.storage import generations, records
+from flink_memory.memory.storage.ids import fence_id, owner_of
+from flink_memory.memory.storage.records import LISTED, SEARCHED, Record
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.types.limits import (
+    MAX_DOCUMENT_BYTES,
+    MAX_NAME,
+    MAX_TEXT,
+    checked_name,
+    checked_text,
+)
+from flink_memory.memory.types.metadata import checked_json, checked_metadata
+from flink_memory.memory.types.settings import SetSettings
+from flink_memory.memory.types.times import to_datetime, to_micros
+from flink_memory.memory.writing.learning import Learning
+from flink_memory.models.messages import ChatMessage
+from flink_memory.stores.filters import Compare, Owner, Scope, Where
+from flink_memory.stores.point import EXPIRES, Point
+
+#: The version of the lines, as written by this release.
+FORMAT = 1
+
+Line = dict[str, Any]
+
+_TIMES = ("created_at", "updated_at", "accessed_at", "valid_from", "valid_to", "expires_at")
+_TIME_LISTS = ("mentions", "span")
+_ROLES = (records.FACT, records.ITEM, records.SOURCE, records.RETRACTION, records.MERGED, records.DOCUMENT)
+#: Erasing a memory erases its source, and erasing a summarised item erases the summary. So a source is
+#: written before its facts, and a summary before its items: an import that was cut short then holds
+#: all that such an erasure must reach.
+_PASSES = (SEARCHED & ~LISTED, LISTED, ~SEARCHED)
+_SORTED_IN_MEMORY = 256
+
+
+@dataclass(frozen=True)
+class ArchivedSet:
+    #: The canonical key, or None for a shared set.
+    key: str | None
+    name: str
+    settings: SetSettings = dataclasses.field(compare=False)
+    #: How often the set had been emptied, and its key forgotten, when the file was written.
+    generation: int = 0
+    key_generation: int = 0
+    added: int = 0
+
+
+@dataclass(slots=True)
+class Archived:
+    """One record of a set; or, with no record, the set alone."""
+
+    set: ArchivedSet
+    record: Record | None = None
+    version: int = 1
+    #: In a shared set, how often the record's writer had been forgotten.
+    writer_generation: int = 0
+    #: From another system: the set's mask and retention have yet to be applied.
+    foreign: bool = False
+
+
+# Writing
+
+
+async def export(engine: Engine, now: int, key: str | None = None) -> AsyncIterator[list[Line]]:
+    """The lines of the job, or of one key with its writes to shared sets, a few at a time."""
+    yield [{"type": "export", "format": FORMAT, "job": engine.job, "exported_at": to_datetime(now)}]
+    sets = memories = 0
+    owner = None if key is None else owner_of(engine.job, key)
+    for whose in [None] if owner is None else [owner, owner_of(engine.job, None)]:
+        async for page in catalog.set_pages(engine, whose):
+            for stored in page:
+                where = Scope(stored.scope) & ~Compare(EXPIRES, "lte", now)
+                if owner is not None and stored.key is None:
+                    where &= Owner(owner)
+                sets += 1
+                yield [_set_line(stored)]
+                async for points in _in_order(engine, where):
+                    lines = await _memory_lines(engine, stored, points)
+                    memories += len(lines)
+                    yield lines
+    yield [{"type": "end", "sets": sets, "memories": memories}]
+
+
+async def _in_order(engine: Engine, where: Where) -> AsyncIterator[list[Point]]:
+    """A small set is read once, and sorted later. A large one is read in passes."""
+    few: list[Point] = []
+    async for page in engine.store.scan(where):
+        few += page
+        if len(few) > _SORTED_IN_MEMORY:
+            break
+    else:
+        yield few
+        return
+    for part in _PASSES:
+        async for page in engine.store.scan(where & part):
+            yield page
+
+
+def _set_line(stored: StoredSet) -> Line:
+    return {
+        "type": "set",
+        "key": stored.key,
+        "set": stored.name,
+        "settings": orjson.loads(stored.header.settings or "{}"),
+        "generation": stored.header.generation,
+        "key_generation": stored.key_generation,
+        "added": stored.header.added,
+    }
+
+
+async def _memory_lines(engine: Engine, stored: StoredSet, points: list[Point]) -> list[Line]:
+    writers: dict[str, int] = {}
+    if stored.key is None:
+        # A process can die between raising a fence and sweeping behind it.
+        for fence in await engine.store.get({fence_id(point.owner) for point in points}):
+            writers[fence.owner] = generations.generation(fence)
+            if erased := generations.erased_by(fence):
+                gone = {p.id async for page in engine.store.scan(Scope(stored.scope) & erased) for p in page}
+                points = [point for point in points if point.id not in gone]
+    found = [(Record.read(point), point) for point in points if point.body]
+    found.sort(key=lambda pair: (pair[0].role != records.SOURCE, not pair[0].searched, pair[0].order))
+    lines = []
+    for record, point in found:
+        fields = record.body()
+        fields.update({name: to_datetime(fields[name]) for name in _TIMES if name in fields})
+        fields.update({name: [*map(to_datetime, fields[name])] for name in _TIME_LISTS if name in fields})
+        line = {"type": "memory", "key": stored.key, "set": stored.name, **fields, "version": point.version}
+        if point.owner in writers:
+            line["writer_generation"] = writers[point.owner]
+        lines.append(line)
+    return lines
+
+
+# Reading
+
+_Count = Annotated[int, pydantic.Field(ge=0, le=2**53)]
+
+
+@functools.cache
+def _models() -> tuple[type[pydantic.BaseModel], type[pydantic.BaseModel]]:
+    """What a `set` line and a `memory` line may hold. The latter follows `Record`."""
+    config = pydantic.ConfigDict(extra="forbid")
+    place: dict[str, Any] = {"type": (str, ...), "key": (str | None, ...), "set": (str, ...)}
+    counts: dict[str, Any] = dict.fromkeys(("generation", "key_generation", "added"), (_Count, 0))
+    hints = get_type_hints(Record)
+    fields: dict[str, Any] = {name: (hint, None) for name, hint in hints.items() if name != "point"}
+    fields |= {name: (datetime if hints[name] is int else datetime | None, None) for name in _TIMES}
+    fields |= {
+        "id": (str, ...),
+        "role": (Literal[_ROLES], ...),
+        "mentions": (list[datetime], None),
+        "span": (tuple[datetime, datetime] | None, None),
+        "position": (_Count, 0),
+        "reusability": (Annotated[int, pydantic.Field(ge=0, le=10)] | None, None),
+        "version": (Annotated[int, pydantic.Field(ge=1, le=2**52)], 1),
+        "writer_generation": (_Count, 0),
+    }
+    return (
+        pydantic.create_model("SetLine", __config__=config, settings=(dict[str, Any], {}), **place, **counts),
+        pydantic.create_model("MemoryLine", __config__=config, **place, **fields),
+    )
+
+
+class LineReader:
+    """Checks an export's lines, in order."""
+
+    def __init__(self) -> None:
+        #: Whether an `export` line has been read, and its `end` line has not.
+        self.open = False
+        self._set: ArchivedSet | None = None
+
+    def read(self, line: Mapping[str, Any]) -> Archived | None:
+        kind = line.get("type")
+        if kind == "export":
+            if self.open:
+                raise InputError("Another export starts here, but the one above was cut short.")
+            if line.get("format") != FORMAT:
+                raise InputError(f"Its format is not {FORMAT}. If a later release wrote it, upgrade to that.")
+            self.open = True
+        elif kind == "end":
+            self.open, self._set = False, None
+        elif kind == "set":
+            self._set = _read_set(_checked(_models()[0], line))
+            return Archived(self._set)
+        elif kind == "memory":
+            fields = _checked(_models()[1], line)
+            key, name = fields.pop("key"), fields.pop("set")
+            if self._set is None or (key, name) != (self._set.key, self._set.name):
+                raise InputError("A memory must come under the `set` line with the same key and set.")
+            return _read_memory(self._set, fields)
+        else:
+            raise InputError("Its type is none of export, set, memory and end.")
+        return None
+
+
+def _checked(model: type[pydantic.BaseModel], line: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that the line has. The error quotes none of their values."""
+    try:
+        checked = model.model_validate(line)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"The field {str(first['loc'][0])[:40]!r} is wrong. {first['msg']}.") from None
+    return {name: getattr(checked, name) for name in line if name != "type"}
+
+
+def _checked_key(key: str) -> str:
+    if catalog.is_canonical(key):
+        return key
+    raise InputError('A key is a type tag, a colon and a value, such as "s:priya" or "i:42".')
+
+
+def _read_set(fields: dict[str, Any]) -> ArchivedSet:
+    key, name = fields.pop("key"), checked_text(fields.pop("set"), "A set's name", MAX_NAME)
+    try:
+        # `from_stored` imports nothing, whatever the file says of `redact`.
+        settings = SetSettings.from_stored(orjson.dumps(fields.pop("settings", {})).decode())
+        _ = settings.stored
+    except (TypeError, AttributeError, OverflowError):
+        raise InputError("The field 'settings' is wrong.") from None
+    return ArchivedSet(None if key is None else _checked_key(key), name, settings, **fields)
+
+
+def _read_memory(archived: ArchivedSet, fields: dict[str, Any]) -> Archived:
+    version, writer_generation = fields.pop("version", 1), fields.pop("writer_generation", 0)
+    fields.update({name: to_micros(fields[name]) for name in _TIMES if fields.get(name)})
+    fields.update({name: [*map(to_micros, fields[name])] for name in _TIME_LISTS if fields.get(name)})
+    record = Record(**fields)
+    checked_name(record.id, "An id")
+    # A fact reads as its value and some words around it.
+    checked_text(record.text, limit=3 * MAX_TEXT)
+    if record.role == records.FACT and not (record.text and record.value):
+        raise InputError("A fact needs the fields 'text' and 'value'.")
+    if record.metadata:
+        checked_metadata(record.metadata)
+    if record.data is not None:
+        checked_json(record.data, "A document", MAX_DOCUMENT_BYTES)
+    if (record.writer is None) != (archived.key is not None):
+        raise InputError("A memory has a writer if its set is shared, and not otherwise.")
+    if record.writer is not None:
+        _checked_key(record.writer)
+    try:
+        if record.message is not None:
+            ChatMessage(content=record.text, **record.message)
+        Learning(**record.pending or {})
+    except (TypeError, ValueError):
+        raise InputError("The field 'message' or 'pending' is wrong.") from None
+    return Archived(archived, record, version, writer_generation)

@@ -1,0 +1,208 @@
+"""From a file to the store, in batches. What the store has already, or has erased, is left as it is."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TextIO, cast
+
+import orjson
+
+from flink_memory.errors import ConfigError, InputError
+from flink_memory.loop import wait
+from flink_memory.memory.admin.catalog import NOBODY
+from flink_memory.memory.admin.exporting import Archived, ArchivedSet, LineReader
+from flink_memory.memory.storage.changes import Step
+from flink_memory.memory.storage.ids import BOOKKEEPING, fence_id, point_id
+from flink_memory.memory.storage.records import Record
+from flink_memory.memory.temporal import timeline
+from flink_memory.memory.txn.commit import commit
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.journal import Entry
+from flink_memory.memory.txn.open_set import SetRef, Shelf
+from flink_memory.memory.txn.transaction import Transaction
+from flink_memory.memory.writing import adding
+from flink_memory.stores.point import Point
+
+#: The most characters in a line, or in a JSON document that is spread over lines.
+MAX_LINE = 64 * 2**20
+_TOO_LARGE = "It is larger than 64 MiB. Write one memory on each line, and the file can have any size."
+_BATCH = 512
+_BATCH_CHARACTERS = 2 * 2**20
+
+
+@dataclass
+class Tally:
+    """What became of a file's memories. History, sources and chat documents count as memories."""
+
+    imported: int = 0
+    already_there: int = 0
+    erased: int = 0
+    expired: int = 0
+
+
+def read(file: TextIO, name: str, foreign: Callable[[Any], Iterable[Archived]]) -> Iterator[Archived]:
+    """What a file holds. `foreign` reads the JSON that is not a line of an export."""
+    lines, empty = LineReader(), True
+    for number, value in _json_values(file, name):
+        empty = False
+        try:
+            if not isinstance(value, dict) or not (lines.open or ("type" in value and "memory" not in value)):
+                yield from foreign(value)
+            elif archived := lines.read(value):
+                yield archived
+        except (InputError, ConfigError) as error:
+            raise InputError(f"{name}, line {number}: {error}") from None
+    if empty:
+        raise InputError(f"{name} is empty.")
+    if lines.open:
+        raise InputError(f"{name} was cut short: its `end` line is missing. Export it again.")
+
+
+def _json_values(file: TextIO, name: str) -> Iterator[tuple[int, Any]]:
+    """Each line's JSON with its number; or, if the first line only opens a document, that document."""
+    first = True
+    for number in itertools.count(1):
+        if not (text := file.readline(MAX_LINE + 1)):
+            return
+        # Files that were joined have a byte-order mark at each seam.
+        text = text.removeprefix("\ufeff")
+        if len(text) <= MAX_LINE and not text.strip():
+            continue
+        if first and text.rstrip().endswith(("{", "[", ",")):
+            text += file.read(max(MAX_LINE + 1 - len(text), 0))
+        first = False
+        if len(text) > MAX_LINE:
+            raise InputError(f"{name}, line {number}: {_TOO_LARGE}")
+        try:
+            value = orjson.loads(text.rstrip())
+        except orjson.JSONDecodeError as error:
+            problem = f"This is not JSON: {error.msg}."
+            if "surrogates" in error.msg or "\0" in text:
+                problem = "This is not UTF-8 text. Unpack the file, or save it as UTF-8."
+            raise InputError(f"{name}, line {number + error.lineno - 1}: {problem}") from None
+        yield number, value
+
+
+class Importer:
+    """Each batch is committed on its own, so an import can be stopped at any point and run again."""
+
+    def __init__(self, engine: Engine, now: int) -> None:
+        self.tally = Tally()
+        self._engine = engine
+        self._now = now
+
+    def run(self, archived: Iterable[Archived], progress: Callable[[], None] = lambda: None) -> None:
+        """If `archived` raises `InputError`, all that came before the error is imported."""
+        for batch in _batches(archived):
+            wait(self._write(batch))
+            progress()
+
+    async def _write(self, batch: list[Archived]) -> None:
+        groups: defaultdict[tuple[ArchivedSet, str, int], list[Archived]] = defaultdict(list)
+        for one in batch:
+            if (key := one.set.key) is not None:
+                groups[one.set, key, one.set.key_generation].append(one)
+            else:
+                groups[one.set, (one.record and one.record.writer) or NOBODY, one.writer_generation].append(
+                    one
+                )
+        # Side by side, so that the embedding model gets the texts of many keys in one call.
+        results = await asyncio.gather(
+            *(self._prepare(*whose, group) for whose, group in groups.items()), return_exceptions=True
+        )
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+        await commit(self._engine.store, [entry for entry in results if isinstance(entry, Entry)])
+
+    async def _prepare(
+        self, archived: ArchivedSet, key: str, key_generation: int, group: list[Archived]
+    ) -> Entry | None:
+        tx = Transaction(self._engine, key, self._now)
+        memories = [(one, one.record) for one in group if one.record]
+        async with tx.operation():
+            shelf = await Shelf.open(tx, SetRef(archived.name, archived.settings, archived.key is None))
+            if not (
+                await self._unerased(tx, fence_id(tx.owner), key_generation, shelf.key_generation)
+                and await self._unerased(tx, shelf.header_id, archived.generation, shelf.header.generation)
+            ):
+                self.tally.erased += len(memories)
+                return None
+            shelf.create()
+            if not shelf.shared and shelf.header.added < archived.added:
+                shelf.header.added = archived.added - 1
+                shelf.next_position()
+            related = {i for _, r in memories for i in (r.id, r.revision_of, *r.sources[:1]) if i}
+            held = await tx.get({shelf.point_id(i) for i in related}) if related else {}
+            for one, record in memories:
+                self._save(shelf, one, record, held)
+            shelf.close()
+        return await tx.finish()
+
+    def _save(self, shelf: Shelf, one: Archived, record: Record, held: dict[str, Point]) -> None:
+        def erased(record_id: str | None) -> bool:
+            point = held.get(shelf.point_id(record_id)) if record_id else None
+            return point is not None and not point.body
+
+        record.point = held.get(shelf.point_id(record.id))
+        version = record.point.version if record.point else 0
+        if erased(record.id) or erased(record.revision_of):
+            self.tally.erased += 1
+            return
+        if version >= one.version:
+            self.tally.already_there += 1
+            return
+        if one.foreign:
+            ref = SetRef(shelf.name, one.set.settings)
+            record.text = record.value = adding.mask_of(ref, shelf.settings)(record.text)
+            record.position = shelf.next_position()
+            if record.expires_at is None:
+                timeline.renew(shelf, record)
+        if shelf.expired(record):
+            self.tally.expired += 1
+            return
+        if record.sources and erased(record.sources[0]):
+            record.source_text = None
+        # The point gets the version that it had, so a later export can overtake an earlier one.
+        shelf.save(record, step=cast(Step, one.version - version))
+        assert record.point is not None
+        held[record.point.id] = record.point
+        self.tally.imported += 1
+
+    async def _unerased(self, tx: Transaction, guard_id: str, exported: int, current: int) -> bool:
+        """Whether a key or set has not been erased since the file was written, or was first imported.
+
+        A file may have seen more erasures than this store has. Then the first import notes the store's
+        own count, and later ones compare with that.
+        """
+        if not exported:
+            return not current
+        mark_id = point_id("imported", guard_id, exported)
+        if marks := await self._engine.store.get([mark_id]):
+            return current <= orjson.loads(marks[0].body)["found"]
+        if current < exported:
+            mark = Point(mark_id, 1, BOOKKEEPING, tx.owner, f'{{"found":{current}}}')
+            await self._engine.store.write([mark])
+        return current <= exported
+
+
+def _batches(archived: Iterable[Archived]) -> Iterator[list[Archived]]:
+    batch: list[Archived] = []
+    characters = 0
+    try:
+        for one in archived:
+            batch.append(one)
+            if record := one.record:
+                characters += len(record.text) + len(record.source_text or "")
+                characters += 0 if record.data is None else len(orjson.dumps(record.data))
+            if len(batch) == _BATCH or characters >= _BATCH_CHARACTERS:
+                yield batch
+                batch, characters = [], 0
+    except InputError:
+        yield batch
+        raise
+    yield batch

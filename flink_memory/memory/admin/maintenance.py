@@ -1,0 +1,95 @@
+"""Rewrites a whole store, with every job in it: to purge it, or to move it to another embedding model.
+
+Ids and versions stay as they are, and so do fences, lineages and a Flink job's tombstones. Those are what
+stops a restored job from writing back what was erased, and they hold only hashes and counts.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from flink_memory.memory.admin import catalog
+from flink_memory.memory.storage import generations, tombstones
+from flink_memory.memory.storage.generations import Header
+from flink_memory.memory.storage.ids import BOOKKEEPING
+from flink_memory.memory.storage.records import SEARCHED, Record
+from flink_memory.models.embedding import EmbeddingModel
+from flink_memory.stores.base import StoreInfo, VectorStore
+from flink_memory.stores.filters import AnyOf, Compare, Where
+from flink_memory.stores.point import EXPIRES, Point
+
+Progress = Callable[[int], None]
+
+#: How long a purge keeps the tombstones of an identifier that only clients write, in microseconds.
+_TOMBSTONE_AGE = 86_400 * 10**6
+
+
+@dataclass
+class Purged:
+    #: Points that had expired.
+    expired: int = 0
+    #: Points of forgotten keys and emptied sets, which a killed process had not swept away.
+    obsolete: int = 0
+
+
+async def purge(store: VectorStore, info: StoreInfo, now: int, progress: Progress | None = None) -> Purged:
+    """Copy what is still remembered into fresh files, and delete the old ones."""
+    is_obsolete, has_expired = await _obsolete(store), Compare(EXPIRES, "lte", now).matches
+    # A job removes its own tombstones, since only it knows what its checkpoints hold.
+    of_jobs = AnyOf(tuple(map(tombstones.of_job, await catalog.jobs(store))))
+    is_spent = (tombstones.made_before(now - _TOMBSTONE_AGE) & ~of_jobs).matches
+    purged = Purged()
+
+    async def convert(page: list[Point]) -> list[Point]:
+        kept = []
+        for point in page:
+            if is_obsolete(point):
+                purged.obsolete += 1
+            elif has_expired(point):
+                purged.expired += 1
+            elif not is_spent(point):
+                kept.append(_nameless(point))
+        return kept
+
+    await store.rebuild(info, convert, progress)
+    return purged
+
+
+async def reindex(store: VectorStore, embedder: EmbeddingModel, progress: Progress | None = None) -> int:
+    """Embed every memory with `embedder`. Returns how many there were."""
+    is_obsolete = await _obsolete(store)
+    embedded = 0
+
+    async def convert(page: list[Point]) -> list[Point]:
+        nonlocal embedded
+        kept = {point.id: replace(point, vector=None) for point in page if not is_obsolete(point)}
+        records = {i: Record.read(point) for i, point in kept.items() if SEARCHED.matches(point)}
+        vectors = await embedder.avectors([record.embedded_text() for record in records.values()])
+        for (point_id, record), vector in zip(records.items(), vectors, strict=True):
+            kept[point_id] = replace(kept[point_id], vector=vector, terms=record.terms())
+        embedded += len(records)
+        return list(kept.values())
+
+    await store.rebuild(StoreInfo(embedder.name, await embedder.adimensions()), convert, progress)
+    return embedded
+
+
+async def _obsolete(store: VectorStore) -> Callable[[Point], bool]:
+    """Tells whether a guard has erased a whole point."""
+    by_owner: defaultdict[str, list[Where]] = defaultdict(list)
+    async for page in store.scan(generations.RAISED):
+        for guard in page:
+            if where := generations.erased_by(guard):
+                by_owner[guard.owner].append(where)
+    return lambda point: any(where.matches(point) for where in by_owner.get(point.owner, ()))
+
+
+def _nameless(point: Point) -> Point:
+    """Of a deleted set's header, only the generation has to stay."""
+    if generations.RAISED.matches(point) and point.scope != BOOKKEEPING:
+        header = Header.read(point)
+        if header.settings is None:
+            return replace(point, body=Header("", None, None, header.generation).body())
+    return point

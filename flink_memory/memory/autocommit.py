@@ -1,0 +1,94 @@
+"""Memory without Flink's checkpoints: every call is a transaction, and is committed at once."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from datetime import datetime
+from weakref import WeakValueDictionary
+
+from flink_memory.errors import RunClosedError
+from flink_memory.memory.txn.commit import commit
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.transaction import Task, Transaction
+from flink_memory.memory.types.times import to_micros, utc_now
+from flink_memory.memory.writing import background
+
+log = logging.getLogger(__name__)
+
+# One writer at a time for a key, among all the clients of the process.
+_LOCKS: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+
+
+class DirectMemory:
+    """An engine, a clock, and the background tasks that are under way."""
+
+    def __init__(self, engine: Engine, clock: Callable[[], datetime] = utc_now) -> None:
+        self.engine = engine
+        self.clock = clock
+        self.closed = False
+        self.tasks: dict[str, dict[Task, None]] = {}
+        self._workers: set[asyncio.Task[None]] = set()
+
+    def session(self, key: str) -> DirectSession:
+        return DirectSession(self, key)
+
+    def note_tasks(self, key: str, tasks: dict[Task, None]) -> None:
+        if key in self.tasks:
+            self.tasks[key] = tasks
+        elif tasks:
+            self.tasks[key] = tasks
+            worker = asyncio.create_task(self._work(key))
+            self._workers.add(worker)
+            worker.add_done_callback(self._workers.discard)
+
+    async def drain(self) -> None:
+        while self._workers:
+            await asyncio.wait(self._workers)
+
+    async def close(self) -> None:
+        """Finish the tasks, refuse new calls, and wait for those that are under way."""
+        await self.drain()
+        self.closed = True
+        for lock in [lock for (job, _), lock in _LOCKS.items() if job == self.engine.job]:
+            async with lock:
+                pass
+        await self.drain()
+
+    async def _work(self, key: str) -> None:
+        session = self.session(key)
+        try:
+            while self.tasks[key]:
+                task = next(iter(self.tasks[key]))
+                await background.finish(session, task, await background.prepare(session, task))
+        except Exception as error:
+            self.engine.metrics.count("background.failures")
+            log.warning("Background work stopped, and resumes with the set's next task: %s", error)
+        finally:
+            del self.tasks[key]
+
+
+class DirectSession:
+    def __init__(self, memory: DirectMemory, key: str) -> None:
+        self.engine = memory.engine
+        self.key = key
+        self._memory = memory
+
+    @property
+    def now(self) -> int:
+        return to_micros(self._memory.clock())
+
+    @asynccontextmanager
+    async def operation(self) -> AsyncIterator[Transaction]:
+        async with _LOCKS.setdefault((self.engine.job, self.key), asyncio.Lock()):
+            if self._memory.closed:
+                raise RunClosedError("This client is closed. Use its handles inside its `with` block.")
+            tx = Transaction(self.engine, self.key, self.now)
+            tx.tasks = dict(self._memory.tasks.get(self.key, {}))
+            async with tx.operation():
+                yield tx
+            if entry := await tx.finish():
+                await commit(self.engine.store, [entry])
+            self._memory.note_tasks(self.key, tx.tasks)

@@ -1,0 +1,1 @@
+"""From text to the facts that a model proposes."""

@@ -1,0 +1,140 @@
+"""The one ranking function. It sees candidates, not where they are kept.
+
+Meaning and keywords each count in standard deviations among the candidates, and so does every weight here.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flink_memory.memory.retrieval.dialogue import turns
+from flink_memory.memory.retrieval.query import Query
+from flink_memory.memory.retrieval.query_dates import Period, asks_time, tells_time
+from flink_memory.memory.storage.records import Record
+from flink_memory.stores.matches import Masks
+
+Hit = tuple[Record, float]
+Scores = NDArray[np.float64]
+
+#: The query names the record's speaker.
+_SPEAKER = 2.0
+#: The record is from a period that the query names. From just outside it, this counts half.
+_PERIOD = 4.0
+#: The query asks when, and the turn says when.
+_TIME = 2.0
+#: The share of a question's score that its reply gets.
+_REPLY = 0.5
+#: The share that a keyword counts for, when only a neighbouring turn has it.
+_CONTEXT = 0.5
+#: The record has an exact code that the query has.
+_CODE = 4.0
+#: The lowest that meaning scores, so that a text which the embedder cannot read is still found by keyword.
+_FARTHEST = -2.0
+#: A turn shorter than the first length loses the logarithm of the ratio, down to the second length.
+_FULL_TURN, _SHORTEST_TURN = 200, 25
+#: The reranker's weight beside this ranking's.
+_RERANKER = 1.0
+
+_DAY = 86_400 * 10**6
+
+
+def widened(period: Period) -> Period:
+    """People tell of a day during the week after it, and in another time zone."""
+    return period[0] - _DAY, period[1] + 7 * _DAY
+
+
+class Rarity:
+    """The keyword score of a mask: the summed rarity of its words, within one set."""
+
+    def __init__(self, query: Query, masks: Masks, counts: Masks | None, documents: int) -> None:
+        """Of the set's `documents`, so many have each mask; or one each, without `counts`."""
+        self._bits = np.arange(len(query.words))
+        has = masks[:, None] >> self._bits & 1
+        frequencies = (has.sum(axis=0) if counts is None else counts @ has).tolist()
+        documents = max([documents, *frequencies])
+        weights = [math.log((documents + 1) / (n + 0.5)) for n in frequencies]
+        # In whole thousandths, so that equal scores are equal whichever words add up to them.
+        self._weights = np.array([round(weight * 1000) for weight in weights], np.int64)
+
+    def __call__(self, masks: Masks) -> Scores:
+        return (masks[:, None] >> self._bits & 1) @ self._weights / 1000
+
+
+class Ranking:
+    """Scores on the scale of one pool of candidates, first without their bodies and then with them."""
+
+    def __init__(
+        self, query: Query, periods: Sequence[Period], rarity: Rarity, cosines: Scores, masks: Masks
+    ) -> None:
+        self._query = query
+        self._periods = periods
+        self._rarity = rarity
+        # The floors keep candidates that hardly differ from being spread over the whole scale.
+        self._cosine_mean, self._cosine_unit = _scale(cosines, 0.01)
+        self._keyword_mean, self._keyword_unit = _scale(rarity(masks), 0.5)
+
+    def estimates(self, cosines: Scores, masks: Masks, in_period: Sequence[bool] | None) -> Scores:
+        """Good enough to choose the bodies that are worth loading."""
+        scores = self._matches(cosines, masks) + self._by_speaker(masks)
+        return scores if in_period is None else scores + _PERIOD * np.array(in_period)
+
+    def rank(self, records: Sequence[Record], cosines: Scores, masks: Masks) -> list[Hit]:
+        """Best first. Of equals, the newest leads."""
+        matches = self._matches(cosines, masks)
+        relevance, own = matches.tolist(), masks.tolist()
+        extra = [_PERIOD * self._nearness(r) for r in records] if self._periods else [0.0] * len(records)
+        nearby = [0] * len(records)
+        wants_time = asks_time(self._query.text)
+        for i, around, question in turns(records):
+            record = records[i]
+            for j in around:
+                nearby[i] |= own[j]
+            if question is not None:
+                extra[i] += _REPLY * max(relevance[question], 0)
+                self._query.replies_to[record.id] = records[question]
+            # Bytes, because a character of Chinese says as much as several letters.
+            if len(record.text) < _FULL_TURN and (length := len(record.text.encode())) < _FULL_TURN:
+                extra[i] += math.log(max(length, _SHORTEST_TURN) / _FULL_TURN)
+            if wants_time and tells_time(record.text):
+                extra[i] += _TIME
+        scores = matches + self._by_speaker(masks) + extra
+        if any(nearby):
+            scores += self._rarity(np.array(nearby, np.int64) & ~masks) * (_CONTEXT / self._keyword_unit)
+        hits = zip(records, scores.round(3).tolist(), strict=True)
+        return sorted(hits, key=lambda h: (h[1], h[0].created_at, h[0].position, h[0].id), reverse=True)
+
+    def _matches(self, cosines: Scores, masks: Masks) -> Scores:
+        scores = np.maximum((cosines - self._cosine_mean) / self._cosine_unit, _FARTHEST)
+        scores += (self._rarity(masks) - self._keyword_mean) / self._keyword_unit
+        if self._query.codes:
+            codes = self._query.mask(frozenset(self._query.codes))
+            scores += _CODE * (masks & codes != 0)
+        return scores
+
+    def _by_speaker(self, masks: Masks) -> Scores:
+        return _SPEAKER * (masks >> len(self._query.words) != 0)
+
+    def _nearness(self, record: Record) -> float:
+        first, last = record.span or (record.valid_from, record.valid_from)
+        if any(start <= last and first < end for start, end in self._periods):
+            return 1
+        return 0.5 * any(start <= last and first < end for start, end in map(widened, self._periods))
+
+
+def blend(ours: Sequence[float], reranker: Sequence[float]) -> list[float]:
+    """A reranker reads texts well, but knows nothing of speakers, dates or rarity. So it gets one vote."""
+    total = np.zeros(len(ours))
+    for scores, weight in ((np.array(ours, float), 1), (np.array(reranker, float), _RERANKER)):
+        mean, unit = _scale(scores, 1e-9)
+        total += weight * (scores - mean) / unit
+    return total.round(3).tolist()
+
+
+def _scale(scores: Scores, floor: float) -> tuple[float, float]:
+    """The mean and the standard deviation. Exact sums make them the same in any order of the scores."""
+    mean = math.fsum(scores.tolist()) / len(scores)
+    return mean, max(math.sqrt(math.fsum(((scores - mean) ** 2).tolist()) / len(scores)), floor)

@@ -1,0 +1,1 @@
+"""How a memory becomes a point in a store."""

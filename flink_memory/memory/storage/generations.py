@@ -1,0 +1,58 @@
+"""Fences and set headers: the points whose generation says what is erased."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import orjson
+
+from flink_memory.memory.storage.ids import BOOKKEEPING, KEY_GENERATION, SET_GENERATION
+from flink_memory.memory.types.hashing import digest
+from flink_memory.stores.filters import Compare, Owner, Tagged, Where
+from flink_memory.stores.point import Point
+
+#: On every guard that has been raised.
+RAISED = Tagged({"raised"})
+
+
+@dataclass
+class Header:
+    name: str
+    #: The canonical key, or None for a shared set.
+    key: str | None
+    #: `SetSettings.stored`, or None once the set is deleted.
+    settings: str | None
+    generation: int = 0
+    #: How many records this generation has been given: the next position.
+    added: int = 0
+
+    @classmethod
+    def read(cls, point: Point) -> Header:
+        return cls(**orjson.loads(point.body))
+
+    def body(self) -> str:
+        return orjson.dumps(self).decode()
+
+
+def generation(guard: Point | None) -> int:
+    return 0 if guard is None else orjson.loads(guard.body)["generation"]
+
+
+@functools.lru_cache(4096)
+def scope_of(header_id: str, set_generation: int) -> str:
+    return digest("scope", header_id, set_generation)
+
+
+def member_tag(header_id: str) -> str:
+    """On every point of a set, whatever its generation."""
+    return "m" + header_id[:18]
+
+
+def erased_by(guard: Point) -> Where | None:
+    """The points that a guard has made obsolete."""
+    if not (current := generation(guard)):
+        return None
+    if guard.scope == BOOKKEEPING:
+        return Owner(guard.owner) & Compare(KEY_GENERATION, "lt", current)
+    return Owner(guard.owner) & Tagged({member_tag(guard.id)}) & Compare(SET_GENERATION, "lt", current)

@@ -1,0 +1,110 @@
+"""Text to keyword ids. Stored points hold these ids, so a change here is a change of format."""
+
+from __future__ import annotations
+
+import functools
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterator
+
+import Stemmer
+
+from flink_memory.memory.storage.english import BASE_FORMS, STOP_WORDS
+
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul are matched by characters and pairs of characters.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
+    "\U00020000-\U0003ffff"
+)
+_EMOJI = "\U0001f300-\U0001f3fa\U0001f400-\U0001faff"
+# Accents, the vowel points of Hebrew and Arabic, and the soft hyphen: writers may as well leave them out.
+_OPTIONAL = "\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\u0670"
+# `\w` lacks the vowel signs of the Indic scripts.
+_WORD = rf"(?:[^\W_{_UNSPACED}]+|[{_OPTIONAL}\u0900-\u0963\u0966-\u0dff])+"
+_TOKEN = re.compile(rf"([{_UNSPACED}]+|[{_EMOJI}])|({_WORD}(?:[-\u2010-\u2013_/.:'\u2019]{_WORD})*)")
+_WORDS = re.compile(_WORD).findall
+_RUNS = re.compile(r"\d+|\D+").findall
+_HAS_DIGIT = re.compile(r"\d").search
+_MARKS = re.compile(f"[{_OPTIONAL}]")
+_PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
+_LONGEST = 128
+
+# A word's script chooses its stemmer. The English one also takes the plural off many other Latin words.
+_ENGLISH = Stemmer.Stemmer("english", 0)
+_STEMMERS = {
+    script: Stemmer.Stemmer(language, 0)
+    for script, language in {
+        "CYRILLIC": "russian",
+        "GREEK": "greek",
+        "ARABIC": "arabic",
+        "DEVANAGARI": "hindi",
+    }.items()
+}
+_SPEAKER = 0x5BD1E995
+# Kinds of token. A code's first keyword is the whole of it.
+_CODE, _ORDINARY, _LONE = range(3)
+_IS_QUANTITY = re.compile(r"\d{1,2}(?:st|nd|rd|th)?s?|(?:19|20)\d\ds?").fullmatch
+
+
+def keywords(text: str) -> list[int]:
+    """The distinct keyword ids of a text, in order of first use."""
+    return list(dict.fromkeys(term for _, terms in _tokens(text) for term in terms))
+
+
+def query_keywords(text: str, most: int) -> tuple[list[int], set[int]]:
+    """At most so many keywords, and the codes among them. Codes come first, and lone characters last."""
+    tokens = list(_tokens(text))
+    codes = dict.fromkeys(terms[0] for kind, terms in tokens if kind == _CODE)
+    tokens.sort(key=lambda token: token[0] == _LONE)
+    return list(codes | dict.fromkeys(term for _, terms in tokens for term in terms))[:most], set(codes)
+
+
+def speaker_keywords(text: str) -> list[int]:
+    """The ids that stand for the words of a text as a speaker's name, and not as something said."""
+    return list(dict.fromkeys(t ^ _SPEAKER for kind, terms in _tokens(text) if kind != _LONE for t in terms))
+
+
+def _tokens(text: str) -> Iterator[tuple[int, tuple[int, ...]]]:
+    for unspaced, spaced in _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold()):
+        if spaced:
+            yield _cached(spaced) if len(spaced) <= _LONGEST else _spaced(spaced)
+        else:
+            yield _ORDINARY, tuple(_id(unspaced[i : i + 2]) for i in range(max(len(unspaced) - 1, 1)))
+            yield _LONE, tuple(map(_id, unspaced))
+
+
+def _spaced(token: str) -> tuple[int, tuple[int, ...]]:
+    """A word, or words joined by punctuation. `XK-42`, `xk42` and `XK 42` all give `xk` and `42`."""
+    if token.endswith(("n't", "n\u2019t")):
+        return _ORDINARY, ()
+    words = _WORDS(token.removesuffix("'s").removesuffix("\u2019s"))
+    if _HAS_DIGIT(token):
+        # A hash has so many runs of digits and letters that they would only match by chance.
+        runs = [run for word in words if len(parts := _RUNS(word)) <= 3 for run in parts]
+        pieces = [piece for piece in ("".join(words), *words, *runs) if piece not in STOP_WORDS]
+        kind = _ORDINARY if _IS_QUANTITY(pieces[0]) else _CODE
+        return kind, tuple(_id(_plain(piece) if _HAS_DIGIT(piece) else _stem(piece)) for piece in pieces)
+    if len(words) > 1 and "'" not in token and "\u2019" not in token:
+        words.append("".join(words))
+    return _ORDINARY, tuple(_id(_stem(word)) for word in words if word not in STOP_WORDS)
+
+
+_cached = functools.lru_cache(30_000)(_spaced)
+
+
+def _stem(word: str) -> str:
+    word = word[:_LONGEST]
+    if not word.isascii():
+        if stemmer := _STEMMERS.get(unicodedata.name(word[0], "").partition(" ")[0]):
+            return _plain(stemmer.stemWord(_MARKS.sub("", word))) or word
+        word = _plain(word)
+    return _ENGLISH.stemWord(BASE_FORMS.get(word, word))
+
+
+def _plain(word: str) -> str:
+    return _MARKS.sub("", unicodedata.normalize("NFD", word)).translate(_PLAIN_LETTERS)
+
+
+def _id(term: str) -> int:
+    return zlib.crc32(term.encode())

@@ -1,0 +1,1 @@
+"""Which fact holds at which time."""

@@ -1,0 +1,1 @@
+"""The commit protocol: transactions, the journal, and its way to the store."""

@@ -1,0 +1,94 @@
+"""How journal entries reach the store. Every step can be repeated, and can race with a zombie."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from flink_memory.memory.storage.changes import ERASED_OUTSIDE, Change, Step
+from flink_memory.memory.storage.generations import erased_by
+from flink_memory.memory.storage.ids import KEY_GENERATION
+from flink_memory.memory.txn.journal import Entry
+from flink_memory.stores.base import VectorStore
+from flink_memory.stores.point import Point
+
+_BATCH = 512
+
+
+async def commit(store: VectorStore, entries: Sequence[Entry]) -> None:
+    changes = _newest(change for entry in entries for change in entry.changes)
+    guard_ids = {guard for entry in entries for guard in entry.guards}
+
+    # 1. Leave out what a raised generation has erased.
+    guards = _newest([*await _read(store, guard_ids), *(changes[i] for i in guard_ids if i in changes)])
+    obsolete = {point.id for _, erased in _erased(guards.values(), changes.values()) for point in erased}
+    wanted = [change for change in changes.values() if change.id not in obsolete]
+
+    # 2. Erase what was derived from a point that a client has erased. The store then refuses it.
+    await bury_orphans(store, wanted)
+
+    # 3. Write. Guards go first: a reader must never find the points of a set that has no header.
+    wanted.sort(key=lambda change: change.id not in guard_ids)
+    for start in range(0, len(wanted), _BATCH):
+        await store.write(wanted[start : start + _BATCH])
+
+    # 4. Sweep behind our own erasures, and behind any that came since step 1 or before a crash in step 3.
+    raised = {guard for entry in entries for guard in entry.raised}
+    for guard, erased in _erased(await _read(store, guard_ids), changes.values()):
+        if (erased or guard.id in raised) and (where := erased_by(guard)):
+            await store.remove(where)
+
+    # 5. Step 2 again, for an erasure that came since.
+    await bury_orphans(store, wanted)
+
+
+async def bury_orphans(store: VectorStore, changes: Iterable[Point]) -> None:
+    """A summary or a fact dies with a source that a client erased while it waited in the journal."""
+    derived = {change: change.parents for change in changes if isinstance(change, Change) and change.parents}
+    while derived:
+        parents = await _read(store, {i for parents in derived.values() for i in parents})
+        tombstones = await _read(store, (point.id for point in parents if not point.body), whole=True)
+        erased = {point.id: point for point in tombstones if ERASED_OUTSIDE in point.tags}
+        orphans = {
+            change: erased[i]
+            for change, seen in derived.items()
+            for i in seen
+            if i in erased and erased[i].version > seen[i]
+        }
+        if not orphans:
+            return
+        await store.write([_tombstone(orphan, parent) for orphan, parent in orphans.items()])
+        for orphan in orphans:
+            del derived[orphan]
+
+
+def _tombstone(orphan: Point, parent: Point) -> Point:
+    """It passes only the orphan's own version: if the client saw the point and kept it, that stands.
+
+    It takes the tags and time of its parent's tombstone, and so lasts as long.
+    """
+    numbers = {**parent.numbers, KEY_GENERATION: orphan.numbers[KEY_GENERATION]}
+    return Point(orphan.id, orphan.version + Step.TOUCH, orphan.scope, orphan.owner, "", parent.tags, numbers)
+
+
+def _newest(points: Iterable[Point]) -> dict[str, Point]:
+    newest: dict[str, Point] = {}
+    for point in points:
+        if point.id not in newest or newest[point.id].version < point.version:
+            newest[point.id] = point
+    return newest
+
+
+async def _read(store: VectorStore, ids: Iterable[str], *, whole: bool = False) -> list[Point]:
+    listed = list(ids)
+    pages = [await store.get(listed[i : i + _BATCH], whole=whole) for i in range(0, len(listed), _BATCH)]
+    return [point for page in pages for point in page]
+
+
+def _erased(guards: Iterable[Point], changes: Iterable[Point]) -> list[tuple[Point, list[Point]]]:
+    """Each guard that has been raised, with the changes that it makes obsolete."""
+    raised = {guard: where for guard in guards if (where := erased_by(guard))}
+    by_owner: defaultdict[str, list[Point]] = defaultdict(list)
+    for change in changes if raised else ():
+        by_owner[change.owner].append(change)
+    return [(guard, list(filter(where.matches, by_owner[guard.owner]))) for guard, where in raised.items()]

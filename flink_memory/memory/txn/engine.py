@@ -1,0 +1,91 @@
+"""The parts that all of a job's keys share: a store, models and settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from flink_memory.errors import ConfigError, StoreError
+from flink_memory.memory.types.settings import SetSettings
+from flink_memory.memory.types.times import to_micros, utc_now
+from flink_memory.metrics import Metrics
+from flink_memory.models.base import VectorSizeError
+from flink_memory.models.chat import ChatModel
+from flink_memory.models.embedding import EmbeddingModel
+from flink_memory.models.reranker import Reranker
+from flink_memory.stores.base import StoreInfo, VectorStore
+from flink_memory.stores.point import Vector
+
+_DEFAULTS = SetSettings()
+
+
+@dataclass
+class Engine:
+    job: str
+    store: VectorStore
+    embedder: EmbeddingModel
+    #: Finds a chat model setup by name. For None it gives the memory's own, or None if there is none.
+    chat_models: Callable[[str | None], ChatModel | None] = lambda name: None
+    reranker: Reranker | None = None
+    #: Set options by set name, from the configuration.
+    sets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    async_compaction: bool = True
+    #: How often a background task asks its model again.
+    max_retries: int = 2
+    metrics: Metrics = field(default_factory=Metrics)
+    #: Whether the caller waits out a model's outage and tries again, as a job does.
+    waits_for_models: bool = False
+    #: The real time, which no record and no client's clock can move.
+    wall_clock: Callable[[], datetime] = utc_now
+
+    def __post_init__(self) -> None:
+        #: The size of the store's vectors, once it is open.
+        self.dimensions: int | None = None
+        self._configured = {name: SetSettings.from_options(options) for name, options in self.sets.items()}
+
+    async def open(self) -> None:
+        """Open the store, or create it at the embedding model's size."""
+        info = await self.store.open()
+        if info is None:
+            info = await self.store.create(StoreInfo(self.embedder.name, await self.embedder.adimensions()))
+        if info.embedding_model != self.embedder.name:
+            await self.store.close()
+            raise StoreError(
+                f"The store was made with the embedding model {info.embedding_model!r}, "
+                f"not {self.embedder.name!r}. Go back to that model, or move the store with "
+                "`flink-memory reindex`."
+            )
+        self.dimensions = info.dimensions
+
+    async def vectors(self, texts: Sequence[str], *, query: bool = False) -> list[Vector]:
+        """Embed texts for the store. A vector of another size could never be committed, so it stops here."""
+        vectors = await self.embedder.avectors(texts, query=query)
+        for vector in vectors:
+            if self.dimensions not in (None, len(vector)):
+                raise VectorSizeError(
+                    f"The store holds vectors of {self.dimensions} numbers, but {self.embedder.name} now "
+                    f"makes {len(vector)}. Go back to the earlier model, or move the store with "
+                    "`flink-memory reindex`."
+                )
+        return vectors
+
+    def wall_time(self) -> int:
+        """The real time, in microseconds."""
+        return to_micros(self.wall_clock())
+
+    def chat_model(self, name: str | None = None) -> ChatModel:
+        if (model := self.chat_models(name)) is None:
+            raise ConfigError(
+                "Extraction and summaries need a chat model. Set long-term-memory.chat-model-setup, "
+                "or add text as given with infer=False."
+            )
+        return model
+
+    def settings(self, name: str, options: Mapping[str, Any]) -> SetSettings:
+        """The configuration's options for a set, under those of the call."""
+        if options:
+            given = {option: value for option, value in options.items() if value is not None}
+            return SetSettings.from_options({**self.sets.get(name, {}), **given})
+        return self._configured.get(name, _DEFAULTS)

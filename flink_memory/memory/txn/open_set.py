@@ -1,0 +1,217 @@
+"""One memory set, open inside one operation: its records as points, and back."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import orjson
+
+from flink_memory.memory.storage import generations
+from flink_memory.memory.storage.changes import ERASED_OUTSIDE, Change, Step
+from flink_memory.memory.storage.generations import Header
+from flink_memory.memory.storage.ids import (
+    KEY_GENERATION,
+    SET_GENERATION,
+    catalog_of,
+    owner_of,
+    point_id,
+    set_header_id,
+)
+from flink_memory.memory.storage.records import (
+    CURRENT,
+    FACT,
+    RETRACTION,
+    SEARCHED,
+    VALID_FROM,
+    VALID_TO,
+    Record,
+)
+from flink_memory.memory.txn.transaction import Session, Transaction
+from flink_memory.memory.types.hashing import digest
+from flink_memory.memory.types.settings import SetSettings
+from flink_memory.stores.filters import Compare, Ids, Owner, Scope, Where
+from flink_memory.stores.point import EXPIRES, Point
+
+#: The hidden set that holds a key's documents. Users' sets cannot have this name.
+DOCUMENTS = ""
+
+
+def head_tag(slot_tag: str) -> str:
+    """On a slot's current facts and its retractions: all that a statement which comes in order needs."""
+    return "h" + slot_tag
+
+
+def summary_tag(summary_id: str) -> str:
+    """On what a summary has replaced."""
+    return "u" + digest(summary_id, size=12)
+
+
+@dataclass(frozen=True)
+class SetRef:
+    """Which set a handle means, and the settings that it gets if it has to be made."""
+
+    name: str
+    wanted: SetSettings
+    shared: bool = False
+
+
+class Shelf:
+    def __init__(
+        self, tx: Transaction, ref: SetRef, key_generation: int, header_id: str, point: Point | None
+    ):
+        self.tx = tx
+        self.name = ref.name
+        self.shared = ref.shared
+        self.key_generation = key_generation
+        self.header_id = header_id
+        self.header = Header.read(point) if point else Header(ref.name, None if ref.shared else tx.key, None)
+        # A purge leaves a deleted set's header with no name and no key.
+        self.header.name, self.header.key = ref.name, None if ref.shared else tx.key
+        self.exists = self.header.settings is not None
+        self.settings = SetSettings.from_stored(self.header.settings) if self.header.settings else ref.wanted
+        self.scope = generations.scope_of(header_id, self.header.generation)
+        self._header_point = point
+        self._header_changed = False
+
+    @classmethod
+    async def open(cls, tx: Transaction, ref: SetRef) -> Shelf:
+        generation = await tx.generation(ref.name)
+        if ref.shared:
+            header_id = set_header_id(owner_of(tx.engine.job, None), 0, ref.name)
+        else:
+            header_id = set_header_id(tx.owner, generation, ref.name)
+        return cls(tx, ref, generation, header_id, await tx.guard(header_id))
+
+    # Conditions
+
+    @property
+    def visible(self) -> Where:
+        """Every record that has neither expired nor been forgotten."""
+        where = Scope(self.scope) & ~Compare(EXPIRES, "lte", self.tx.expiry_clock)
+        if self.shared and self.key_generation:
+            where &= ~(Owner(self.tx.owner) & Compare(KEY_GENERATION, "lt", self.key_generation))
+        return where
+
+    def holding(self, as_of: int | None) -> Where:
+        """The facts, items and sources that hold now, or held at a time."""
+        if as_of is None:
+            return self.visible & CURRENT
+        return self.visible & SEARCHED & Compare(VALID_FROM, "lte", as_of) & ~Compare(VALID_TO, "lte", as_of)
+
+    # Reading
+
+    def point_id(self, record_id: str) -> str:
+        return point_id(self.scope, record_id)
+
+    async def find(self, where: Where) -> list[Record]:
+        """Oldest first."""
+        points = await self.tx.scan(where)
+        return sorted((Record.read(point) for point in points if point.body), key=lambda record: record.order)
+
+    async def load(self, ids: Iterable[str]) -> list[Record]:
+        """The visible records among these ids, of any role."""
+        if self.shared:
+            return await self.find(self.visible & Ids({self.point_id(i) for i in ids}))
+        return [record for record in await self.load_any(ids) if not self.expired(record)]
+
+    async def load_any(self, ids: Iterable[str]) -> list[Record]:
+        """Expired records too, which erasure must not miss."""
+        return list((await self.load_points({self.point_id(i) for i in ids})).values())
+
+    async def load_points(self, point_ids: Collection[str]) -> dict[str, Record]:
+        return {i: Record.read(point) for i, point in (await self.tx.get(point_ids)).items() if point.body}
+
+    async def occupant(self, record_id: str) -> Point | None:
+        """What stands under an id that the user chose, if only a tombstone: its version must be passed."""
+        point_id = self.point_id(record_id)
+        self.tx.named_ids.add(point_id)
+        return (await self.tx.get([point_id])).get(point_id)
+
+    def expired(self, record: Record) -> bool:
+        return record.expires_at is not None and record.expires_at <= self.tx.expiry_clock
+
+    # Writing
+
+    def create(self) -> None:
+        """Make the set, with the lowest version step: of two that race, the one with content wins."""
+        if not self.exists:
+            self.exists = True
+            self.header.settings = self.settings.stored
+            self.tx.put(self._header_change(Step.TOUCH), self._header_point)
+
+    def next_position(self) -> int:
+        """Shared sets have many writers, and so no counter."""
+        if self.shared:
+            return time.time_ns() // 1000
+        self.header.added += 1
+        self._header_changed = True
+        return self.header.added
+
+    def save(self, record: Record, *, step: Step | None = None, parents: Iterable[Record] = ()) -> None:
+        """While the record waits in a job's journal, it dies with any of `parents` that a client erases."""
+        self.create()
+        tags, numbers = record.index()
+        if record.role == RETRACTION or (record.role == FACT and record.valid_to is None):
+            tags.add(head_tag(record.slot_tag))
+        if record.merged_into:
+            tags.add(summary_tag(record.merged_into))
+        change = self._change(
+            record.id, step or self.tx.step, orjson.dumps(record.body()).decode(), tags, numbers
+        )
+        change.terms = record.terms()
+        if parents and not self.tx.outside:
+            change.parents = {self.point_id(p.id): p.point.version if p.point else 0 for p in parents}
+        base = record.point
+        text = record.embedded_text() if record.searched else None
+        same = bool(text and base and base.body and Record.read(base).embedded_text() == text)
+        self.tx.put(change, base, embed=text, same=same)
+        record.point = change
+
+    def erase(self, record: Record) -> None:
+        tags = {ERASED_OUTSIDE} if self.tx.outside else set()
+        self.tx.put(self._change(record.id, Step.ERASE, "", tags, {}), record.point)
+
+    def clear(self, *, keep_set: bool) -> None:
+        """Erase every record at once, by moving on to a new generation."""
+        self.header.generation = self.tx.next_generation(self.header.generation)
+        self.header.added = 0
+        if not keep_set:
+            self.header.settings = None
+        self.tx.raise_guard(self._header_change(Step.ERASE), self._header_point)
+
+    def close(self) -> None:
+        if self._header_changed:
+            self.tx.put(self._header_change(Step.JOB), self._header_point)
+
+    def _change(
+        self, record_id: str, step: Step, body: str, tags: set[str], numbers: dict[str, float]
+    ) -> Change:
+        tags.add(generations.member_tag(self.header_id))
+        numbers[KEY_GENERATION] = self.key_generation
+        numbers[SET_GENERATION] = self.header.generation
+        return Change(
+            self.point_id(record_id), step, self.scope, self.tx.owner, body, frozenset(tags), numbers
+        )
+
+    def _header_change(self, step: Step) -> Change:
+        job = self.tx.engine.job
+        change = Change(self.header_id, step, catalog_of(job), self.tx.owner, self.header.body())
+        if self.shared:
+            change.owner = owner_of(job, None)
+        else:
+            change.numbers = {KEY_GENERATION: self.key_generation}
+        if self.header.generation:
+            change.tags = frozenset(generations.RAISED.tags)
+        return change
+
+
+@asynccontextmanager
+async def opened(session: Session, ref: SetRef) -> AsyncIterator[Shelf]:
+    """One operation on one set."""
+    async with session.operation() as tx:
+        shelf = await Shelf.open(tx, ref)
+        yield shelf
+        shelf.close()

@@ -1,0 +1,305 @@
+"""One key's view of the store, with its journal and its own changes laid over it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple, Protocol
+
+from flink_memory.errors import InputError, RunClosedError
+from flink_memory.memory.storage import generations, tombstones
+from flink_memory.memory.storage.changes import MAX_VERSION, Change, Changes, Step
+from flink_memory.memory.storage.ids import (
+    BOOKKEEPING,
+    FORGOTTEN_AT,
+    edit_mark_id,
+    fence_id,
+    owner_of,
+    set_header_id,
+)
+from flink_memory.memory.txn.commit import bury_orphans
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.journal import Entry, Journal, KeyJournal
+from flink_memory.stores.filters import Ids, Where
+from flink_memory.stores.point import EXPIRES, Point, Vector
+
+_NO_JOURNAL = KeyJournal()
+#: A client raises a generation by this much, and so passes the raises that wait in a job's journal.
+_OUTSIDE_RAISE = Step.ERASE // Step.OUTSIDE
+
+
+class Task(NamedTuple):
+    """Background work that a set needs. It holds no text: what to do is read from the set."""
+
+    kind: str
+    set_name: str
+
+
+class Session(Protocol):
+    """What a handle is bound to. In a job it is the run's transaction; a client makes one for each call."""
+
+    engine: Engine
+    #: The canonical key.
+    key: str
+
+    @property
+    def now(self) -> int: ...
+
+    def operation(self) -> AbstractAsyncContextManager[Transaction]: ...
+
+
+class Transaction:
+    """With no journal, this is a writer outside the job, whose changes win over the job's pending ones."""
+
+    def __init__(
+        self, engine: Engine, key: str, now: int, journal: Journal | None = None, arrival: int | None = None
+    ) -> None:
+        self.engine = engine
+        self.key = key
+        self.now = now
+        #: What expires by this time is gone. A record dated after its own `arrival` does not move it further.
+        self.expiry_clock = now if arrival is None else min(now, arrival)
+        self.owner = owner_of(engine.job, key)
+        self.outside = journal is None
+        self.step = Step.OUTSIDE if self.outside else Step.JOB
+        self.tasks: dict[Task, None] = {}
+        #: The ids of points that the caller named. Another writer may be making the same point, unseen.
+        self.named_ids: set[str] = set()
+        self.on_forget: Callable[[], None] = lambda: None
+        self._journal = journal
+        self._own = Changes()
+        self._guards: dict[str, Point | None] = {}
+        self._raised: set[str] = set()
+        self._fence_id = fence_id(self.owner)
+        self._edit_mark_id = edit_mark_id(self.owner)
+        self._lock = asyncio.Lock()
+        self._undo: dict[str, Change | None] = {}
+        self._unembedded: dict[str, tuple[str, bool]] = {}
+        self._tasks_before: dict[Task, None] = {}
+        self._closed = False
+
+    def operation(self) -> AbstractAsyncContextManager[Transaction]:
+        """One step that happens whole or not at all, and alone. Never call a chat model inside it."""
+        return self
+
+    async def __aenter__(self) -> Transaction:
+        await self._lock.acquire()
+        if self._closed:
+            self._lock.release()
+            self.check_open()
+        self._tasks_before = dict(self.tasks)
+        return self
+
+    async def __aexit__(self, error: type[BaseException] | None, *details: object) -> None:
+        whole = False
+        try:
+            if error is None:
+                if self._unembedded:
+                    await self._embed()
+                self.check_open()
+                whole = True
+        finally:
+            if not whole:
+                self._roll_back()
+            self._undo.clear()
+            self._unembedded.clear()
+            self._lock.release()
+
+    def _roll_back(self) -> None:
+        for point_id, earlier in self._undo.items():
+            if earlier:
+                self._own.put(earlier)
+            else:
+                self._own.discard(point_id)
+        self.tasks.clear()
+        self.tasks.update(self._tasks_before)
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise RunClosedError("This run has ended. Use the context that the current action was given.")
+
+    # Reading. A read takes its view of the journal before it waits for the store: a commit may come between.
+
+    async def generation(self, first_set: str | None = None) -> int:
+        """How often the key has been forgotten. `first_set` saves a round trip for that set's header."""
+        if self._fence_id not in self._guards:
+            also = [] if first_set is None else [set_header_id(self.owner, 0, first_set)]
+            await self._read_guards([self._fence_id, self._edit_mark_id, *also])
+            await self._yield_to_outside_edits()
+        return generations.generation(await self.guard(self._fence_id))
+
+    async def guard(self, guard_id: str) -> Point | None:
+        if guard_id not in self._guards:
+            await self._read_guards([guard_id])
+        return self._own.by_id.get(guard_id) or self._guards[guard_id]
+
+    async def get(self, ids: Collection[str]) -> dict[str, Point]:
+        """Tombstones included."""
+        found: dict[str, Point] = {i: change for i in ids if (change := self._pending(i))}
+        if missing := [i for i in ids if i not in found]:
+            found.update((point.id, point) for point in await self.engine.store.get(missing))
+        return found
+
+    async def scan(self, where: Where) -> list[Point]:
+        found: dict[str, Point] = {change.id: change for change in self._matching(where)}
+        in_journal, own = self._key_journal().rewritten, self._own.rewritten
+        async for page in self.engine.store.scan(where):
+            for point in page:
+                if point.id not in in_journal and point.id not in own:
+                    found.setdefault(point.id, point)
+        return list(found.values())
+
+    async def count(self, where: Where) -> int:
+        pending, rest = self.split(where)
+        # A fresh change is in the store too between its commit and its release.
+        fresh = {change.id for change in pending if change.fresh}
+        return len(pending) + await self.engine.store.count(rest & ~Ids(fresh) if fresh else rest)
+
+    async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
+        pending, rest = self.split(where)
+        scores = await self.engine.store.nearest(vector, rest, limit)
+        if not pending:
+            return scores
+        scores.update((c.id, float(c.vector @ vector)) for c in pending if c.vector is not None)
+        return dict(sorted(scores.items(), key=lambda hit: -hit[1])[:limit])
+
+    def split(self, where: Where) -> tuple[list[Change], Where]:
+        """The pending matches, and the condition that finds the others in the store."""
+        hidden = self._key_journal().rewritten | self._own.rewritten
+        return self._matching(where), (where & ~Ids(hidden) if hidden else where)
+
+    def _key_journal(self) -> KeyJournal:
+        return (self._journal is not None and self._journal.of(self.owner)) or _NO_JOURNAL
+
+    def _pending(self, point_id: str) -> Change | None:
+        return self._own.by_id.get(point_id) or self._key_journal().by_id.get(point_id)
+
+    def _matching(self, where: Where) -> list[Change]:
+        pending = self._key_journal().matching(where)
+        if own := self._own.by_id:
+            pending = [change for change in pending if change.id not in own] + self._own.matching(where)
+        return pending
+
+    async def _read_guards(self, ids: list[str]) -> None:
+        journal = self._key_journal().by_id
+        found: dict[str, Point | None] = {i: journal.get(i) for i in ids}
+        for point in await self.engine.store.get(ids):
+            if not (pending := found[point.id]) or pending.version < point.version:
+                found[point.id] = point
+        self._guards.update(found)
+
+    async def _yield_to_outside_edits(self) -> None:
+        """Stop reading the journal's changes that a client has overtaken. The store would refuse them."""
+        journal, mark = self._key_journal(), self._edit_mark()
+        if journal.by_id and mark != journal.edits_seen:
+            last, changes = journal.last, dict(journal.by_id)
+            await bury_orphans(self.engine.store, changes.values())
+            for point in await self.engine.store.get(changes):
+                if (pending := journal.by_id.get(point.id)) and pending.version < point.version:
+                    journal.discard(point.id)
+            if journal.last == last:
+                journal.edits_seen = mark
+
+    def _edit_mark(self) -> int:
+        """A number that rises whenever a client changes or erases a point of this key."""
+        mark = self._guards.get(self._edit_mark_id)
+        return mark.version if mark else 0
+
+    # Writing
+
+    def put(
+        self, change: Change, base: Point | None, *, embed: str | None = None, same: bool = False
+    ) -> None:
+        """Replace `base`, as it was read, with `change`, whose version is at first only its `Step`.
+
+        The vector of `embed` is added when the operation ends. `same` says that `base` has that vector.
+        """
+        own = self._own.by_id.get(change.id)
+        base = own or base
+        change.version += base.version if base else 0
+        if change.version > MAX_VERSION:
+            raise InputError(
+                "This id, set or key has been erased or rewritten more often than its version can count. "
+                "Go on under another name."
+            )
+        change.fresh = own.fresh if own else base is None
+        waiting = self._unembedded.pop(change.id, None)
+        if embed is not None:
+            if same and base:
+                change.vector = base.vector
+            if change.vector is None:
+                self._unembedded[change.id] = (embed, same and (waiting is None or waiting[1]))
+        if change.body and isinstance(base, Change):
+            change.parents = change.parents or base.parents
+        self._undo.setdefault(change.id, own)
+        self._own.put(change)
+
+    def next_generation(self, generation: int) -> int:
+        return generation + (_OUTSIDE_RAISE if self.outside else 1)
+
+    def raise_guard(self, guard: Change, base: Point | None) -> None:
+        """A guard is otherwise written with `Step.JOB`, so a raise wins, and a client's wins over a job's."""
+        guard.version = Step.ERASE if self.outside else Step.OUTSIDE
+        self.put(guard, base)
+        self._raised.add(guard.id)
+
+    async def forget(self) -> None:
+        body = f'{{"generation":{self.next_generation(await self.generation())}}}'
+        fence = Change(self._fence_id, Step.ERASE, BOOKKEEPING, self.owner, body)
+        fence.tags = frozenset(generations.RAISED.tags)
+        if self.outside:
+            fence.numbers = {FORGOTTEN_AT: self.engine.wall_time()}
+        self.raise_guard(fence, await self.guard(self._fence_id))
+        self.tasks.clear()
+        self.on_forget()
+
+    async def _embed(self) -> None:
+        waiting = dict(self._unembedded)
+        if unchanged := [i for i, (_, same) in waiting.items() if same]:
+            for point in await self.engine.store.get(unchanged, whole=True):
+                if point.vector is not None:
+                    self._own.by_id[point.id].vector = point.vector
+                    del waiting[point.id]
+        if waiting:
+            vectors = await self.engine.vectors([text for text, _ in waiting.values()])
+            for point_id, vector in zip(waiting, vectors, strict=True):
+                self._own.by_id[point_id].vector = vector
+
+    # Ending
+
+    def abandon(self) -> None:
+        self._closed = True
+
+    async def finish(self) -> Entry | None:
+        """Close, and give what changed. An operation that is still under way is waited for."""
+        async with self._lock:
+            self._closed = True
+        for guard_id in self._raised:
+            if (guard := self._own.by_id.get(guard_id)) and (obsolete := generations.erased_by(guard)):
+                for change in self._own.matching(obsolete):
+                    self._own.discard(change.id)
+        changes = list(self._own.by_id.values())
+        if not changes:
+            return None
+        for change in changes:
+            if not change.body:
+                tombstones.stamp(change, self.engine.job, self.engine.wall_time())
+        mark = self._edit_mark()
+        if self.outside and any(map(self._may_overtake_the_job, changes)):
+            version = max(time.time_ns() // 1000, mark + 1)
+            changes.append(Change(self._edit_mark_id, version, BOOKKEEPING, self.owner, "{}"))
+        guard_ids = [i for i in self._guards if i != self._edit_mark_id]
+        return Entry(self.owner, changes, guard_ids, list(self._raised), self.engine.embedder.name, mark)
+
+    def _may_overtake_the_job(self, change: Change) -> bool:
+        """Whether a job's journal may hold the point that this change erases or replaces."""
+        return (
+            not change.body or change.id in self.named_ids or not (change.fresh or change.id in self._guards)
+        )
+
+    def first_expiry(self) -> int | None:
+        """When the first of the points that this transaction wrote will expire."""
+        own = self._own.by_id.values()
+        return min((int(c.numbers[EXPIRES]) for c in own if EXPIRES in c.numbers), default=None)

@@ -1,0 +1,1 @@
+"""Values and their checks, with no I/O."""

@@ -1,0 +1,1 @@
+"""From items and proposed facts to changes."""

@@ -1,0 +1,154 @@
+"""Work that outlives a run: out-of-band extraction and compaction.
+
+A task has two halves. `prepare` reads and asks the model, beside the key's later runs. `finish` is a run
+of its own, which checks the outcome against the memory as it then stands.
+"""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import asdict
+from typing import Any
+
+from tenacity import (
+    AsyncRetrying,
+    retry_if_exception_type,
+    retry_if_not_exception_type,
+    stop_after_attempt,
+    wait_random_exponential,
+)
+
+from flink_memory.errors import (
+    FlinkMemoryError,
+    ModelError,
+    ModelUnavailableError,
+    RunClosedError,
+    StoreError,
+    is_outage,
+)
+from flink_memory.memory.storage.records import ITEM, PENDING, Record
+from flink_memory.memory.temporal import timeline
+from flink_memory.memory.txn.open_set import SetRef, Shelf, opened
+from flink_memory.memory.txn.transaction import Session, Task
+from flink_memory.memory.types.facts import Fact, Proposal
+from flink_memory.memory.writing import compaction, learning
+from flink_memory.memory.writing.compaction import Summary
+from flink_memory.memory.writing.learning import Learning
+
+log = logging.getLogger(__name__)
+
+EXTRACT = "extract"
+COMPACT = "compact"
+
+#: Plain data, since it waits in the key's inbox. It has `failure` if the model gave nothing usable.
+Outcome = dict[str, Any]
+
+
+async def prepare(session: Session, task: Task, *, retry: bool = True) -> Outcome:
+    """A failure of the model is an outcome, except for an outage that the caller will wait out."""
+    engine = session.engine
+    ref = _ref(session, task)
+    outcome: Outcome = {}
+    retrying = AsyncRetrying(
+        # A model that is unavailable has used its own retries, and ours would multiply them.
+        retry=retry_if_exception_type(ModelError) & retry_if_not_exception_type(ModelUnavailableError),
+        stop=stop_after_attempt(engine.max_retries + 1 if retry else 1),
+        wait=wait_random_exponential(0.2, 10),
+        reraise=True,
+    )
+    try:
+        async for attempt in retrying:
+            with attempt:
+                if task.kind == EXTRACT:
+                    await _extract(session, ref, outcome)
+                else:
+                    outcome["summaries"] = [asdict(s) for s in await compaction.summarise(session, ref)]
+    except (StoreError, RunClosedError):
+        raise
+    except Exception as error:
+        if retry and engine.waits_for_models and is_outage(error):
+            raise
+        outcome["failure"] = _note_failure(session, task, error)
+    return outcome
+
+
+async def finish(session: Session, task: Task, outcome: Outcome) -> None:
+    """Apply an outcome, and keep the task for as long as there is more to do."""
+    async with opened(session, _ref(session, task)) as shelf:
+        if task.kind == EXTRACT:
+            await _learn(shelf, outcome)
+            more = await shelf.tx.count(shelf.visible & PENDING) > 0
+            if await compaction.needed(shelf):
+                shelf.tx.tasks[Task(COMPACT, task.set_name)] = None
+        else:
+            await _apply_summaries(shelf, outcome)
+            more = "failure" not in outcome and await compaction.needed(shelf)
+        shelf.tx.tasks.pop(task, None)
+        if more:
+            shelf.tx.tasks[task] = None
+
+
+async def compact_now(session: Session, set_name: str) -> None:
+    """Compact while the caller waits. A failure loses nothing, and is not the caller's."""
+    task = Task(COMPACT, set_name)
+    while True:
+        outcome = await prepare(session, task, retry=False)
+        try:
+            async with opened(session, _ref(session, task)) as shelf:
+                await _apply_summaries(shelf, outcome)
+        except ModelError as error:
+            _note_failure(session, task, error)
+            return
+        if not outcome.get("summaries"):
+            return
+
+
+def _note_failure(session: Session, task: Task, error: Exception) -> str:
+    # Only our own errors are known to quote no memory.
+    failure = type(error).__name__ + (f": {error}" if isinstance(error, FlinkMemoryError) else "")
+    session.engine.metrics.count("background.failures")
+    log.warning("A task to %s in set %r failed, and lost nothing. %s", *task, failure)
+    return failure
+
+
+def _ref(session: Session, task: Task) -> SetRef:
+    """A task never makes a set, so the settings that it would get do not matter."""
+    return SetRef(task.set_name, session.engine.settings(task.set_name, {}))
+
+
+async def _apply_summaries(shelf: Shelf, outcome: Outcome) -> None:
+    await compaction.apply(shelf, [Summary(**summary) for summary in outcome.get("summaries", ())])
+
+
+async def _extract(session: Session, ref: SetRef, outcome: Outcome) -> None:
+    async with opened(session, ref) as shelf:
+        waiting = await shelf.find(shelf.visible & PENDING)
+    outcome["sources"] = []
+    if waiting:
+        how = Learning(**waiting[0].pending or {})
+        sources = learning.batches([s for s in waiting if s.pending == waiting[0].pending])[0]
+        outcome["sources"] = [source.id for source in sources]
+        model = session.engine.chat_model(how.model)
+        extraction = await learning.propose(session, ref, shelf.settings, sources, how, model)
+        outcome["proposals"] = [asdict(proposal) for proposal in extraction.proposals]
+
+
+async def _learn(shelf: Shelf, outcome: Outcome) -> None:
+    ids = outcome.get("sources", [])
+    waiting = {source.id: source for source in await shelf.load(ids) if source.pending is not None}
+    if len(waiting) < len(ids):
+        return  # A text was erased meanwhile, and any fact may owe something to it. The rest is asked again.
+    proposals = [Proposal(**{**p, "fact": Fact(**p["fact"])}) for p in outcome.get("proposals", ())]
+    for number, source in enumerate(map(waiting.__getitem__, ids)):
+        if "failure" in outcome:
+            _keep_as_given(shelf, source)
+        else:
+            own = [proposal for proposal in proposals if proposal.statement == number]
+            await learning.apply(shelf, source, own, Learning(**source.pending or {}))
+
+
+def _keep_as_given(shelf: Shelf, source: Record) -> None:
+    source.role, source.pending = ITEM, None
+    source.metadata = {**source.metadata, "extraction_failed": True}
+    timeline.renew(shelf, source)
+    shelf.save(source)

@@ -1,0 +1,117 @@
+"""From texts to facts: what the model is shown, and where its proposals go."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from flink_memory.errors import ModelError
+from flink_memory.memory.extraction.extractor import extract
+from flink_memory.memory.retrieval.search import Query, search
+from flink_memory.memory.storage.records import FACT, LISTED, Record
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.open_set import SetRef, Shelf, opened
+from flink_memory.memory.txn.transaction import Session
+from flink_memory.memory.types.facts import Extraction, Known, Proposal, Statement, comparable
+from flink_memory.memory.types.keys import key_value
+from flink_memory.memory.types.settings import SetSettings
+from flink_memory.memory.types.times import to_datetime
+from flink_memory.memory.writing.consolidation import Origin, consolidate
+from flink_memory.models.chat import ChatModel
+
+_KNOWN = 8
+_KNOWN_CHARACTERS = 300
+_BATCH_TEXTS = 16
+_BATCH_CHARACTERS = 12_000
+
+
+@dataclass(frozen=True)
+class Learning:
+    """How to learn from a text. A text that waits for a background task keeps this with it."""
+
+    #: The name of a chat model setup; None for the memory's own.
+    model: str | None = None
+    instructions: str | None = None
+    min_reusability: int = 0
+    #: The shared set that takes the facts which the model marks as for all keys. None allows no such facts.
+    shared_set: str | None = None
+
+    def stored(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value}
+
+
+def batches(sources: Sequence[Record], most: int = _BATCH_TEXTS) -> list[list[Record]]:
+    """Texts that can share one model call."""
+    grouped: list[list[Record]] = []
+    for source in sources:
+        last = grouped[-1] if grouped else None
+        if last and len(last) < most and sum(len(s.text) for s in (*last, source)) <= _BATCH_CHARACTERS:
+            last.append(source)
+        else:
+            grouped.append([source])
+    return grouped
+
+
+def statement(source: Record, key: str) -> Statement:
+    """A speaker who is named like the key is the user, whose facts need no subject."""
+    speaker = str(source.metadata.get("speaker") or "user")
+    own = comparable(speaker) in ("user", comparable(str(key_value(key))))
+    return Statement(source.text, to_datetime(source.created_at), None if own else speaker)
+
+
+async def related(session: Session, ref: SetRef, texts: Sequence[str]) -> list[Known]:
+    """The current facts that the texts may repeat or replace."""
+    async with opened(session, ref) as shelf:
+        if not shelf.shared and shelf.header.added <= _KNOWN:
+            found = await shelf.find(shelf.holding(None) & LISTED) if shelf.header.added else []
+        else:
+            found = []
+            for text in texts:
+                hits = await search(shelf, await Query.of(session.engine, text), _KNOWN, LISTED)
+                found += [record for record, _ in hits[: max(_KNOWN // len(texts), 3)]]
+    facts = {record.id: record for record in found if record.role == FACT}
+    return [Known(f.id, f.text[:_KNOWN_CHARACTERS], f.attribute, f.subject) for f in facts.values()]
+
+
+async def propose(
+    session: Session,
+    ref: SetRef,
+    settings: SetSettings,
+    sources: Sequence[Record],
+    how: Learning,
+    model: ChatModel,
+) -> Extraction:
+    """One model call for all of `sources`."""
+    known = [] if model.small else await related(session, ref, [source.text for source in sources])
+    try:
+        extraction = await extract(
+            model,
+            [statement(source, session.key) for source in sources],
+            known,
+            settings.attributes,
+            instructions=how.instructions,
+            allow_shared=how.shared_set is not None,
+        )
+    except ModelError:
+        session.engine.metrics.count("extractions.failed")
+        raise
+    count(session.engine, extraction)
+    return extraction
+
+
+def count(engine: Engine, extraction: Extraction) -> None:
+    engine.metrics.count("extractions.with_facts" if extraction.proposals else "extractions.empty")
+    engine.metrics.count("extractions.slips", extraction.slips)
+
+
+async def apply(shelf: Shelf, source: Record, proposals: Sequence[Proposal], how: Learning) -> list[str]:
+    """Apply what was drawn from one text. Returns the ids of the facts that are new in this set."""
+    origin = Origin(source.created_at, source.metadata, source)
+    if how.shared_set and not shelf.shared and (for_all := [p for p in proposals if p.shared]):
+        proposals = [proposal for proposal in proposals if not proposal.shared]
+        ref = SetRef(how.shared_set, shelf.tx.engine.settings(how.shared_set, {}), shared=True)
+        # Neither the key's words nor its metadata go with a fact that other keys will read.
+        bare = [replace(proposal, replaces=(), same_as=None) for proposal in for_all]
+        await consolidate(await Shelf.open(shelf.tx, ref), Origin(origin.at), bare, how.min_reusability)
+    return await consolidate(shelf, origin, proposals, how.min_reusability)

@@ -1,0 +1,1 @@
+"""From one inbox entry to its result."""

@@ -1,0 +1,195 @@
+"""Takes one inbox entry to its result: with a deadline, with retries, and whole or not at all."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+
+import msgpack
+
+from flink_memory.api.events import InputEvent
+from flink_memory.errors import (
+    ConfigError,
+    DiskFullError,
+    InputError,
+    RestoreError,
+    StoreError,
+    StoreUnavailableError,
+    is_outage,
+)
+from flink_memory.loop import LOOP
+from flink_memory.memory.txn.transaction import Task
+from flink_memory.memory.types.keys import key_value
+from flink_memory.memory.writing import background
+from flink_memory.models.base import VectorSizeError
+from flink_memory.runtime.formats import payloads, wire
+from flink_memory.runtime.formats.key_state import KeyState
+from flink_memory.runtime.formats.wire import Finished, Request
+from flink_memory.runtime.runs import failures, retention
+from flink_memory.runtime.runs.failures import RunTimeoutError
+from flink_memory.runtime.runs.outage import Outage, Waiter
+from flink_memory.runtime.runs.run import Environment, Run
+
+log = logging.getLogger(__name__)
+
+#: The version of a background outcome's bytes, as written by this release.
+OUTCOME_FORMAT = 1
+_NOT_RETRIED = (InputError, ConfigError, StoreError)
+
+
+class JobFailure(Exception):
+    """Fails the job, with this text and no more."""
+
+    def __init__(self, message: str, *, lasting: bool = False) -> None:
+        super().__init__(message)
+        #: Whether a restart would only meet it again.
+        self.lasting = lasting
+
+
+class Runner:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._options = options = environment.plan.options
+        self._store_outage = Outage("store", options.commit_timeout, environment.metrics)
+        self._model_outage = Outage("model", options.model_outage_timeout, environment.metrics)
+        self.closing = False
+
+    async def handle(self, request: Request) -> bytes:
+        """The message for Java. Nothing awaits between a run's journal entry and the return."""
+        failed = 0
+        store, model = Waiter(self._store_outage), Waiter(self._model_outage)
+        while True:
+            run = Run(self._environment, request)
+            try:
+                message = await self._attempt(run, request)
+            except BaseException as error:
+                run.abandon()
+                if self.closing:
+                    raise
+                # An outage is not the record's fault, so it costs no retry, and sets no record aside.
+                if isinstance(error, StoreUnavailableError):
+                    if await store.wait(error):
+                        continue
+                    raise JobFailure(f"{error} It has been down for longer than commit-timeout.") from None
+                if is_outage(error):
+                    if await model.wait(error):
+                        continue
+                    if not model.others_are_served:
+                        raise JobFailure(
+                            f"{error} It has been down for longer than model-outage-timeout. No record was "
+                            "set aside for it: the job can go on from its last checkpoint."
+                        ) from None
+                failed += 1
+                if failed > self._options.max_retries or isinstance(error, _NOT_RETRIED) or is_outage(error):
+                    return self._give_up(request, error, failed)
+                self._environment.metrics.count("runs.retries")
+                await asyncio.sleep(min(0.1 * 2**failed, 10))
+            else:
+                store.succeeded()
+                model.succeeded()
+                return message
+
+    async def _attempt(self, run: Run, request: Request) -> bytes:
+        """On its deadline, a blocking action's thread goes on, but its handles refuse every call."""
+        task = asyncio.current_task()
+        assert task is not None
+        deadline = LOOP.call_later(self._options.run_timeout, task.cancel)
+        try:
+            await run.begin()
+            if request.kind == wire.WORK:
+                return wire.worked(request.ticket, await self._prepare(run))
+            finished = Finished(outputs=run.outputs)
+            await retention.expire(run, request, self._options)
+            if request.kind == wire.RECORD:
+                await run.dispatch(InputEvent(payloads.decode_record(request.payload)))
+            elif request.kind == wire.OUTCOME:
+                finished.failure = await self._apply(run, request)
+            entry = await run.finish()
+        except asyncio.CancelledError:
+            if self.closing or LOOP.time() < deadline.when() - 0.01:
+                raise
+            if hasattr(task, "uncancel"):
+                task.uncancel()
+            raise RunTimeoutError(
+                f"The run took longer than run-timeout, {self._options.run_timeout:g} s."
+            ) from None
+        finally:
+            deadline.cancel()
+        if (state := run.state.encode()) != request.state:
+            finished.state = state
+        finished.timer = retention.timer(run, request, self._options)
+        if entry:
+            finished.entry = entry.encode()
+            finished.entry_number = self._environment.journal.append(entry)
+        return finished.encode(request.ticket)
+
+    async def _prepare(self, run: Run) -> bytes:
+        if not run.state.tasks or not self._environment.engine:
+            return msgpack.packb((OUTCOME_FORMAT, None, {}))
+        task = next(iter(run.state.tasks))
+        outcome = await background.prepare(run.transaction(), task)
+        return msgpack.packb((OUTCOME_FORMAT, task, outcome))
+
+    async def _apply(self, run: Run, request: Request) -> bytes | None:
+        """Returns an entry for the failure output, if the task's model gave nothing usable."""
+        version, task, outcome = msgpack.unpackb(request.payload)
+        if version > OUTCOME_FORMAT:
+            raise RestoreError(f"This task has format {version}, from a later flink-memory. Upgrade to it.")
+        if not self._environment.engine:
+            run.state.tasks.clear()
+        if task is None or Task(*task) not in run.state.tasks:
+            return None
+        if outcome.get("abandoned"):
+            del run.state.tasks[Task(*task)]
+        else:
+            await background.finish(run.transaction(), Task(*task), outcome)
+        if "failure" not in outcome:
+            return None
+        return self._failure(
+            request, None, f"A task to {task[0]} in set {task[1]!r} failed. {outcome['failure']}", ""
+        )
+
+    def _give_up(self, request: Request, error: BaseException, attempts: int) -> bytes:
+        trace = failures.user_traceback(error)
+        if isinstance(error, StoreError | RestoreError):
+            raise JobFailure(str(error), lasting=isinstance(error, DiskFullError | VectorSizeError))
+        if request.kind != wire.RECORD:
+            return self._drop_task(request, error)
+        if self._options.error_handling_strategy == "fail":
+            raise JobFailure(
+                f"{trace}\nA run of agent {self._environment.plan.name!r} failed, in {attempts} attempt(s). "
+                "To send such records to the failure output and go on, set "
+                "agent.error-handling-strategy: dead-letter."
+            )
+        log.warning("A run failed with %s. Its record goes to the failure output.", type(error).__name__)
+        self._environment.metrics.count("runs.failed")
+        failure = self._failure(
+            request, payloads.failed_record(request.payload), failures.summary(error), trace
+        )
+        return Finished(failure=failure).encode(request.ticket)
+
+    def _drop_task(self, request: Request, error: BaseException) -> bytes:
+        """Background work never fails the job. Its texts stay in the set, whose next task takes them up."""
+        self._environment.metrics.count("background.failures")
+        log.warning("Background work failed with %s, and lost nothing.", type(error).__name__)
+        state = KeyState.decode(request.state)
+        if request.kind == wire.WORK:
+            outcome = {"abandoned": True, "failure": failures.summary(error)}
+            return wire.worked(
+                request.ticket, msgpack.packb((OUTCOME_FORMAT, next(iter(state.tasks), None), outcome))
+            )
+        if request.kind == wire.OUTCOME and (task := msgpack.unpackb(request.payload)[1]):
+            state.tasks.pop(Task(*task), None)
+        failure = self._failure(request, None, f"Background work failed. {failures.summary(error)}", "")
+        timer = retention.retry_timer(request)
+        return Finished(state.encode(), failure=failure, timer=timer).encode(request.ticket)
+
+    def _failure(self, request: Request, record: object, error: str, trace: str) -> bytes:
+        failure = {
+            "key": None if request.payload[:1] == payloads.MALFORMED else key_value(request.key),
+            "record": record,
+            "timestamp": request.timestamp,
+            "error": error.encode(errors="replace").decode(),
+            "traceback": trace.encode(errors="replace").decode(),
+        }
+        return payloads.encode_output(failure, self._environment.output)
