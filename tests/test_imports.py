@@ -3,6 +3,8 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -11,24 +13,50 @@ import flink_memory
 
 PACKAGE = Path(flink_memory.__file__).parent
 FILES = sorted(PACKAGE.rglob("*.py"))
-#: A part imports only from itself and from the rows above it.
-ROWS = [
-    {"errors"},
-    {"loop", "metrics"},
-    {"models"},
-    {"stores"},
-    {"memory"},
-    {"chat"},
-    {"api"},
-    {"config"},
-    {"client", "testing"},
-    {"integrations"},
-    {"runtime"},
-    {"flink"},
-    {"inspector"},
-    {"cli"},
-    {"__init__", "__main__"},
-]
+#: For each package, its parts in rows. A part imports only from itself and from the rows above it.
+ROWS = {
+    "flink_memory": [
+        {"errors"},
+        {"loop", "metrics"},
+        {"models"},
+        {"stores"},
+        {"memory"},
+        {"chat"},
+        {"api", "inputs"},
+        {"config"},
+        {"client"},
+        {"integrations"},
+        {"runtime"},
+        {"flink", "testing"},
+        {"inspector"},
+        {"cli"},
+        {"__init__", "__main__"},
+    ],
+    "flink_memory.memory": [
+        {"types"},
+        {"storage", "extraction"},
+        {"txn"},
+        {"temporal"},
+        {"retrieval"},
+        {"writing"},
+        {"items"},
+        {"sets"},
+        {"long_term", "autocommit"},
+        {"admin", "__init__"},
+    ],
+    "flink_memory.runtime": [
+        {"formats", "code", "logs"},
+        {"runs"},
+        {"committer", "forgotten", "java_values"},
+        {"java_calls"},
+        {"java_agent"},
+        {"java_plan"},
+        {"launch"},
+        {"host"},
+        {"bridge", "__init__"},
+    ],
+}
+MOST_FILES_IN_A_FOLDER = 18
 HEAVY = {
     "litellm",
     "pyflink",
@@ -98,17 +126,44 @@ def test_writing_an_agent_loads_no_heavy_library():
     assert not HEAVY.intersection(loaded)
 
 
-def test_a_part_imports_only_from_the_rows_above_it():
-    row = {part: number for number, parts in enumerate(ROWS) for part in parts}
-    wrong = []
-    for file in FILES:
-        own = module_of(file).split(".")[1]
-        for name in imports_of(file):
-            top, part, *_ = [*name.split("."), "__init__"]
-            upward = top == "flink_memory" and part != own and row.get(part, len(ROWS)) >= row[own]
-            if upward or (top == "pyflink" and own != "flink"):
-                wrong.append(f"{module_of(file)} imports {name}")
+@pytest.mark.parametrize("package", ROWS)
+def test_a_part_imports_only_from_the_rows_above_it(package):
+    row = {part: number for number, parts in enumerate(ROWS[package]) for part in parts}
+
+    def part_of(name):
+        return name.removeprefix(f"{package}.").split(".")[0] if name.startswith(f"{package}.") else None
+
+    wrong = [
+        f"{module_of(file)} imports {name}"
+        for file in FILES
+        if (own := part_of(module_of(file)))
+        for name in imports_of(file)
+        if part_of(name) not in (None, own) and row.get(part_of(name), len(row)) >= row[own]
+    ]
     assert wrong == []
+
+
+def test_only_the_flink_package_imports_pyflink():
+    importers = {
+        file.parent.name for file in FILES for name in imports_of(file) if name.startswith("pyflink")
+    }
+    assert importers == {"flink"}
+
+
+def test_no_modules_import_each_other():
+    """Imports inside functions, and those for type checking, count too."""
+    modules = {module_of(file): file for file in FILES}
+    graph = {
+        module: {part for name in imports_of(file) for part in (name, name.rpartition(".")[0])}
+        & modules.keys()
+        for module, file in modules.items()
+    }
+    assert len(list(TopologicalSorter(graph).static_order())) == len(modules)
+
+
+def test_no_folder_is_a_heap():
+    sizes = Counter(file.parent for file in FILES)
+    assert {str(folder): size for folder, size in sizes.items() if size > MOST_FILES_IN_A_FOLDER} == {}
 
 
 @pytest.mark.parametrize("name", flink_memory.__all__)

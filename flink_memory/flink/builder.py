@@ -2,70 +2,32 @@
 
 from __future__ import annotations
 
-import functools
 import pickle
 import sys
-import tempfile
 import threading
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from pyflink.common import Row, Types
+from pyflink.common import Row
 from pyflink.common.typeinfo import RowTypeInfo, TypeInformation
 from pyflink.datastream import DataStream
 from pyflink.java_gateway import get_gateway
 
-from flink_memory.config.plan import Plan
 from flink_memory.errors import ConfigError
 from flink_memory.flink import gateway, preflight
+from flink_memory.flink.job_setup import JobSetup
+from flink_memory.flink.operator import add_agent
 from flink_memory.runtime.formats.payloads import OutputForm
-from flink_memory.runtime.launch import Launch
 
 if TYPE_CHECKING:
-    from pyflink.datastream import StreamExecutionEnvironment
     from pyflink.table import Schema, Table
-
-    from flink_memory.flink.environment import AgentsExecutionEnvironment
-
-
-def add_agent(
-    env: StreamExecutionEnvironment, records: Any, plan: Plan, output: OutputForm, uid: str | None
-) -> Any:
-    """Put the operator behind a Java stream of keyed records. Returns the Java `AgentStream`."""
-    if gateway.setting(env, "execution.runtime-mode").upper() == "BATCH":
-        raise ConfigError("An agent cannot run in BATCH mode. Use STREAMING; bounded input works there too.")
-    if gateway.setting(env, "execution.checkpointing.mode").upper() == "AT_LEAST_ONCE":
-        warnings.warn("With AT_LEAST_ONCE checkpoints, a failover can add a memory twice.", stacklevel=4)
-    if gateway.is_local(env):
-        _give_checkpoints_a_folder(env)
-    launch = Launch.of(plan, output=output, local=gateway.is_local(env)).encode()
-    wire_type = Types.PRIMITIVE_ARRAY(Types.BYTE()) if output == "json" else Types.PICKLED_BYTE_ARRAY()
-    uid = uid or f"flink-memory.{plan.options.job_identifier or plan.name}"
-    return gateway.java(env).AgentStream(records, launch, plan.name, uid, wire_type.get_java_type_info())
-
-
-def _give_checkpoints_a_folder(env: StreamExecutionEnvironment) -> None:
-    """Without one, Flink keeps checkpoints in memory and caps them at 5 MB. Ours ends with the process."""
-    chosen = (
-        *("execution.checkpointing.dir", "execution.checkpointing.storage"),
-        *("state.checkpoints.dir", "state.checkpoint-storage"),
-    )
-    if not any(gateway.setting(env, key) for key in chosen):
-        gateway.set_default(env, chosen[0], f"file://{_temporary_folder().name}")
-
-
-@functools.cache
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="flink-memory-checkpoints-", ignore_cleanup_errors=True)
 
 
 class AgentBuilder:
     """What `from_datastream`, `from_table` and `from_list` return."""
 
-    def __init__(
-        self, agents: AgentsExecutionEnvironment, records: Any, output: OutputForm, *, listed: bool
-    ) -> None:
-        self._agents = agents
+    def __init__(self, job: JobSetup, records: Any, output: OutputForm, *, listed: bool) -> None:
+        self._job = job
         self._records = records
         self._output = output
         self._listed = listed
@@ -83,7 +45,7 @@ class AgentBuilder:
         """
         if self._agent is not None:
             raise ConfigError("This input has an agent already. Call from_datastream() again for another.")
-        self._agent, self._uid = self._agents._named(agent), uid
+        self._agent, self._uid = self._job.agent(agent), uid
         return self
 
     def to_datastream(self, output_type: TypeInformation | None = None) -> DataStream:
@@ -106,7 +68,7 @@ class AgentBuilder:
                 "to_table needs the outputs' type: output_type=Types.ROW_NAMED([names], [types])."
             )
         stream = self.to_datastream(output_type)
-        return self._agents._table_environment().from_data_stream(stream, *([schema] if schema else []))
+        return self._job.table_environment().from_data_stream(stream, *([schema] if schema else []))
 
     def to_list(self) -> list[Any]:
         """A list that `execute()` fills."""
@@ -128,7 +90,7 @@ class AgentBuilder:
         """The options are read at the first call of this."""
         if self._stream is None:
             self._require_agent()
-            env, plan = self._agents._env, self._agents._plan(self._agent)
+            env, plan = self._job.env, self._job.plan(self._agent)
             if gateway.is_local(env):
                 for download in preflight.local_job(plan).downloads:
                     print(f"flink-memory will download {download}", file=sys.stderr)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +12,10 @@ from pyflink.datastream import DataStream, StreamExecutionEnvironment
 from flink_memory.api.options import AgentConfiguration
 from flink_memory.api.resources import ResourceDescriptor, ResourceType
 from flink_memory.config.job_file import JobFile
-from flink_memory.config.plan import Plan
-from flink_memory.config.values import advice
 from flink_memory.errors import ConfigError, InputError
-from flink_memory.flink import gateway, preflight, spool
+from flink_memory.flink import gateway, spool
 from flink_memory.flink.builder import AgentBuilder
+from flink_memory.flink.job_setup import JobSetup
 from flink_memory.flink.keying import Keying, Selector, keyed
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.runtime.formats.payloads import pickled_record
@@ -31,13 +29,8 @@ class AgentsExecutionEnvironment:
     """Holds options and resources for the agents of one job. It starts no JVM until it is given input."""
 
     def __init__(self, env: StreamExecutionEnvironment | None, t_env: StreamTableEnvironment | None) -> None:
-        self._given_env = env
-        self._t_env = t_env
-        self._config = AgentConfiguration()
-        self._resources: dict[tuple[ResourceType, str], ResourceDescriptor] = {}
-        self._files: list[JobFile] = []
+        self._job = JobSetup(env, t_env)
         self._builders: list[AgentBuilder] = []
-        self._writers: set[str | None] = set()
 
     @classmethod
     def get_execution_environment(
@@ -47,13 +40,13 @@ class AgentsExecutionEnvironment:
 
     def get_config(self) -> AgentConfiguration:
         """Options set here win over those of a job file and of Flink's config.yaml."""
-        return self._config
+        return self._job.config
 
     def add_resource(
         self, name: str, resource_type: ResourceType, instance: ResourceDescriptor
     ) -> AgentsExecutionEnvironment:
         """A resource that every agent can name."""
-        self._resources[ResourceType(resource_type), name] = instance
+        self._job.resources[ResourceType(resource_type), name] = instance
         return self
 
     def load_yaml(
@@ -61,7 +54,7 @@ class AgentsExecutionEnvironment:
     ) -> AgentsExecutionEnvironment:
         """Take the agents, resources and `agent:` options of job files. `apply` then takes a name."""
         for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-            self._files.append(JobFile.load(path, import_actions=False))
+            self._job.files.append(JobFile.load(path, import_actions=False))
         return self
 
     def from_datastream(self, input: DataStream, key_selector: Selector | None = None) -> AgentBuilder:
@@ -69,18 +62,18 @@ class AgentsExecutionEnvironment:
             raise ConfigError(
                 "Say whose memory a record belongs to: key_selector=lambda record: record['user']."
             )
-        if self._given_env is None:
-            self._given_env = input.get_execution_environment()
+        if self._job.given_env is None:
+            self._job.given_env = input.get_execution_environment()
         records = input.map(Keying(key_selector), _record_type())
         # With another parallelism than its input's, a key's records would be dealt out and lose their order.
         if (parallelism := input._j_data_stream.getParallelism()) != records._j_data_stream.getParallelism():
             records.set_parallelism(parallelism)
-        return self._add(AgentBuilder(self, records.name("keys")._j_data_stream, "pickle", listed=False))
+        return self._add(AgentBuilder(self._job, records.name("keys")._j_data_stream, "pickle", listed=False))
 
     def from_table(self, input: Table, key_selector: Selector | None = None) -> AgentBuilder:
         """Each record is a Row. The table must be append-only."""
-        self._t_env = self._t_env or input._t_env
-        return self.from_datastream(self._table_environment().to_data_stream(input), key_selector)
+        self._job.t_env = self._job.t_env or input._t_env
+        return self.from_datastream(self._job.table_environment().to_data_stream(input), key_selector)
 
     def from_list(self, input: Iterable[Any], key_selector: Selector | None = None) -> AgentBuilder:
         """Records from a list, in order.
@@ -92,11 +85,11 @@ class AgentsExecutionEnvironment:
         ]
         lines = b"".join(spool.line(key, payload) for key, payload in entries)
         if entries:
-            java_env = self._env._j_stream_execution_environment
-            records = gateway.java(self._env).SpoolSource.of(java_env, lines)
+            java_env = self._job.env._j_stream_execution_environment
+            records = gateway.java(self._job.env).SpoolSource.of(java_env, lines)
         else:
-            records = self._env.from_collection([], _record_type())._j_data_stream
-        return self._add(AgentBuilder(self, records, "pickle" if key_selector else "keyed", listed=True))
+            records = self._job.env.from_collection([], _record_type())._j_data_stream
+        return self._add(AgentBuilder(self._job, records, "pickle" if key_selector else "keyed", listed=True))
 
     def execute(self, job_name: str | None = None) -> JobExecutionResult:
         """Run the job to its end. Raises `JobFailedError`."""
@@ -106,11 +99,11 @@ class AgentsExecutionEnvironment:
         try:
             collectors = [collector for builder in builders for collector in builder._finish()]
         finally:
-            self._writers.clear()
+            self._job.writers.clear()
         with gateway.plain_errors():
             if not collectors:
-                return self._env.execute(job_name)
-            job = self._env.execute_async(job_name or "flink-memory")
+                return self._job.env.execute(job_name)
+            job = self._job.env.execute_async(job_name or "flink-memory")
             outcome = job.get_job_execution_result()
             for collector in collectors:
                 collector.start()
@@ -121,54 +114,9 @@ class AgentsExecutionEnvironment:
                     raise collector.error
             return result
 
-    @property
-    def _env(self) -> StreamExecutionEnvironment:
-        if self._given_env is None:
-            preflight.java()
-            self._given_env = StreamExecutionEnvironment.get_execution_environment()
-        return self._given_env
-
-    def _table_environment(self) -> StreamTableEnvironment:
-        from pyflink.table import StreamTableEnvironment
-
-        self._t_env = self._t_env or StreamTableEnvironment.create(self._env)
-        return self._t_env
-
     def _add(self, builder: AgentBuilder) -> AgentBuilder:
         self._builders.append(builder)
         return builder
-
-    def _named(self, agent: Any) -> Any:
-        if not isinstance(agent, str):
-            return agent
-        declared = {name: found for file in self._files for name, found in file.agents.items()}
-        if agent not in declared:
-            raise ConfigError(f"No file given to load_yaml has an agent {agent!r}. {advice(agent, declared)}")
-        return declared[agent]
-
-    def _plan(self, agent: Any) -> Plan:
-        resources = {key: found for file in self._files for key, found in file.resources.items()}
-        plan = Plan.of(
-            agent,
-            resources=resources | self._resources,
-            config=[*(file.config for file in self._files), self._config],
-            folder=self._files[-1].modules if self._files else None,
-        )
-        if plan.options.has_memory:
-            identifier = plan.options.job_identifier
-            if identifier in self._writers:
-                raise ConfigError(
-                    "Two agents of one job need two job identifiers, because a key's memory has one writer. "
-                    "Set AgentConfigOptions.JOB_IDENTIFIER anew before the second agent's to_datastream()."
-                )
-            if identifier is None:
-                warnings.warn(
-                    "JOB_IDENTIFIER is not set, so the memory is kept under this start's Flink job id, "
-                    "and the next fresh start will not find it.",
-                    stacklevel=4,
-                )
-            self._writers.add(identifier)
-        return plan
 
 
 def _record_type() -> TypeInformation:

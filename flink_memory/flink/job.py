@@ -15,7 +15,7 @@ from flink_memory.config.endpoints import KafkaSink, KafkaSource, Sink, check_to
 from flink_memory.config.job_file import JobFile
 from flink_memory.config.plan import Plan
 from flink_memory.flink import gateway, kafka
-from flink_memory.flink.builder import add_agent
+from flink_memory.flink.operator import add_agent
 from flink_memory.flink.spool import Spool
 
 

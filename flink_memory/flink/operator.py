@@ -1,0 +1,48 @@
+"""Adds the Java operator that runs an agent to a job."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+import warnings
+from typing import Any
+
+from pyflink.common import Types
+from pyflink.datastream import StreamExecutionEnvironment
+
+from flink_memory.config.plan import Plan
+from flink_memory.errors import ConfigError
+from flink_memory.flink import gateway
+from flink_memory.runtime.formats.payloads import OutputForm
+from flink_memory.runtime.launch import Launch
+
+
+def add_agent(
+    env: StreamExecutionEnvironment, records: Any, plan: Plan, output: OutputForm, uid: str | None
+) -> Any:
+    """Put the operator behind a Java stream of keyed records. Returns the Java `AgentStream`."""
+    if gateway.setting(env, "execution.runtime-mode").upper() == "BATCH":
+        raise ConfigError("An agent cannot run in BATCH mode. Use STREAMING; bounded input works there too.")
+    if gateway.setting(env, "execution.checkpointing.mode").upper() == "AT_LEAST_ONCE":
+        warnings.warn("With AT_LEAST_ONCE checkpoints, a failover can add a memory twice.", stacklevel=4)
+    if gateway.is_local(env):
+        _give_checkpoints_a_folder(env)
+    launch = Launch.of(plan, output=output, local=gateway.is_local(env)).encode()
+    wire_type = Types.PRIMITIVE_ARRAY(Types.BYTE()) if output == "json" else Types.PICKLED_BYTE_ARRAY()
+    uid = uid or f"flink-memory.{plan.options.job_identifier or plan.name}"
+    return gateway.java(env).AgentStream(records, launch, plan.name, uid, wire_type.get_java_type_info())
+
+
+def _give_checkpoints_a_folder(env: StreamExecutionEnvironment) -> None:
+    """Without one, Flink keeps checkpoints in memory and caps them at 5 MB. Ours ends with the process."""
+    chosen = (
+        *("execution.checkpointing.dir", "execution.checkpointing.storage"),
+        *("state.checkpoints.dir", "state.checkpoint-storage"),
+    )
+    if not any(gateway.setting(env, key) for key in chosen):
+        gateway.set_default(env, chosen[0], f"file://{_temporary_folder().name}")
+
+
+@functools.cache
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="flink-memory-checkpoints-", ignore_cleanup_errors=True)
