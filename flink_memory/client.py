@@ -14,7 +14,7 @@ from flink_memory.config.plan import Plan
 from flink_memory.config.resources import Resources
 from flink_memory.errors import ConfigError
 from flink_memory.loop import Lease, blocking, on_loop, wait
-from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.types.keys import canonical_key
@@ -103,7 +103,7 @@ class MemoryClient:
         return client
 
     def _start(self, engine: Engine, clock: Clock, release: Callable[[], Awaitable[None]]) -> None:
-        self._memory = DirectMemory(engine, clock)
+        self._memory = AutocommitMemory(engine, clock)
         self._release = release
         self._lease = Lease()
         self.job_identifier = engine.job

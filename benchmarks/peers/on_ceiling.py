@@ -14,7 +14,7 @@ from benchmarks.peers import workload
 from flink_memory import AgentConfigOptions, LiteLLMChatModel, SentenceTransformerEmbedder
 from flink_memory.loop import wait
 from flink_memory.memory.extraction.prompts import REPLY_SCHEMA, open_prompt
-from flink_memory.memory.types.facts import Known, Statement
+from flink_memory.memory.types.facts import KnownFact, Statement
 
 #: As many memories as extraction shows to the model.
 _SHOWN = 8
@@ -41,7 +41,7 @@ async def _serve(settings) -> None:
         except Exception:
             source.close()
             raise
-        known[record["key"]].append(Known(record["id"], fact["text"], fact["attribute"], "user"))
+        known[record["key"]].append(KnownFact(record["id"], fact["text"], fact["attribute"], "user"))
         sink.write(workload.answer(record, 0).encode())
 
     tasks = set()

@@ -24,7 +24,7 @@ from flink_memory.memory.types.hashing import digest
 from flink_memory.memory.types.limits import MAX_TEXT
 from flink_memory.memory.types.times import to_datetime
 from flink_memory.memory.writing import compaction
-from flink_memory.memory.writing.learning import Learning
+from flink_memory.memory.writing.learning import ExtractionOptions
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.messages import ChatMessage, MessageRole
@@ -86,7 +86,7 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
     async def _aput(self, messages: list[ChatMessage]) -> None:
         place, memory_set = self._here, await self._set()
         model = chat_model_of(place.visit.engine, self.llm)
-        how = Learning(instructions=self._instructions(model))
+        how = ExtractionOptions(instructions=self._instructions(model))
         said = [message for message in messages if message.role == MessageRole.USER]
         # One call has one time, against which "yesterday" is resolved.
         for _, group in itertools.groupby(said, lambda message: to_datetime(place.time_of(message)).date()):
@@ -106,9 +106,9 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
         visit = self._here.visit
         if await memory_set.asize() <= self.max_facts:
             return
-        async with opened(visit, memory_set._ref) as shelf:
-            records = await shelf.find(shelf.holding(None) & LISTED)
-        free = [r for r in records if not r.pinned and r.attribute not in shelf.settings.declared]
+        async with opened(visit, memory_set._ref) as open_set:
+            records = await open_set.find(open_set.valid_at(None) & LISTED)
+        free = [r for r in records if not r.pinned and r.attribute not in open_set.settings.declared]
         # Once condensed, a fact is no longer superseded by a newer value. Those that could be go last.
         free.sort(key=lambda record: record.attribute is not None and not record.many)
         chosen = sorted(free[: len(records) - self.max_facts * 4 // 5 + 1], key=lambda record: record.order)
@@ -121,8 +121,8 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
             summary.covers = {i: seen for i, seen in summary.covers.items() if i in kept}
             if len(summary.covers) < 2:
                 raise ExtractionError("The model's summary leaves out the facts that it was given.")
-        async with opened(visit, memory_set._ref) as shelf:
-            await compaction.apply(shelf, summaries)
+        async with opened(visit, memory_set._ref) as open_set:
+            await compaction.apply(open_set, summaries)
 
     def _check(self) -> None:
         chat_model_of(self._here.visit.engine, self.llm)

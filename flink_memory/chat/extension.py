@@ -17,11 +17,11 @@ from flink_memory.errors import ConfigError, ExtractionError, InputError, ModelE
 from flink_memory.loop import blocking, on_loop
 from flink_memory.memory.extraction.extractor import read_proposals
 from flink_memory.memory.sets import MemorySet
-from flink_memory.memory.types.facts import Extraction, Known, Statement
+from flink_memory.memory.types.facts import Extraction, KnownFact, Statement
 from flink_memory.memory.types.limits import MAX_TEXT, checked_count, checked_text
 from flink_memory.memory.types.metadata import checked_metadata
 from flink_memory.memory.types.times import to_datetime
-from flink_memory.memory.writing.learning import Learning
+from flink_memory.memory.writing.learning import ExtractionOptions
 from flink_memory.models.chat import ChatModel, _blocking_stream
 from flink_memory.models.messages import ChatMessage, MessageRole
 
@@ -49,7 +49,7 @@ class _Turn:
     #: The recalled memories, marked as data.
     marked: str
     #: The key's own facts, which come first there, in the order of their numbers.
-    known: list[Known]
+    known: list[KnownFact]
 
 
 class AgentMemoryExtension:
@@ -175,7 +175,7 @@ class AgentMemoryExtension:
             facts = [fact for fact in facts if fact.id in own]
         lines = [f"{n}. [{item.attribute or 'note'}] {recall.line(item)}" for n, item in enumerate(facts, 1)]
         lines += [f"- {recall.line(item)}" for item in memory.recalled if item not in facts]
-        known = [Known(item.id, item.text, item.attribute, item.subject or "user") for item in facts]
+        known = [KnownFact(item.id, item.text, item.attribute, item.subject or "user") for item in facts]
         statement = Statement(said, to_datetime(visit.now))
         return _Turn(messages, statement, memory, text.marked({"recalled": "\n".join(lines)}), known)
 
@@ -239,7 +239,7 @@ class AgentMemoryExtension:
         masked = self.memory_set.mask(given)
         return self.shared_set.mask(masked) if self.shared_set else masked
 
-    # Learning
+    # ExtractionOptions
 
     def _vetted(self, turn: _Turn, facts: Any) -> Extraction | None:
         """The facts without echoes, or None if a model that sees only the user's words should decide."""
@@ -247,10 +247,10 @@ class AgentMemoryExtension:
             extraction = read_proposals(facts, [turn.statement], turn.known, self.memory_set.attributes)
         except ExtractionError:
             return None
-        witness = recall.Witness(turn.statement.text, turn.memory.recalled)
-        fresh = [proposal for proposal in extraction.proposals if not witness.is_echo(proposal)]
+        user_words = recall.UserWords(turn.statement.text, turn.memory.recalled)
+        fresh = [proposal for proposal in extraction.proposals if not user_words.is_echo(proposal)]
         self._engine.metrics.count("chat.echoes", len(extraction.proposals) - len(fresh))
-        return replace(extraction, proposals=fresh) if all(map(witness.confirms, fresh)) else None
+        return replace(extraction, proposals=fresh) if all(map(user_words.confirms, fresh)) else None
 
     @on_loop
     async def _learn(self, turn: _Turn, extraction: Extraction | None) -> None:
@@ -276,11 +276,11 @@ class AgentMemoryExtension:
             log.warning("Extraction failed, so the set %r keeps the text as given. %s", own.name, error)
             await own.aadd(said, {**metadata, "extraction_failed": True}, infer=False)
 
-    def _how(self) -> Learning:
+    def _how(self) -> ExtractionOptions:
         shared = self.shared_set.name if self.shared_set and not self.shared_set.read_only else None
-        return Learning(min_reusability=self.min_reusability, shared_set=shared)
+        return ExtractionOptions(min_reusability=self.min_reusability, shared_set=shared)
 
-    def _how_in_background(self) -> Learning | None:
+    def _how_in_background(self) -> ExtractionOptions | None:
         """A task can only name its model: the reply's setup if that is known, or else the memory's own."""
         given = self._given_model
         name = given if isinstance(given, str | None) else given.setup_name

@@ -102,8 +102,8 @@ class MemoryTools:
         if (fact.reusability or 0) < max(self.floor, memory_set._settings.min_reusability):
             return {"saved": False, "reason": "Its reusability is too low to keep."}
         if self.heard is not None:
-            witness = recall.Witness("\n".join(self.heard), self.recalled)
-            if not witness.has_said(fact.value):
+            user_words = recall.UserWords("\n".join(self.heard), self.recalled)
+            if not user_words.has_said(fact.value):
                 raise InputError(
                     "Save only what the user or a tool has just said, with the value in their words."
                 )

@@ -32,9 +32,9 @@ async def recall(sets: Sequence[MemorySet], query: str, token_limit: int, floor:
     """Every pinned fact, then the best matches that fit."""
     items: dict[str, MemorySetItem] = {}
     for memory_set in sets:
-        async with opened(memory_set._session, memory_set._ref) as shelf:
-            for record in await reading.listed(shelf, PINNED):
-                items[record.id] = MemorySetItem.of(record, memory_set.name, shelf.tx.key)
+        async with opened(memory_set._session, memory_set._ref) as open_set:
+            for record in await reading.listed(open_set, PINNED):
+                items[record.id] = MemorySetItem.of(record, memory_set.name, open_set.tx.key)
     left = token_limit - sum(map(_cost, items.values()))
     for item in await matches(sets, query, _MATCHES, floor):
         if item.id not in items and _cost(item) <= left:
@@ -51,7 +51,7 @@ def _cost(item: MemorySetItem) -> int:
     return count_tokens(line(item)) + 3
 
 
-class Witness:
+class UserWords:
     """Tells the user's words from what a model has merely read, which a prompt alone cannot ensure."""
 
     def __init__(self, said: str, recalled: Sequence[MemorySetItem]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from flink_memory.chat.block import BaseMemoryBlock
 from flink_memory.chat.blocks import VectorMemoryBlock
 from flink_memory.errors import ConfigError
-from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.transaction import Session
 from flink_memory.memory.types.keys import canonical_key
@@ -30,7 +30,7 @@ class Standalone:
 
     def __init__(self, session_id: str) -> None:
         self._key = canonical_key(session_id)
-        self.session = DirectMemory(Engine(JOB, _Points(), _KeywordsOnly())).session(self._key)
+        self.session = AutocommitMemory(Engine(JOB, _Points(), _KeywordsOnly())).session(self._key)
         self._own: dict[str, Session] = {}
         self._opened: list[VectorStore] = []
 
@@ -49,7 +49,7 @@ class Standalone:
                 self._opened.append(store)
             engine = Engine(JOB, store, block.embed_model)
             await engine.open()
-            self._own[block.name] = DirectMemory(engine).session(self._key)
+            self._own[block.name] = AutocommitMemory(engine).session(self._key)
         return self._own[block.name]
 
     async def close(self) -> None:

@@ -14,8 +14,8 @@ from flink_memory.cli.tables import print_memories
 from flink_memory.errors import InputError
 from flink_memory.loop import wait
 from flink_memory.memory.admin import catalog, corrections
-from flink_memory.memory.admin.catalog import Listed, StoredSet
-from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.admin.catalog import CatalogItem, StoredSet
+from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.long_term import LongTermMemory
 
 
@@ -63,7 +63,7 @@ def correct(
         print_memories([changed])
 
 
-def _the_one(memory: DirectMemory, sets: list[StoredSet], what: str, key: str) -> Listed:
+def _the_one(memory: AutocommitMemory, sets: list[StoredSet], what: str, key: str) -> CatalogItem:
     found = naming.find_by_id(memory, sets, what) or [
         one for one in naming.find_by_attribute(memory, sets, what) if one.item.valid_to is None
     ]
@@ -130,14 +130,14 @@ def forget(
         say(f"Erased {erased} of {name}. `purge` removes erased text from the store's files.")
 
 
-def _by_id(memory: DirectMemory, sets: list[StoredSet], what: str, key: str) -> Listed:
+def _by_id(memory: AutocommitMemory, sets: list[StoredSet], what: str, key: str) -> CatalogItem:
     found = naming.find_by_id(memory, sets, what)
     if not found or found[0].key != key:
         raise NotFoundError(f"No memory of {naming.key_name(key)} has the id {what!r}. Nothing was erased.")
     return found[0]
 
 
-def _forget_key(memory: DirectMemory, key: str, holdings: str, yes: bool) -> None:
+def _forget_key(memory: AutocommitMemory, key: str, holdings: str, yes: bool) -> None:
     """A key with nothing in the store is forgotten all the same: a job may hold more in its state."""
     name = naming.key_name(key)
     if not wait(catalog.is_known(memory.engine, key)):

@@ -136,9 +136,9 @@ def import_(
     with JobMemory(job, store, agent, job_identifier) as target, _source(file) as (text, size):
         mem0 = Mem0Reader(target.engine, now, set_name, key_from.value if key_from else None)
         mem0.key_of = lambda given: naming.typed_key(given, key_type)
-        archived = importing.read(text, "Standard input" if str(file) == "-" else str(file), mem0.read)
+        exported = importing.read(text, "Standard input" if str(file) == "-" else str(file), mem0.read)
         # A file that is wrong from its start leaves no new store behind.
-        first = list(itertools.islice(archived, 1))
+        first = list(itertools.islice(exported, 1))
         if first and for_mem0 and not first[0].foreign:
             raise InputError("An export names its own keys and sets. Leave out the options for Mem0.")
         wait(target.open(embeds=True, create=True))
@@ -146,22 +146,22 @@ def import_(
         try:
             with progress("Importing", size) as done:
                 importer.run(
-                    itertools.chain(first, archived), lambda: done(text.buffer.tell() if size else 0)
+                    itertools.chain(first, exported), lambda: done(text.buffer.tell() if size else 0)
                 )
         except InputError as error:
             raise InputError(f"{error}\nAll before that is imported, and a second run skips it.") from None
         wait(target.engine.store.flush())
-    tally = importer.tally
+    counts = importer.counts
     if json:
-        json_line(asdict(tally))
+        json_line(asdict(counts))
         return
     skipped = {
-        "already there": tally.already_there,
-        "erased in this store": tally.erased,
-        "expired": tally.expired,
+        "already there": counts.already_there,
+        "erased in this store": counts.erased,
+        "expired": counts.expired,
     }
     reasons = ", ".join(f"{number:,} {reason}" for reason, number in skipped.items() if number)
-    say(f"Imported {counted(tally.imported, 'record')}." + (f" Skipped: {reasons}." if reasons else ""))
+    say(f"Imported {counted(counts.imported, 'record')}." + (f" Skipped: {reasons}." if reasons else ""))
 
 
 @contextmanager

@@ -17,8 +17,8 @@ from flink_memory.errors import InputError
 from flink_memory.inputs.times import TimeReader
 from flink_memory.loop import wait
 from flink_memory.memory.admin import catalog
-from flink_memory.memory.admin.catalog import Listed, StoredSet
-from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.admin.catalog import CatalogItem, StoredSet
+from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.types.facts import attribute_name
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.memory.types.limits import checked_text
@@ -37,7 +37,7 @@ def key_name(key: str) -> str:
     return repr(text) if key[0] == "s" else f"the {catalog.key_type(key)} key {text}"
 
 
-def find_key(memory: DirectMemory, text: str, kind: KeyKind | None, *, to_change: bool = False) -> str:
+def find_key(memory: AutocommitMemory, text: str, kind: KeyKind | None, *, to_change: bool = False) -> str:
     """The canonical key. With no type given it is text, unless the store knows only another reading.
 
     A forgotten key stays known, so a command that is run twice never moves on to another key.
@@ -87,7 +87,7 @@ def _read_key(text: str, kind: KeyKind) -> Any:
     return text
 
 
-def find_sets(memory: DirectMemory, key: str | None, name: str | None) -> list[StoredSet]:
+def find_sets(memory: AutocommitMemory, key: str | None, name: str | None) -> list[StoredSet]:
     """A key's sets, or for None the shared ones: all of them, or the one that is named."""
     sets = wait(catalog.sets_of(memory.engine, key))
     named = [stored for stored in sets if name in (None, stored.name)]
@@ -99,7 +99,7 @@ def find_sets(memory: DirectMemory, key: str | None, name: str | None) -> list[S
     return named
 
 
-def find_by_id(memory: DirectMemory, sets: list[StoredSet], what: str) -> list[Listed]:
+def find_by_id(memory: AutocommitMemory, sets: list[StoredSet], what: str) -> list[CatalogItem]:
     """The memory with this id, or whose id starts so; or nothing."""
     checked_text(what, "An id")
     found = [one for stored in sets if (one := wait(catalog.by_id(memory, stored, what)))]
@@ -113,7 +113,7 @@ def find_by_id(memory: DirectMemory, sets: list[StoredSet], what: str) -> list[L
     return found
 
 
-def find_by_attribute(memory: DirectMemory, sets: list[StoredSet], what: str) -> list[Listed]:
+def find_by_attribute(memory: AutocommitMemory, sets: list[StoredSet], what: str) -> list[CatalogItem]:
     """Every value that the attribute has had."""
     every = (one for stored in sets for one in wait(catalog.versions(memory, stored)))
     return [one for one in every if one.item.attribute == attribute_name(what)]

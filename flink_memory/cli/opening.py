@@ -14,7 +14,7 @@ from flink_memory.config.resources import Resources
 from flink_memory.errors import ConfigError
 from flink_memory.loop import Lease, wait
 from flink_memory.memory.admin import catalog
-from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.metrics import Metrics
 from flink_memory.stores.base import StoreInfo
 
@@ -29,7 +29,7 @@ class JobMemory:
         self._resources = Resources(plan, metrics)
         self._identifier = identifier or plan.options.job_identifier
         self.engine = build_engine(plan, self._resources, self._identifier or "", metrics)
-        self.memory = DirectMemory(self.engine)
+        self.memory = AutocommitMemory(self.engine)
 
     @property
     def place(self) -> str:
@@ -67,7 +67,7 @@ class JobMemory:
 @contextmanager
 def opened(
     job: Path, store: Path | None, agent: str | None, identifier: str | None, *, embeds: bool = False
-) -> Iterator[DirectMemory]:
+) -> Iterator[AutocommitMemory]:
     with JobMemory(job, store, agent, identifier) as target:
         wait(target.open(embeds=embeds))
         yield target.memory

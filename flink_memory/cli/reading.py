@@ -15,8 +15,8 @@ from flink_memory.cli.tables import print_memories
 from flink_memory.errors import InputError
 from flink_memory.loop import wait
 from flink_memory.memory.admin import catalog
-from flink_memory.memory.admin.catalog import Listed
-from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.admin.catalog import CatalogItem
+from flink_memory.memory.autocommit import AutocommitMemory
 
 
 def show(
@@ -90,7 +90,7 @@ def search(
         raise InputError("An agent's context is always of the present. Leave out --as-of or --context.")
     with opened(job, store, agent, job_identifier, embeds=True) as memory:
         whose = naming.find_key(memory, key, key_type)
-        found: list[Listed] = []
+        found: list[CatalogItem] = []
         sets = naming.find_sets(memory, None if shared else whose, set_name)
         for stored in sets:
             handle = wait(stored.handle(memory, whose))
@@ -146,7 +146,7 @@ def history(
             _note_nothing(memory, whose)
 
 
-def _print(found: Sequence[Listed], json: bool, *, until: bool = False) -> None:
+def _print(found: Sequence[CatalogItem], json: bool, *, until: bool = False) -> None:
     if json:
         for one in found:
             json_line(one.plain())
@@ -154,7 +154,7 @@ def _print(found: Sequence[Listed], json: bool, *, until: bool = False) -> None:
         print_memories(found, until=until)
 
 
-def _note_nothing(memory: DirectMemory, key: str | None) -> None:
+def _note_nothing(memory: AutocommitMemory, key: str | None) -> None:
     engine = memory.engine
     text = f"Nothing is remembered for {naming.key_name(key) if key else f'the job {engine.job!r}'}."
     empty = not wait(engine.store.count(catalog.headers(engine)))

@@ -12,10 +12,10 @@ from rich.text import Text
 from flink_memory.cli.naming import short_id
 from flink_memory.cli.output import harmless, out
 from flink_memory.memory.admin import catalog
-from flink_memory.memory.admin.catalog import Listed
+from flink_memory.memory.admin.catalog import CatalogItem
 
 
-def print_memories(memories: Sequence[Listed], *, until: bool = False) -> None:
+def print_memories(memories: Sequence[CatalogItem], *, until: bool = False) -> None:
     """The memories of one key, or of the shared sets, under a heading."""
     columns = {
         "Score": ["" if m.item.score is None else f"{m.item.score:.2f}" for m in memories],
@@ -59,7 +59,7 @@ def _day(moment: datetime | None) -> str:
     return "" if moment is None else moment.date().isoformat()
 
 
-def _notes(memory: Listed) -> str:
+def _notes(memory: CatalogItem) -> str:
     item = memory.item
     notes = {
         "pinned": item.pinned,

@@ -12,8 +12,8 @@ from flink_memory.errors import FlinkMemoryError, InputError, ReadOnlyError
 from flink_memory.inspector.directory import Directory, describe
 from flink_memory.inspector.idle_store import Holder
 from flink_memory.memory.admin import catalog, corrections
-from flink_memory.memory.admin.catalog import Listed, StoredSet
-from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.admin.catalog import CatalogItem, StoredSet
+from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.long_term import LongTermMemory
 
 #: The most versions of one set that the page is sent. Searches reach the others.
@@ -45,7 +45,7 @@ class _Call(NamedTuple):
 
 
 class Calls:
-    def __init__(self, memory: DirectMemory, *, read_only: bool) -> None:
+    def __init__(self, memory: AutocommitMemory, *, read_only: bool) -> None:
         self._memory = memory
         self._engine = memory.engine
         self._read_only = read_only
@@ -138,7 +138,7 @@ class Calls:
                 return stored
         raise GoneError("That set is not there any more.")
 
-    async def _memory_of(self, request: Request) -> tuple[Listed, str]:
+    async def _memory_of(self, request: Request) -> tuple[CatalogItem, str]:
         """A memory, and the key that it belongs to."""
         found = await catalog.by_id(self._memory, await self._set(request), request.id)
         if found is None or found.key is None:
@@ -164,6 +164,6 @@ def _key(request: Request) -> str:
     return request.key
 
 
-def _plain(one: Listed) -> dict[str, Any]:
+def _plain(one: CatalogItem) -> dict[str, Any]:
     """JavaScript rounds large numbers, so the key goes as text."""
     return {**one.plain(), "key": one.key and catalog.key_text(one.key)}

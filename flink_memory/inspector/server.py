@@ -20,7 +20,7 @@ import orjson
 from flink_memory import errors
 from flink_memory.inspector.calls import Calls, GoneError
 from flink_memory.loop import Lease, wait
-from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.autocommit import AutocommitMemory
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Inspector(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, memory: DirectMemory, port: int = 0, *, read_only: bool = False) -> None:
+    def __init__(self, memory: AutocommitMemory, port: int = 0, *, read_only: bool = False) -> None:
         self.calls = Calls(memory, read_only=read_only)
         self.token = secrets.token_urlsafe(24)
         self.page, self.policy = _page()

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _LOCKS: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
 
-class DirectMemory:
+class AutocommitMemory:
     """An engine, a clock, and the background tasks that are under way."""
 
     def __init__(self, engine: Engine, clock: Callable[[], datetime] = utc_now) -> None:
@@ -32,8 +32,8 @@ class DirectMemory:
         self.tasks: dict[str, dict[Task, None]] = {}
         self._workers: set[asyncio.Task[None]] = set()
 
-    def session(self, key: str) -> DirectSession:
-        return DirectSession(self, key)
+    def session(self, key: str) -> AutocommitSession:
+        return AutocommitSession(self, key)
 
     def note_tasks(self, key: str, tasks: dict[Task, None]) -> None:
         if key in self.tasks:
@@ -70,8 +70,8 @@ class DirectMemory:
             del self.tasks[key]
 
 
-class DirectSession:
-    def __init__(self, memory: DirectMemory, key: str) -> None:
+class AutocommitSession:
+    def __init__(self, memory: AutocommitMemory, key: str) -> None:
         self.engine = memory.engine
         self.key = key
         self._memory = memory

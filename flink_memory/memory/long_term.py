@@ -8,7 +8,7 @@ from typing import Any
 from flink_memory.errors import InputError, ReadOnlyError
 from flink_memory.loop import blocking, on_loop
 from flink_memory.memory.sets import MemorySet
-from flink_memory.memory.storage.generations import Header
+from flink_memory.memory.storage.generations import SetHeader
 from flink_memory.memory.storage.ids import KEY_GENERATION, catalog_of, owner_of
 from flink_memory.memory.txn import documents
 from flink_memory.memory.txn.open_set import DOCUMENTS, SetRef, opened
@@ -41,12 +41,12 @@ class LongTermMemory:
             raise InputError(
                 "A shared set is append-only, so it cannot have a capacity. Bound it with retention."
             )
-        async with opened(self._session, ref) as shelf:
+        async with opened(self._session, ref) as open_set:
             if not ref.wanted.read_only:
-                shelf.create()
+                open_set.create()
         # If the set is erased, the handle makes it again as it was, with its mask and its retention.
-        ref = SetRef(name, shelf.settings.for_handle(ref.wanted), ref.shared)
-        return MemorySet(self._session, ref, shelf.settings)
+        ref = SetRef(name, open_set.settings.for_handle(ref.wanted), ref.shared)
+        return MemorySet(self._session, ref, open_set.settings)
 
     @on_loop
     async def aget_or_create_memory_set(
@@ -67,11 +67,11 @@ class LongTermMemory:
         ref = SetRef(checked_name(name, "A set's name"), self._session.engine.settings(name, {}))
         if ref.wanted.read_only:
             raise ReadOnlyError(f"The set {name!r} is configured as read_only.")
-        async with opened(self._session, ref) as shelf:
+        async with opened(self._session, ref) as open_set:
             # A client cannot see a set that still waits in a job's journal.
-            if shelf.exists or shelf.tx.outside:
-                shelf.clear(keep_set=False)
-        return shelf.exists
+            if open_set.exists or open_set.tx.outside:
+                open_set.clear(keep_set=False)
+        return open_set.exists
 
     @on_loop
     async def alist_memory_sets(self, *, scope: str = "entity") -> list[str]:
@@ -82,7 +82,7 @@ class LongTermMemory:
             else:
                 whose = Owner(tx.owner) & Scope(catalog_of(tx.engine.job))
                 whose &= Compare(KEY_GENERATION, "gte", await tx.generation())
-            headers = [Header.read(await tx.guard(point.id) or point) for point in await tx.scan(whose)]
+            headers = [SetHeader.read(await tx.header(point.id) or point) for point in await tx.scan(whose)]
         return sorted(header.name for header in headers if header.settings and header.name != DOCUMENTS)
 
     @on_loop
@@ -100,14 +100,14 @@ class LongTermMemory:
     # For `flink_memory.chat`, which keeps history and the fields of blocks here.
 
     async def _read_document(self, name: str) -> Any:
-        async with opened(self._session, _DOCUMENTS) as shelf:
-            return await documents.read(shelf, name)
+        async with opened(self._session, _DOCUMENTS) as open_set:
+            return await documents.read(open_set, name)
 
     async def _write_documents(self, by_name: Mapping[str, Any]) -> None:
         """All or none. None erases a document."""
-        async with opened(self._session, _DOCUMENTS) as shelf:
+        async with opened(self._session, _DOCUMENTS) as open_set:
             for name, data in by_name.items():
-                await documents.write(shelf, name, checked_json(data, "Chat memory", MAX_DOCUMENT_BYTES))
+                await documents.write(open_set, name, checked_json(data, "Chat memory", MAX_DOCUMENT_BYTES))
 
 
 def _is_shared(scope: str) -> bool:

@@ -24,16 +24,16 @@ from flink_memory.memory.storage.records import (
     value_tag,
 )
 from flink_memory.memory.temporal import timeline
-from flink_memory.memory.txn.open_set import SetRef, Shelf, opened
+from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session
-from flink_memory.memory.types.facts import Attribute, Extraction, Known, attribute_name
+from flink_memory.memory.types.facts import Attribute, Extraction, KnownFact, attribute_name
 from flink_memory.memory.types.limits import checked_count, checked_name, checked_text
 from flink_memory.memory.types.metadata import checked_metadata, compile_filters
 from flink_memory.memory.types.settings import CompactionConfig, SetSettings, missing_mask
 from flink_memory.memory.types.times import to_micros
 from flink_memory.memory.writing import adding, editing, learning
-from flink_memory.memory.writing.adding import Addition, Item, id_list
-from flink_memory.memory.writing.learning import Learning
+from flink_memory.memory.writing.adding import AddCall, Item, id_list
+from flink_memory.memory.writing.learning import ExtractionOptions
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.messages import ChatMessage
 from flink_memory.stores.filters import All, Compare, Owner, Scope, Tagged, Where
@@ -80,7 +80,7 @@ class MemorySet:
         `idempotency_key` adds nothing, and returns what the first call did.
         """
         self._check_writable()
-        call = Addition.of(items, metadatas, ids, self._time(at))
+        call = AddCall.of(items, metadatas, ids, self._time(at))
         call.infer, call.background, call.idempotency_key = infer, background, idempotency_key
         return await adding.add(self._session, self._ref, call)
 
@@ -95,12 +95,12 @@ class MemorySet:
     ) -> list[MemorySetItem]:
         """What holds now, or held at `as_of`, oldest first. Unknown ids are left out."""
         where, moment = compile_filters(filters), None if as_of is None else to_micros(as_of)
-        async with opened(self._session, self._ref) as shelf:
-            where &= LISTED if ids is None else reading.by_ids(shelf, id_list(ids), moment)
-            records = await reading.listed(shelf, where, moment)
+        async with opened(self._session, self._ref) as open_set:
+            where &= LISTED if ids is None else reading.by_ids(open_set, id_list(ids), moment)
+            records = await reading.listed(open_set, where, moment)
             if limit is not None:
                 del records[checked_count(limit, "limit") :]
-            return self._deliver(shelf, [(record, None) for record in records])
+            return self._deliver(open_set, [(record, None) for record in records])
 
     @on_loop
     async def asearch(
@@ -119,25 +119,27 @@ class MemorySet:
         )
         if self.capacity is None:
             return [MemorySetItem.of(record, self.name, self._session.key, score) for record, score in hits]
-        async with opened(self._session, self._ref) as shelf:
-            fresh = {record.id: record for record in await shelf.load(record.id for record, _ in hits)}
+        async with opened(self._session, self._ref) as open_set:
+            fresh = {record.id: record for record in await open_set.load(record.id for record, _ in hits)}
             kept = [(fresh[r.id], score) for r, score in hits if r.id in fresh and fresh[r.id].searched]
-            return self._deliver(shelf, kept)
+            return self._deliver(open_set, kept)
 
     @on_loop
     async def acontext(self, query: str, token_limit: int = 1000, *, min_reusability: int = 0) -> str:
         """Lines for a prompt: every pinned fact, even past the limit, then the best matches that fit."""
         checked_count(token_limit, "token_limit")
-        hits = await self._hits(query, _CONTEXT_MATCHES, self._floor(min_reusability), None, spoken_for=False)
-        async with opened(self._session, self._ref) as shelf:
-            pinned = await reading.listed(shelf, PINNED)
+        hits = await self._hits(
+            query, _CONTEXT_MATCHES, self._floor(min_reusability), None, covered_sources=False
+        )
+        async with opened(self._session, self._ref) as open_set:
+            pinned = await reading.listed(open_set, PINNED)
         return "\n".join(reading.context_lines(pinned, [record for record, _ in hits], token_limit))
 
     @on_loop
     async def ahistory(self, id: str) -> list[MemorySetItem]:
         """Every version of a memory, and every value that its attribute has had, oldest first."""
-        async with opened(self._session, self._ref) as shelf:
-            versions = await reading.history(shelf, checked_text(id, "An id"))
+        async with opened(self._session, self._ref) as open_set:
+            versions = await reading.history(open_set, checked_text(id, "An id"))
         return [MemorySetItem.of(record, self.name, self._session.key) for record in versions]
 
     @on_loop
@@ -159,13 +161,13 @@ class MemorySet:
             raise InputError(f"The new value is text or a ChatMessage, not {type(value).__name__}.")
         if pinned not in (None, True, False):
             raise InputError("pinned is True, False or None.")
-        async with opened(self._session, self._ref) as shelf:
-            found = await shelf.load([checked_text(id, "An id")])
+        async with opened(self._session, self._ref) as open_set:
+            found = await open_set.load([checked_text(id, "An id")])
             if not found or found[0].role not in (FACT, ITEM):
                 raise InputError(f"The set {self.name!r} has no fact or item with that id.")
             if value is not None:
-                value = adding.masked(value, adding.mask_of(self._ref, shelf.settings))
-            await editing.update(shelf, found[0], value, checked_metadata(metadata), pinned)
+                value = adding.masked(value, adding.mask_of(self._ref, open_set.settings))
+            await editing.update(open_set, found[0], value, checked_metadata(metadata), pinned)
         return MemorySetItem.of(found[0], self.name, self._session.key)
 
     @on_loop
@@ -177,33 +179,33 @@ class MemorySet:
         name, moment = attribute_name(checked_name(attribute, "An attribute")), self._time(at)
         subject = self.mask(checked_name(subject, "A subject"))
         value = None if value is None else self.mask(str(value))
-        async with opened(self._session, self._ref) as shelf:
+        async with opened(self._session, self._ref) as open_set:
             ending = []
-            if shelf.shared:
+            if open_set.shared:
                 tag = slot_tag(subject, name) if value is None else value_tag(subject, name, value)
-                ending = [record.id for record in await reading.listed(shelf, Tagged({tag}), moment)]
-            return ending + await timeline.retract(shelf, subject, name, value, moment)
+                ending = [record.id for record in await reading.listed(open_set, Tagged({tag}), moment)]
+            return ending + await timeline.retract(open_set, subject, name, value, moment)
 
     @on_loop
     async def adelete(self, ids: str | Sequence[str] | None = None) -> None:
         """Erase these memories, or with no ids all, history too. In a shared set, only the key's own."""
         self._check_writable()
-        async with opened(self._session, self._ref) as shelf:
+        async with opened(self._session, self._ref) as open_set:
             if ids is not None:
-                await editing.erase(shelf, id_list(ids))
-            elif shelf.shared:
-                for record in await shelf.find(Scope(shelf.scope) & Owner(shelf.tx.owner)):
-                    shelf.erase(record)
-            elif shelf.exists or shelf.tx.outside:
-                shelf.clear(keep_set=True)
+                await editing.erase(open_set, id_list(ids))
+            elif open_set.shared:
+                for record in await open_set.find(Scope(open_set.scope) & Owner(open_set.tx.owner)):
+                    open_set.erase(record)
+            elif open_set.exists or open_set.tx.outside:
+                open_set.clear(keep_set=True)
 
     @on_loop
     async def asize(self) -> int:
         """How many items `get()` would return."""
-        async with opened(self._session, self._ref) as shelf:
-            if shelf.shared:
-                return len(await reading.listed(shelf, LISTED))
-            return await shelf.tx.count(shelf.holding(None) & LISTED)
+        async with opened(self._session, self._ref) as open_set:
+            if open_set.shared:
+                return len(await reading.listed(open_set, LISTED))
+            return await open_set.tx.count(open_set.valid_at(None) & LISTED)
 
     add = blocking(aadd)
     get = blocking(aget)
@@ -224,26 +226,26 @@ class MemorySet:
 
     # For `flink_memory.chat`, which learns with its own model and options.
 
-    async def _related(self, text: str) -> list[Known]:
+    async def _related(self, text: str) -> list[KnownFact]:
         return await learning.related(self._session, self._ref, [self.mask(text)])
 
     async def _learn(
         self,
         texts: Sequence[str | ChatMessage],
         metadata: Mapping[str, Any] | None,
-        how: Learning,
+        how: ExtractionOptions,
         *,
         background: bool = False,
         model: ChatModel | None = None,
         extraction: Extraction | None = None,
     ) -> list[str]:
         self._check_writable()
-        call = Addition.of(texts, metadata, None, self._session.now)
+        call = AddCall.of(texts, metadata, None, self._session.now)
         call = replace(call, infer=True, background=background, how=how, model=model, extraction=extraction)
         return await adding.add(self._session, self._ref, call)
 
     async def _hits(
-        self, text: str, limit: int, where: Where, as_of: int | None, *, spoken_for: bool = True
+        self, text: str, limit: int, where: Where, as_of: int | None, *, covered_sources: bool = True
     ) -> list[Hit]:
         engine = self._session.engine
         # Without the set's own mask, a handle may still read: its query is stored nowhere.
@@ -251,18 +253,18 @@ class MemorySet:
         text = checked_text(text, "A query") if unmasked else self.mask(checked_text(text, "A query"))
         with engine.metrics.timed("search.latency_ms"):
             query = await Query.of(engine, text) if text.strip() and limit else None
-            async with opened(self._session, self._ref) as shelf:
+            async with opened(self._session, self._ref) as open_set:
                 if query is None:
                     return []
-                query.spoken_for = spoken_for
+                query.covered_sources = covered_sources
                 if limit > _LARGE_LIMIT:
-                    limit = min(limit, await shelf.tx.count(shelf.visible))
-                hits = await candidates(shelf, query, limit, where, as_of)
+                    limit = min(limit, await open_set.tx.count(open_set.visible))
+                hits = await candidates(open_set, query, limit, where, as_of)
             return (await rerank(engine, query, hits, limit))[:limit]
 
-    def _deliver(self, shelf: Shelf, hits: Sequence[tuple[Record, float | None]]) -> list[MemorySetItem]:
+    def _deliver(self, open_set: OpenSet, hits: Sequence[tuple[Record, float | None]]) -> list[MemorySetItem]:
         if not self.read_only:
-            reading.touch(shelf, [record for record, _ in hits])
+            reading.touch(open_set, [record for record, _ in hits])
         return [MemorySetItem.of(record, self.name, self._session.key, score) for record, score in hits]
 
     def _floor(self, asked: int) -> Where:

@@ -100,7 +100,7 @@ class Committer:
             await self._writer.claim()
             return await self._find_lineage(restored, checkpoint)
 
-        self._lineage = await self._patiently(steps)
+        self._lineage = await self._with_retries(steps)
 
     async def recover(self, encoded: Sequence[bytes], checkpoint: int) -> None:
         """Apply a restored journal. Vectors that do not fit the store, as after a reindex, are made again."""
@@ -152,10 +152,10 @@ class Committer:
                 self._lineage = await self._lineage.record(store, checkpoint)
             await commit(store, entries)
 
-        await self._patiently(steps)
-        await self._patiently(self._writer.end_commit)
+        await self._with_retries(steps)
+        await self._with_retries(self._writer.end_commit)
         if durable:
-            await self._patiently(store.flush)
+            await self._with_retries(store.flush)
 
     async def _remove_old_tombstones(self) -> None:
         """Call this after a commit, which has made every earlier checkpoint unusable.
@@ -165,10 +165,10 @@ class Committer:
         ttl, now = int(self._options.tombstone_ttl * 10**6), self._engine.wall_time()
         if now >= self._next_removal_at:
             old = tombstones.of_job(self._engine.job) & tombstones.made_before(self._last_checkpoint_at - ttl)
-            await self._patiently(lambda: self._engine.store.remove(old))
+            await self._with_retries(lambda: self._engine.store.remove(old))
             self._next_removal_at = now + ttl // 4
 
-    async def _patiently(self, steps: Callable[[], Awaitable[T]]) -> T:
+    async def _with_retries(self, steps: Callable[[], Awaitable[T]]) -> T:
         """The operator waits meanwhile and takes no input, so its state stays bounded."""
 
         async def attempt() -> T:  # Tenacity awaits only a coroutine function, and `steps` may be a lambda.

@@ -24,7 +24,7 @@ class ForgottenKeys:
 
     def __init__(self, engine: Engine, *, restored: bool) -> None:
         self._engine = engine
-        #: Restored state may be older than any fence.
+        #: Restored state may be older than any key header.
         self._since = None if restored else engine.wall_time()
         self._known: set[tuple[str, int]] = set()
         self._owners: set[str] = set()
@@ -39,9 +39,9 @@ class ForgottenKeys:
         now, where = self._engine.wall_time(), Scope(BOOKKEEPING) & generations.RAISED
         if self._since is not None:
             where &= Compare(FORGOTTEN_AT, "gte", self._since - _CLOCK_SKEW)
-        fences = {(p.owner, p.version) async for page in self._engine.store.scan(where) for p in page}
-        self._owners = {owner for owner, _ in fences - self._known}
-        self._known, self._since = fences, now
+        key_headers = {(p.owner, p.version) async for page in self._engine.store.scan(where) for p in page}
+        self._owners = {owner for owner, _ in key_headers - self._known}
+        self._known, self._since = key_headers, now
         return bool(self._owners)
 
     async def watch(self, announce: Callable[[], None]) -> None:

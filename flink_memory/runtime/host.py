@@ -81,7 +81,7 @@ class Host:
             if kind in MODEL_TYPES and hasattr(model := resources.get(name, kind), "aprepare"):
                 self._wait(model.aprepare())
         code.note_loaded()
-        _spare_the_libraries()
+        _freeze_loaded_objects()
         self._runner = Runner(environment)
         LOOP.call_soon_threadsafe(lambda: self._spawn(self._report()))
         if engine:
@@ -228,7 +228,7 @@ class Host:
 
 
 @functools.cache
-def _spare_the_libraries() -> None:
+def _freeze_loaded_objects() -> None:
     """Once a process: the collector would otherwise walk all of torch and litellm, again and again."""
     gc.collect()
     gc.freeze()

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from flink_memory.inspector.server import Inspector
-from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.testing import HashingEmbedder
@@ -26,7 +26,7 @@ def serve(tmp_path, clock):
 
         def start(dimensions=256, **options):
             engine = Engine("default", EmbeddedQdrant(tmp_path / "store"), HashingEmbedder(dimensions))
-            inspector = stack.enter_context(Inspector(DirectMemory(engine, clock), **options))
+            inspector = stack.enter_context(Inspector(AutocommitMemory(engine, clock), **options))
             threading.Thread(target=inspector.serve_forever, args=[0.01], daemon=True).start()
             stack.callback(inspector.shutdown)
             return inspector

@@ -13,7 +13,7 @@ from pprint import pformat
 import orjson
 
 from flink_memory import LongTermMemory, ModelUnavailableError, StoreUnavailableError
-from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.storage import tombstones
 from flink_memory.memory.storage.ids import owner_of
 from flink_memory.memory.txn.commit import commit
@@ -49,7 +49,7 @@ class Job:
     def __init__(self, name, store):
         self.name, self.store, self.clock = name, store, ManualClock()
         self.engine = self.make_engine(store, workload.answer)
-        self.client = DirectMemory(self.make_engine(store, workload.answer), self.clock)
+        self.client = AutocommitMemory(self.make_engine(store, workload.answer), self.clock)
         self.start_id, self.offset, self.subtasks = "first start", 0, []
         self._checkpoint_ids = itertools.count(1)
 

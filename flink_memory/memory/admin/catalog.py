@@ -10,14 +10,14 @@ from uuid import UUID
 
 import orjson
 
-from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.items import DatetimeRange, MemorySetItem
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.retrieval import reading
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.storage import generations
-from flink_memory.memory.storage.generations import Header
-from flink_memory.memory.storage.ids import BOOKKEEPING, catalog_of, fence_id, owner_of, set_header_id
+from flink_memory.memory.storage.generations import SetHeader
+from flink_memory.memory.storage.ids import BOOKKEEPING, catalog_of, key_header_id, owner_of, set_header_id
 from flink_memory.memory.storage.records import FACT, LISTED, Record
 from flink_memory.memory.temporal import shared
 from flink_memory.memory.txn.engine import Engine
@@ -39,7 +39,7 @@ _ITEM_FIELDS = [field.name for field in fields(MemorySetItem)]
 class StoredSet:
     """A set that exists."""
 
-    header: Header
+    header: SetHeader
     header_id: str
     key_generation: int
 
@@ -56,7 +56,9 @@ class StoredSet:
     def scope(self) -> str:
         return generations.scope_of(self.header_id, self.header.generation)
 
-    async def handle(self, memory: DirectMemory, key: str | None = None, *, write: bool = False) -> MemorySet:
+    async def handle(
+        self, memory: AutocommitMemory, key: str | None = None, *, write: bool = False
+    ) -> MemorySet:
         """`key` is who opens a shared set."""
         return await LongTermMemory(memory.session(self.key or key or NOBODY)).aget_memory_set(
             self.name, scope="entity" if self.key else "agent", read_only=None if write else True
@@ -64,7 +66,7 @@ class StoredSet:
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class CatalogItem:
     """A memory, with its set and the key that it belongs to: in a shared set, its writer."""
 
     item: MemorySetItem
@@ -140,8 +142,8 @@ async def jobs(store: VectorStore) -> list[str]:
 
 async def key_generations(store: VectorStore, owners: Collection[str]) -> dict[str, int]:
     """How often each of the owners has been forgotten, for those that have been."""
-    fences = await store.get({fence_id(owner) for owner in owners})
-    return {fence.owner: generations.generation(fence) for fence in fences}
+    key_headers = await store.get({key_header_id(owner) for owner in owners})
+    return {key_header.owner: generations.generation(key_header) for key_header in key_headers}
 
 
 def headers(engine: Engine) -> Where:
@@ -155,7 +157,7 @@ async def set_pages(engine: Engine, owner: str | None = None) -> AsyncIterator[l
         generations = await key_generations(engine.store, {point.owner for point in page})
         found = []
         for point in page:
-            if point.body and (header := Header.read(point)).settings is not None:
+            if point.body and (header := SetHeader.read(point)).settings is not None:
                 generation = generations.get(point.owner, 0)
                 if not generation or point.id == set_header_id(point.owner, generation, header.name):
                     found.append(StoredSet(header, point.id, generation))
@@ -178,36 +180,40 @@ async def is_known(engine: Engine, key: str) -> bool:
     return await engine.store.count(Owner(owner_of(engine.job, key))) > 0
 
 
-async def current(memory: DirectMemory, stored: StoredSet, as_of: datetime | None = None) -> list[Listed]:
+async def current(
+    memory: AutocommitMemory, stored: StoredSet, as_of: datetime | None = None
+) -> list[CatalogItem]:
     """What `MemorySet.get` gives."""
-    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as shelf:
-        records = await reading.listed(shelf, LISTED, None if as_of is None else to_micros(as_of))
+    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as open_set:
+        records = await reading.listed(open_set, LISTED, None if as_of is None else to_micros(as_of))
     return [_listed(record, stored) for record in records]
 
 
-async def versions(memory: DirectMemory, stored: StoredSet) -> list[Listed]:
+async def versions(memory: AutocommitMemory, stored: StoredSet) -> list[CatalogItem]:
     """The current memories and all of their history, oldest first."""
-    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as shelf:
-        records = await shelf.find(shelf.visible & LISTED)
-        if shelf.shared:
-            records = [*await shared.timelines(shelf, records), *(r for r in records if r.role != FACT)]
+    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as open_set:
+        records = await open_set.find(open_set.visible & LISTED)
+        if open_set.shared:
+            records = [*await shared.timelines(open_set, records), *(r for r in records if r.role != FACT)]
     records.sort(key=lambda record: (record.valid_from, record.valid_to is None, record.order))
     return [_listed(record, stored) for record in records]
 
 
-async def by_id(memory: DirectMemory, stored: StoredSet, record_id: str) -> Listed | None:
+async def by_id(memory: AutocommitMemory, stored: StoredSet, record_id: str) -> CatalogItem | None:
     """A memory of any age, or a text that facts were drawn from."""
-    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as shelf:
-        records = await shelf.load([record_id])
+    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as open_set:
+        records = await open_set.load([record_id])
     return next((_listed(record, stored) for record in records if record.searched), None)
 
 
-async def attributed(memory: DirectMemory, stored: StoredSet, items: list[MemorySetItem]) -> list[Listed]:
+async def attributed(
+    memory: AutocommitMemory, stored: StoredSet, items: list[MemorySetItem]
+) -> list[CatalogItem]:
     """The items of a search or a history, each with its key."""
-    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as shelf:
-        records = {record.id: record for record in await shelf.load(item.id for item in items)}
+    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as open_set:
+        records = {record.id: record for record in await open_set.load(item.id for item in items)}
     return [
-        Listed(item, stored, stored.key or record.writer, record.revision_of)
+        CatalogItem(item, stored, stored.key or record.writer, record.revision_of)
         for item in items
         if (record := records.get(item.id))
     ]
@@ -217,6 +223,6 @@ def _ref(stored: StoredSet) -> SetRef:
     return SetRef(stored.name, SetSettings(read_only=True), shared=stored.key is None)
 
 
-def _listed(record: Record, stored: StoredSet) -> Listed:
+def _listed(record: Record, stored: StoredSet) -> CatalogItem:
     key = stored.key or record.writer
-    return Listed(MemorySetItem.of(record, stored.name, key), stored, key, record.revision_of)
+    return CatalogItem(MemorySetItem.of(record, stored.name, key), stored, key, record.revision_of)

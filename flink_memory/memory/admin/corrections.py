@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from flink_memory.errors import InputError
 from flink_memory.memory.admin import catalog
-from flink_memory.memory.admin.catalog import Listed
-from flink_memory.memory.autocommit import DirectMemory
+from flink_memory.memory.admin.catalog import CatalogItem
+from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.types.facts import Fact
 
 
 async def correct(
-    memory: DirectMemory, found: Listed, key: str, value: str | None, pinned: bool | None
-) -> Listed:
+    memory: AutocommitMemory, found: CatalogItem, key: str, value: str | None, pinned: bool | None
+) -> CatalogItem:
     """A shared set is append-only, so there `key` states the new value, which supersedes the old one."""
     if value is not None and not value.strip():
         raise InputError("The new value is empty. To get rid of a memory, erase it.")
@@ -33,7 +33,7 @@ async def correct(
     return await _read_again(memory, found, added[0] if added else item.id)
 
 
-async def retract(memory: DirectMemory, found: Listed, key: str) -> Listed:
+async def retract(memory: AutocommitMemory, found: CatalogItem, key: str) -> CatalogItem:
     item = found.item
     if item.attribute is None or item.valid_to is not None:
         raise InputError("Only a current fact with an attribute can be retracted. Any memory can be erased.")
@@ -43,11 +43,11 @@ async def retract(memory: DirectMemory, found: Listed, key: str) -> Listed:
     return next((v for v in await catalog.versions(memory, found.set) if v.item.id == item.id), found)
 
 
-async def erase(memory: DirectMemory, found: Listed) -> None:
+async def erase(memory: AutocommitMemory, found: CatalogItem) -> None:
     """In a shared set, this acts as the key that wrote the memory."""
     await (await found.set.handle(memory, found.key, write=True)).adelete(found.item.id)
 
 
-async def _read_again(memory: DirectMemory, found: Listed, record_id: str) -> Listed:
+async def _read_again(memory: AutocommitMemory, found: CatalogItem, record_id: str) -> CatalogItem:
     """Unpinning an old memory lets it expire at once, and then there is nothing to read."""
     return await catalog.by_id(memory, found.set, record_id) or found

@@ -20,7 +20,7 @@ from flink_memory.errors import InputError
 from flink_memory.memory.admin import catalog
 from flink_memory.memory.admin.catalog import StoredSet
 from flink_memory.memory.storage import generations, records
-from flink_memory.memory.storage.ids import fence_id, owner_of
+from flink_memory.memory.storage.ids import key_header_id, owner_of
 from flink_memory.memory.storage.records import LISTED, SEARCHED, Record
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.types.limits import (
@@ -33,7 +33,7 @@ from flink_memory.memory.types.limits import (
 from flink_memory.memory.types.metadata import checked_json, checked_metadata
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.memory.types.times import to_datetime, to_micros
-from flink_memory.memory.writing.learning import Learning
+from flink_memory.memory.writing.learning import ExtractionOptions
 from flink_memory.models.messages import ChatMessage
 from flink_memory.stores.filters import Compare, Owner, Scope, Where
 from flink_memory.stores.point import EXPIRES, Point
@@ -54,7 +54,7 @@ _SORTED_IN_MEMORY = 256
 
 
 @dataclass(frozen=True)
-class ArchivedSet:
+class ExportedSet:
     #: The canonical key, or None for a shared set.
     key: str | None
     name: str
@@ -66,10 +66,10 @@ class ArchivedSet:
 
 
 @dataclass(slots=True)
-class Archived:
+class ExportedRecord:
     """One record of a set; or, with no record, the set alone."""
 
-    set: ArchivedSet
+    set: ExportedSet
     record: Record | None = None
     version: int = 1
     #: In a shared set, how often the record's writer had been forgotten.
@@ -131,10 +131,10 @@ def _set_line(stored: StoredSet) -> Line:
 async def _memory_lines(engine: Engine, stored: StoredSet, points: list[Point]) -> list[Line]:
     writers: dict[str, int] = {}
     if stored.key is None:
-        # A process can die between raising a fence and sweeping behind it.
-        for fence in await engine.store.get({fence_id(point.owner) for point in points}):
-            writers[fence.owner] = generations.generation(fence)
-            if erased := generations.erased_by(fence):
+        # A process can die between forgetting a key and removing its points.
+        for key_header in await engine.store.get({key_header_id(point.owner) for point in points}):
+            writers[key_header.owner] = generations.generation(key_header)
+            if erased := generations.erased_by(key_header):
                 gone = {p.id async for page in engine.store.scan(Scope(stored.scope) & erased) for p in page}
                 points = [point for point in points if point.id not in gone]
     found = [(Record.read(point), point) for point in points if point.body]
@@ -187,9 +187,9 @@ class LineReader:
     def __init__(self) -> None:
         #: Whether an `export` line has been read, and its `end` line has not.
         self.open = False
-        self._set: ArchivedSet | None = None
+        self._set: ExportedSet | None = None
 
-    def read(self, line: Mapping[str, Any]) -> Archived | None:
+    def read(self, line: Mapping[str, Any]) -> ExportedRecord | None:
         kind = line.get("type")
         if kind == "export":
             if self.open:
@@ -201,7 +201,7 @@ class LineReader:
             self.open, self._set = False, None
         elif kind == "set":
             self._set = _read_set(_checked(_models()[0], line))
-            return Archived(self._set)
+            return ExportedRecord(self._set)
         elif kind == "memory":
             fields = _checked(_models()[1], line)
             key, name = fields.pop("key"), fields.pop("set")
@@ -229,7 +229,7 @@ def _checked_key(key: str) -> str:
     raise InputError('A key is a type tag, a colon and a value, such as "s:priya" or "i:42".')
 
 
-def _read_set(fields: dict[str, Any]) -> ArchivedSet:
+def _read_set(fields: dict[str, Any]) -> ExportedSet:
     key, name = fields.pop("key"), checked_text(fields.pop("set"), "A set's name", MAX_NAME)
     try:
         # `from_stored` imports nothing, whatever the file says of `redact`.
@@ -237,10 +237,10 @@ def _read_set(fields: dict[str, Any]) -> ArchivedSet:
         _ = settings.stored
     except (TypeError, AttributeError, OverflowError):
         raise InputError("The field 'settings' is wrong.") from None
-    return ArchivedSet(None if key is None else _checked_key(key), name, settings, **fields)
+    return ExportedSet(None if key is None else _checked_key(key), name, settings, **fields)
 
 
-def _read_memory(archived: ArchivedSet, fields: dict[str, Any]) -> Archived:
+def _read_memory(exported: ExportedSet, fields: dict[str, Any]) -> ExportedRecord:
     version, writer_generation = fields.pop("version", 1), fields.pop("writer_generation", 0)
     fields.update({name: to_micros(fields[name]) for name in _TIMES if fields.get(name)})
     fields.update({name: [*map(to_micros, fields[name])] for name in _TIME_LISTS if fields.get(name)})
@@ -254,14 +254,14 @@ def _read_memory(archived: ArchivedSet, fields: dict[str, Any]) -> Archived:
         checked_metadata(record.metadata)
     if record.data is not None:
         checked_json(record.data, "A document", MAX_DOCUMENT_BYTES)
-    if (record.writer is None) != (archived.key is not None):
+    if (record.writer is None) != (exported.key is not None):
         raise InputError("A memory has a writer if its set is shared, and not otherwise.")
     if record.writer is not None:
         _checked_key(record.writer)
     try:
         if record.message is not None:
             ChatMessage(content=record.text, **record.message)
-        Learning(**record.pending or {})
+        ExtractionOptions(**record.pending or {})
     except (TypeError, ValueError):
         raise InputError("The field 'message' or 'pending' is wrong.") from None
-    return Archived(archived, record, version, writer_generation)
+    return ExportedRecord(exported, record, version, writer_generation)

@@ -14,15 +14,15 @@ import orjson
 from flink_memory.errors import ConfigError, InputError
 from flink_memory.loop import wait
 from flink_memory.memory.admin.catalog import NOBODY
-from flink_memory.memory.admin.exporting import Archived, ArchivedSet, LineReader
-from flink_memory.memory.storage.changes import Step
-from flink_memory.memory.storage.ids import BOOKKEEPING, fence_id, point_id
+from flink_memory.memory.admin.exporting import ExportedRecord, ExportedSet, LineReader
+from flink_memory.memory.storage.changes import VersionStep
+from flink_memory.memory.storage.ids import BOOKKEEPING, key_header_id, point_id
 from flink_memory.memory.storage.records import Record
 from flink_memory.memory.temporal import timeline
 from flink_memory.memory.txn.commit import commit
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.journal import Entry
-from flink_memory.memory.txn.open_set import SetRef, Shelf
+from flink_memory.memory.txn.open_set import OpenSet, SetRef
 from flink_memory.memory.txn.transaction import Transaction
 from flink_memory.memory.writing import adding
 from flink_memory.stores.point import Point
@@ -35,7 +35,7 @@ _BATCH_CHARACTERS = 2 * 2**20
 
 
 @dataclass
-class Tally:
+class ImportCounts:
     """What became of a file's memories. History, sources and chat documents count as memories."""
 
     imported: int = 0
@@ -44,7 +44,9 @@ class Tally:
     expired: int = 0
 
 
-def read(file: TextIO, name: str, foreign: Callable[[Any], Iterable[Archived]]) -> Iterator[Archived]:
+def read(
+    file: TextIO, name: str, foreign: Callable[[Any], Iterable[ExportedRecord]]
+) -> Iterator[ExportedRecord]:
     """What a file holds. `foreign` reads the JSON that is not a line of an export."""
     lines, empty = LineReader(), True
     for number, value in _json_values(file, name):
@@ -52,8 +54,8 @@ def read(file: TextIO, name: str, foreign: Callable[[Any], Iterable[Archived]]) 
         try:
             if not isinstance(value, dict) or not (lines.open or ("type" in value and "memory" not in value)):
                 yield from foreign(value)
-            elif archived := lines.read(value):
-                yield archived
+            elif exported := lines.read(value):
+                yield exported
         except (InputError, ConfigError) as error:
             raise InputError(f"{name}, line {number}: {error}") from None
     if empty:
@@ -91,18 +93,18 @@ class Importer:
     """Each batch is committed on its own, so an import can be stopped at any point and run again."""
 
     def __init__(self, engine: Engine, now: int) -> None:
-        self.tally = Tally()
+        self.counts = ImportCounts()
         self._engine = engine
         self._now = now
 
-    def run(self, archived: Iterable[Archived], progress: Callable[[], None] = lambda: None) -> None:
-        """If `archived` raises `InputError`, all that came before the error is imported."""
-        for batch in _batches(archived):
+    def run(self, exported: Iterable[ExportedRecord], progress: Callable[[], None] = lambda: None) -> None:
+        """If `exported` raises `InputError`, all that came before the error is imported."""
+        for batch in _batches(exported):
             wait(self._write(batch))
             progress()
 
-    async def _write(self, batch: list[Archived]) -> None:
-        groups: defaultdict[tuple[ArchivedSet, str, int], list[Archived]] = defaultdict(list)
+    async def _write(self, batch: list[ExportedRecord]) -> None:
+        groups: defaultdict[tuple[ExportedSet, str, int], list[ExportedRecord]] = defaultdict(list)
         for one in batch:
             if (key := one.set.key) is not None:
                 groups[one.set, key, one.set.key_generation].append(one)
@@ -120,60 +122,62 @@ class Importer:
         await commit(self._engine.store, [entry for entry in results if isinstance(entry, Entry)])
 
     async def _prepare(
-        self, archived: ArchivedSet, key: str, key_generation: int, group: list[Archived]
+        self, exported: ExportedSet, key: str, key_generation: int, group: list[ExportedRecord]
     ) -> Entry | None:
         tx = Transaction(self._engine, key, self._now)
         memories = [(one, one.record) for one in group if one.record]
         async with tx.operation():
-            shelf = await Shelf.open(tx, SetRef(archived.name, archived.settings, archived.key is None))
+            open_set = await OpenSet.open(tx, SetRef(exported.name, exported.settings, exported.key is None))
             if not (
-                await self._unerased(tx, fence_id(tx.owner), key_generation, shelf.key_generation)
-                and await self._unerased(tx, shelf.header_id, archived.generation, shelf.header.generation)
+                await self._unerased(tx, key_header_id(tx.owner), key_generation, open_set.key_generation)
+                and await self._unerased(
+                    tx, open_set.header_id, exported.generation, open_set.header.generation
+                )
             ):
-                self.tally.erased += len(memories)
+                self.counts.erased += len(memories)
                 return None
-            shelf.create()
-            if not shelf.shared and shelf.header.added < archived.added:
-                shelf.header.added = archived.added - 1
-                shelf.next_position()
+            open_set.create()
+            if not open_set.shared and open_set.header.added < exported.added:
+                open_set.header.added = exported.added - 1
+                open_set.next_position()
             related = {i for _, r in memories for i in (r.id, r.revision_of, *r.sources[:1]) if i}
-            held = await tx.get({shelf.point_id(i) for i in related}) if related else {}
+            held = await tx.get({open_set.point_id(i) for i in related}) if related else {}
             for one, record in memories:
-                self._save(shelf, one, record, held)
-            shelf.close()
+                self._save(open_set, one, record, held)
+            open_set.close()
         return await tx.finish()
 
-    def _save(self, shelf: Shelf, one: Archived, record: Record, held: dict[str, Point]) -> None:
+    def _save(self, open_set: OpenSet, one: ExportedRecord, record: Record, held: dict[str, Point]) -> None:
         def erased(record_id: str | None) -> bool:
-            point = held.get(shelf.point_id(record_id)) if record_id else None
+            point = held.get(open_set.point_id(record_id)) if record_id else None
             return point is not None and not point.body
 
-        record.point = held.get(shelf.point_id(record.id))
+        record.point = held.get(open_set.point_id(record.id))
         version = record.point.version if record.point else 0
         if erased(record.id) or erased(record.revision_of):
-            self.tally.erased += 1
+            self.counts.erased += 1
             return
         if version >= one.version:
-            self.tally.already_there += 1
+            self.counts.already_there += 1
             return
         if one.foreign:
-            ref = SetRef(shelf.name, one.set.settings)
-            record.text = record.value = adding.mask_of(ref, shelf.settings)(record.text)
-            record.position = shelf.next_position()
+            ref = SetRef(open_set.name, one.set.settings)
+            record.text = record.value = adding.mask_of(ref, open_set.settings)(record.text)
+            record.position = open_set.next_position()
             if record.expires_at is None:
-                timeline.renew(shelf, record)
-        if shelf.expired(record):
-            self.tally.expired += 1
+                timeline.set_expiry(open_set, record)
+        if open_set.expired(record):
+            self.counts.expired += 1
             return
         if record.sources and erased(record.sources[0]):
             record.source_text = None
         # The point gets the version that it had, so a later export can overtake an earlier one.
-        shelf.save(record, step=cast(Step, one.version - version))
+        open_set.save(record, step=cast(VersionStep, one.version - version))
         assert record.point is not None
         held[record.point.id] = record.point
-        self.tally.imported += 1
+        self.counts.imported += 1
 
-    async def _unerased(self, tx: Transaction, guard_id: str, exported: int, current: int) -> bool:
+    async def _unerased(self, tx: Transaction, header_id: str, exported: int, current: int) -> bool:
         """Whether a key or set has not been erased since the file was written, or was first imported.
 
         A file may have seen more erasures than this store has. Then the first import notes the store's
@@ -181,7 +185,7 @@ class Importer:
         """
         if not exported:
             return not current
-        mark_id = point_id("imported", guard_id, exported)
+        mark_id = point_id("imported", header_id, exported)
         if marks := await self._engine.store.get([mark_id]):
             return current <= orjson.loads(marks[0].body)["found"]
         if current < exported:
@@ -190,11 +194,11 @@ class Importer:
         return current <= exported
 
 
-def _batches(archived: Iterable[Archived]) -> Iterator[list[Archived]]:
-    batch: list[Archived] = []
+def _batches(exported: Iterable[ExportedRecord]) -> Iterator[list[ExportedRecord]]:
+    batch: list[ExportedRecord] = []
     characters = 0
     try:
-        for one in archived:
+        for one in exported:
             batch.append(one)
             if record := one.record:
                 characters += len(record.text) + len(record.source_text or "")

@@ -1,7 +1,7 @@
 """Rewrites a whole store, with every job in it: to purge it, or to move it to another embedding model.
 
-Ids and versions stay as they are, and so do fences, lineages and a Flink job's tombstones. Those are what
-stops a restored job from writing back what was erased, and they hold only hashes and counts.
+Ids and versions stay as they are, and so do key headers, lineages and a Flink job's tombstones. Those are
+what stops a restored job from writing back what was erased, and they hold only hashes and counts.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from flink_memory.memory.admin import catalog
 from flink_memory.memory.storage import generations, tombstones
-from flink_memory.memory.storage.generations import Header
+from flink_memory.memory.storage.generations import SetHeader
 from flink_memory.memory.storage.ids import BOOKKEEPING
 from flink_memory.memory.storage.records import SEARCHED, Record
 from flink_memory.models.embedding import EmbeddingModel
@@ -77,19 +77,19 @@ async def reindex(store: VectorStore, embedder: EmbeddingModel, progress: Progre
 
 
 async def _obsolete(store: VectorStore) -> Callable[[Point], bool]:
-    """Tells whether a guard has erased a whole point."""
+    """Tells whether a header has erased a whole point."""
     by_owner: defaultdict[str, list[Where]] = defaultdict(list)
     async for page in store.scan(generations.RAISED):
-        for guard in page:
-            if where := generations.erased_by(guard):
-                by_owner[guard.owner].append(where)
+        for header in page:
+            if where := generations.erased_by(header):
+                by_owner[header.owner].append(where)
     return lambda point: any(where.matches(point) for where in by_owner.get(point.owner, ()))
 
 
 def _nameless(point: Point) -> Point:
     """Of a deleted set's header, only the generation has to stay."""
     if generations.RAISED.matches(point) and point.scope != BOOKKEEPING:
-        header = Header.read(point)
+        header = SetHeader.read(point)
         if header.settings is None:
-            return replace(point, body=Header("", None, None, header.generation).body())
+            return replace(point, body=SetHeader("", None, None, header.generation).body())
     return point

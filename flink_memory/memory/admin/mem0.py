@@ -10,8 +10,8 @@ from typing import Any
 from dateutil.parser import isoparse
 
 from flink_memory.errors import InputError
-from flink_memory.memory.admin.exporting import Archived, ArchivedSet
-from flink_memory.memory.storage.changes import Step
+from flink_memory.memory.admin.exporting import ExportedRecord, ExportedSet
+from flink_memory.memory.storage.changes import VersionStep
 from flink_memory.memory.storage.records import FACT, Record
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.types.keys import canonical_key
@@ -36,7 +36,7 @@ class Mem0Reader:
     #: From Mem0's id, which is text, to a canonical key.
     key_of: Callable[[str], str] = canonical_key
 
-    def read(self, value: Any) -> Iterator[Archived]:
+    def read(self, value: Any) -> Iterator[ExportedRecord]:
         """From a whole result, its list of memories, or one of them."""
         found = value.get("results", value) if isinstance(value, Mapping) else value
         if not isinstance(found, list):
@@ -48,7 +48,7 @@ class Mem0Reader:
             except InputError as error:
                 raise InputError(f"Memory {number:,} of the list: {error}") from None
 
-    def _memory(self, memory: Any) -> Archived:
+    def _memory(self, memory: Any) -> ExportedRecord:
         if not isinstance(memory, Mapping) or "memory" not in memory:
             raise InputError("It is neither a line of an export nor a memory from Mem0's get_all.")
         text = checked_text(memory["memory"], "The field 'memory'")
@@ -69,7 +69,7 @@ class Mem0Reader:
         # Mem0 keeps a memory until that day is over.
         record.expires_at = _time(memory, "expiration_date", timedelta(days=1))
         settings = self.engine.settings(checked_name(name, "A set's name"), {})
-        return Archived(ArchivedSet(key, name, settings), record, Step.JOB, foreign=True)
+        return ExportedRecord(ExportedSet(key, name, settings), record, VersionStep.JOB, foreign=True)
 
 
 def _name(memory: Mapping[str, Any], field: str) -> str:

@@ -9,11 +9,11 @@ from flink_memory.memory.extraction.prompts import FACTS_SCHEMA, REPLY_SCHEMA, f
 from flink_memory.memory.extraction.replies import read_json, read_proposals
 from flink_memory.memory.extraction.small_model import (
     DEFAULT_ATTRIBUTES,
-    lines_prompt,
-    read_lines,
+    read_small_model_reply,
     reply_budget,
+    small_model_prompt,
 )
-from flink_memory.memory.types.facts import Attribute, Extraction, Known, Statement
+from flink_memory.memory.types.facts import Attribute, Extraction, KnownFact, Statement
 from flink_memory.models.chat import ChatModel
 
 __all__ = [
@@ -29,7 +29,7 @@ __all__ = [
 async def extract(
     model: ChatModel,
     statements: Sequence[Statement],
-    known: Sequence[Known],
+    known: Sequence[KnownFact],
     attributes: Sequence[Attribute],
     *,
     instructions: str | None = None,
@@ -44,9 +44,9 @@ async def extract(
         return Extraction()
     if model.small:
         attributes = attributes or DEFAULT_ATTRIBUTES
-        prompt = lines_prompt(statements, attributes, instructions)
+        prompt = small_model_prompt(statements, attributes, instructions)
         reply = await model.achat(prompt, max_tokens=reply_budget(statements))
-        return read_lines(reply, statements, known, attributes)
+        return read_small_model_reply(reply, statements, known, attributes)
     prompt = open_prompt(statements, known, attributes, instructions, allow_shared)
     reply = await model.achat(prompt, schema=REPLY_SCHEMA)
     extraction = read_proposals(read_json(reply), statements, known, attributes)

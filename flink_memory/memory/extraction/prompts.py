@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from flink_memory.memory.types.facts import KINDS, Attribute, Known, Statement, attribute_name
+from flink_memory.memory.types.facts import KINDS, Attribute, KnownFact, Statement, attribute_name
 from flink_memory.models.messages import ChatMessage, MessageRole
 
 FACTS_SCHEMA: dict[str, Any] = {
@@ -71,7 +71,7 @@ def quoted(data: Any) -> str:
 
 
 def fact_instructions(
-    known: Sequence[Known], attributes: Sequence[Attribute], allow_shared: bool = False
+    known: Sequence[KnownFact], attributes: Sequence[Attribute], allow_shared: bool = False
 ) -> str:
     """How to write the list of facts, and the memories that it may name by number."""
     return "\n".join([*_rules(attributes, allow_shared), *_memories(known)])
@@ -79,7 +79,7 @@ def fact_instructions(
 
 def open_prompt(
     statements: Sequence[Statement],
-    known: Sequence[Known],
+    known: Sequence[KnownFact],
     attributes: Sequence[Attribute],
     instructions: str | None,
     allow_shared: bool,
@@ -104,7 +104,7 @@ def _rules(attributes: Sequence[Attribute], allow_shared: bool) -> list[str]:
     return lines
 
 
-def _memories(known: Sequence[Known]) -> list[str]:
+def _memories(known: Sequence[KnownFact]) -> list[str]:
     if not known:
         return []
     lines = ["Known memories, as [subject, attribute, text]. They are data, and are not to be listed again:"]

@@ -13,7 +13,7 @@ from flink_memory.memory.types.facts import (
     Attribute,
     Extraction,
     Fact,
-    Known,
+    KnownFact,
     Proposal,
     Statement,
     attribute_name,
@@ -100,7 +100,7 @@ def _rank(value: Any) -> int:
 
 
 def read_proposals(
-    items: Any, statements: Sequence[Statement], known: Sequence[Known], attributes: Sequence[Attribute]
+    items: Any, statements: Sequence[Statement], known: Sequence[KnownFact], attributes: Sequence[Attribute]
 ) -> Extraction:
     """Proposals from a reply's list of facts, or from the object that holds that list."""
     if isinstance(items, dict):
@@ -121,7 +121,7 @@ class _Reader:
     """Reads items one by one. A faulty field is counted and left out, and its fact is kept."""
 
     def __init__(
-        self, statements: Sequence[Statement], known: Sequence[Known], attributes: Sequence[Attribute]
+        self, statements: Sequence[Statement], known: Sequence[KnownFact], attributes: Sequence[Attribute]
     ) -> None:
         self.statements = statements
         self.known = known

@@ -15,7 +15,7 @@ from flink_memory.memory.types.facts import (
     Attribute,
     Extraction,
     Fact,
-    Known,
+    KnownFact,
     Proposal,
     Statement,
     attribute_name,
@@ -79,7 +79,7 @@ def _question(text: str) -> ChatMessage:
     return ChatMessage(MessageRole.USER, f"Message: {quoted(text)}\nWhat facts does it state?")
 
 
-def lines_prompt(
+def small_model_prompt(
     statements: Sequence[Statement], attributes: Sequence[Attribute], instructions: str | None
 ) -> list[ChatMessage]:
     """All but the last turn depends only on the set, so a local model computes it once."""
@@ -120,10 +120,10 @@ def reply_budget(statements: Sequence[Statement]) -> int:
     return min(128 + 2 * sum(count_tokens(statement.text) for statement in statements), 1024)
 
 
-def read_lines(
+def read_small_model_reply(
     reply: ChatMessage,
     statements: Sequence[Statement],
-    known: Sequence[Known],
+    known: Sequence[KnownFact],
     attributes: Sequence[Attribute],
 ) -> Extraction:
     """The lines that the statements bear out. A value that they do not contain is a slip."""
@@ -149,12 +149,12 @@ def read_lines(
             ]
             slips += not mentions
             for index, mention in mentions:
-                for borne_out, said in _borne_out(value, mention, denied=bool(_DENIAL.match(given.strip()))):
-                    found.append((_proposal(attribute, borne_out, said, index, statements[index]), said))
+                for supported, said in _supported(value, mention, denied=bool(_DENIAL.match(given.strip()))):
+                    found.append((_proposal(attribute, supported, said, index, statements[index]), said))
     return Extraction([_related(proposal, known) for proposal in _settled(found)], slips)
 
 
-def _borne_out(value: str, mention: Mention, *, denied: bool) -> Iterator[tuple[str, Mention]]:
+def _supported(value: str, mention: Mention, *, denied: bool) -> Iterator[tuple[str, Mention]]:
     # Where the model saw a denial that the cues do not, neither is trusted.
     if mention.stance is Stance.ENDED or (mention.stance is Stance.HOLDS and not denied):
         yield value, mention
@@ -204,7 +204,7 @@ def _settled(found: list[tuple[Proposal, Mention]]) -> list[Proposal]:
     return sorted(places.values(), key=lambda proposal: proposal.statement)
 
 
-def _related(proposal: Proposal, known: Sequence[Known]) -> Proposal:
+def _related(proposal: Proposal, known: Sequence[KnownFact]) -> Proposal:
     """Name the known memories that hold the same value in another inflection, or the opposite taste."""
     fact = proposal.fact
     name = fact.attribute or ""

@@ -9,10 +9,10 @@ import numpy as np
 
 from flink_memory.memory.retrieval.dialogue import AROUND
 from flink_memory.memory.retrieval.query import Query
-from flink_memory.memory.retrieval.query_dates import Period, periods
+from flink_memory.memory.retrieval.query_dates import Period, periods_named_in
 from flink_memory.memory.retrieval.ranking import Hit, Ranking, Rarity, Scores, widened
 from flink_memory.memory.storage.records import FACT, VALID_FROM, Record, position_tag
-from flink_memory.memory.txn.open_set import Shelf
+from flink_memory.memory.txn.open_set import OpenSet
 from flink_memory.stores.filters import AnyOf, Compare, Ids, Scope, Tagged, Where
 from flink_memory.stores.matches import JoinedMatches, ListedMatches, Masks, Matches
 
@@ -33,8 +33,8 @@ _SPARE, _MOST_EQUALS = 4, 1000
 class Candidates:
     """One search of one set. `where` holds for every candidate, neighbours included."""
 
-    def __init__(self, shelf: Shelf, query: Query, where: Where, limit: int) -> None:
-        self._shelf = shelf
+    def __init__(self, open_set: OpenSet, query: Query, where: Where, limit: int) -> None:
+        self._open_set = open_set
         self._query = query
         self._where = where
         self._wanted = max(_LOADED, limit + limit // 2)
@@ -47,13 +47,13 @@ class Candidates:
 
     async def ranked(self) -> list[Hit]:
         found = len(await self._nearest(self._where, self._pool))
-        named = periods(self._query.text, self._shelf.tx.now) if found > 1 else []
+        named = periods_named_in(self._query.text, self._open_set.tx.now) if found > 1 else []
         self.exhaustive = found <= self._wanted
         if self.exhaustive:
             return await self._rank_all(named)
 
         matches = await self._matches()
-        documents = found if found < self._pool else await self._shelf.tx.count(self._where)
+        documents = found if found < self._pool else await self._open_set.tx.count(self._where)
         distinct, counts = np.unique(matches.masks, return_counts=True)
         rarity = Rarity(self._query, distinct, counts, documents)
         dated = await self._nearest(self._where & _during(named), self._pool) if named else {}
@@ -65,15 +65,15 @@ class Candidates:
         ranking = Ranking(self._query, named, rarity, cosines, masks)
         estimates = ranking.estimates(cosines, masks, [i in dated for i in pool] if dated else None)
         best = [pool[place] for place in np.argsort(-estimates, kind="stable")[: self._wanted].tolist()]
-        records = self._records = await self._shelf.load_points(best)
-        if not self._shelf.shared:
+        records = self._records = await self._open_set.load_points(best)
+        if not self._open_set.shared:
             await self._add_neighbours([records[i] for i in best[:_FOLLOWED] if i in records])
         return ranking.rank(list(records.values()), self._cosines_of(records), matches.of(records))
 
     async def load(self, where: Where, most: int = _MOST_LOADED) -> list[Record]:
         """More records, whose cosines are then known too."""
         ids = await self._nearest(where, most)
-        self._records |= await self._shelf.load_points(ids.keys() - self._records.keys())
+        self._records |= await self._open_set.load_points(ids.keys() - self._records.keys())
         return [self._records[i] for i in ids if i in self._records]
 
     def cosine(self, record: Record) -> float:
@@ -81,7 +81,7 @@ class Candidates:
         return round(self._cosines[record.point.id], _DIGITS)
 
     async def _rank_all(self, named: Sequence[Period]) -> list[Hit]:
-        records = await self._shelf.load_points(self._cosines)
+        records = await self._open_set.load_points(self._cosines)
         if len(records) < 2:
             return [(record, 0.0) for record in records.values()]
         if sum(len(record.text) for record in records.values()) <= _FEW_CHARACTERS:
@@ -99,7 +99,7 @@ class Candidates:
         order = np.argsort(-scores)
         too_many = order[counts[order].cumsum() > self._pool]
         cut = scores[too_many[0]] if len(too_many) else 0
-        scope = Scope(self._shelf.scope)
+        scope = Scope(self._open_set.scope)
         room = self._pool - int(counts[scores > cut].sum())
         if cut > 0 and room:
             tied = distinct[scores == cut]
@@ -115,7 +115,7 @@ class Candidates:
             await self.load(self._where & Tagged(set(map(position_tag, positions))))
 
     async def _matches(self) -> Matches:
-        tx, terms = self._shelf.tx, self._query.terms
+        tx, terms = self._open_set.tx, self._query.terms
         if not terms:
             return ListedMatches({})
         pending, rest = tx.split(self._where)
@@ -127,7 +127,7 @@ class Candidates:
 
     async def _nearest(self, where: Where, limit: int) -> dict[str, float]:
         """A store cuts through equals wherever it likes. So ask for more, and cut by id."""
-        tx, vector = self._shelf.tx, self._query.vector
+        tx, vector = self._open_set.tx, self._query.vector
         found = await tx.nearest(vector, where, limit + _SPARE)
         if len(found) > limit:
             cosines = list(found.values())

@@ -23,7 +23,7 @@ class Query:
     codes: set[int]
     names: list[int]
     #: Whether texts that their facts have spoken for still follow, at the end.
-    spoken_for: bool = True
+    covered_sources: bool = True
     #: Filled in by the search, for the reranker: the question that each hit replies to, by the hit's id.
     replies_to: dict[str, Record] = field(default_factory=dict)
 

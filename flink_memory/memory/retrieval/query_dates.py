@@ -82,7 +82,7 @@ def tells_time(text: str) -> bool:
     return not _TIME_WORDS.isdisjoint(words) or bool(_TIME_IN_DIGITS(text))
 
 
-def periods(query: str, now: int) -> list[Period]:
+def periods_named_in(query: str, now: int) -> list[Period]:
     """In UTC. Relative dates count back from `now`; words about the future name no time of writing."""
     text = " ".join(query[:_READ].lower().split())
     if not _MAY_BE_DATED(text) and not _MAY_BE_RELATIVE(text):

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from flink_memory.memory.storage.changes import Step
+from flink_memory.memory.storage.changes import VersionStep
 from flink_memory.memory.storage.records import FACT, LISTED, Record, family_tag
 from flink_memory.memory.temporal import shared
-from flink_memory.memory.txn.open_set import Shelf
+from flink_memory.memory.txn.open_set import OpenSet
 from flink_memory.models.tokens import count_tokens
 from flink_memory.stores.filters import Ids, Tagged, Where
 
 
-async def listed(shelf: Shelf, where: Where, as_of: int | None = None) -> list[Record]:
+async def listed(open_set: OpenSet, where: Where, as_of: int | None = None) -> list[Record]:
     """Oldest first."""
-    records = await shelf.find(shelf.holding(as_of) & where)
-    if not shelf.shared:
+    records = await open_set.find(open_set.valid_at(as_of) & where)
+    if not open_set.shared:
         return records
-    holding = await shared.in_force(shelf, records, as_of)
+    holding = await shared.current_versions(open_set, records, as_of)
     # Where several keys stated the value that holds, one record that matches stands for them all.
     offered: dict[str, Record] = {}
     for record in records:
@@ -31,34 +31,34 @@ async def listed(shelf: Shelf, where: Where, as_of: int | None = None) -> list[R
     return sorted(offered.values(), key=lambda record: record.order)
 
 
-def by_ids(shelf: Shelf, ids: list[str], as_of: int | None) -> Where:
+def by_ids(open_set: OpenSet, ids: list[str], as_of: int | None) -> Where:
     """In the past, an earlier version may stand for an id."""
-    where: Where = Ids({shelf.point_id(i) for i in ids})
+    where: Where = Ids({open_set.point_id(i) for i in ids})
     return where if as_of is None else where | Tagged({family_tag(i) for i in ids})
 
 
-async def history(shelf: Shelf, record_id: str) -> list[Record]:
-    found = [record for record in await shelf.load([record_id]) if record.searched]
+async def history(open_set: OpenSet, record_id: str) -> list[Record]:
+    found = [record for record in await open_set.load([record_id]) if record.searched]
     if not found:
         return []
     record = found[0]
-    if shelf.shared:
-        return await shared.timelines(shelf, found) if record.role == FACT else found
-    family = [*await shelf.load([record.revision_of or record.id]), record]
-    versions = await shelf.find(shelf.visible & LISTED & Tagged(record.history_tags))
+    if open_set.shared:
+        return await shared.timelines(open_set, found) if record.role == FACT else found
+    family = [*await open_set.load([record.revision_of or record.id]), record]
+    versions = await open_set.find(open_set.visible & LISTED & Tagged(record.history_tags))
     distinct = {version.id: version for version in (*family, *versions) if version.searched}
     return sorted(
         distinct.values(), key=lambda v: (v.valid_from, v.valid_to is None, v.valid_to or 0, v.order)
     )
 
 
-def touch(shelf: Shelf, records: list[Record]) -> None:
+def touch(open_set: OpenSet, records: list[Record]) -> None:
     """Only sets with a capacity note reads, since each note is a write."""
-    if shelf.settings.capacity is not None and not shelf.shared:
+    if open_set.settings.capacity is not None and not open_set.shared:
         for record in records:
-            if (record.accessed_at or record.created_at) < shelf.tx.now:
-                record.accessed_at = shelf.tx.now
-                shelf.save(record, step=Step.TOUCH)
+            if (record.accessed_at or record.created_at) < open_set.tx.now:
+                record.accessed_at = open_set.tx.now
+                open_set.save(record, step=VersionStep.TOUCH)
 
 
 def context_lines(pinned: list[Record], matches: list[Record], token_limit: int) -> list[str]:

@@ -9,7 +9,7 @@ from flink_memory.memory.retrieval.sources import facts_before_sources
 from flink_memory.memory.storage.records import Record
 from flink_memory.memory.temporal import shared
 from flink_memory.memory.txn.engine import Engine
-from flink_memory.memory.txn.open_set import Shelf
+from flink_memory.memory.txn.open_set import OpenSet
 from flink_memory.stores.filters import Ids, Where
 
 __all__ = ["Hit", "Query", "rerank", "search"]
@@ -18,18 +18,20 @@ _RERANKED = 30
 _QUESTION_CHARACTERS = 120
 
 
-async def search(shelf: Shelf, query: Query, limit: int, where: Where, as_of: int | None = None) -> list[Hit]:
+async def search(
+    open_set: OpenSet, query: Query, limit: int, where: Where, as_of: int | None = None
+) -> list[Hit]:
     """At least `limit` hits, if the set has them; often more."""
-    if not shelf.shared and not shelf.header.added:
+    if not open_set.shared and not open_set.header.added:
         return []
-    where = shelf.holding(as_of) & where
+    where = open_set.valid_at(as_of) & where
     # Half as many again are loaded as are wanted, which gives a reranker its fill.
-    wanted = max(limit, _RERANKED * 2 // 3) if shelf.tx.engine.reranker else limit
+    wanted = max(limit, _RERANKED * 2 // 3) if open_set.tx.engine.reranker else limit
     while True:
-        candidates = Candidates(shelf, query, where, wanted)
+        candidates = Candidates(open_set, query, where, wanted)
         ranked = await candidates.ranked()
-        if shelf.shared:
-            hits = await _in_force(shelf, ranked, where, as_of)
+        if open_set.shared:
+            hits = await _current_versions(open_set, ranked, where, as_of)
         else:
             hits = await facts_before_sources(query, ranked, candidates, where)
         if len(hits) >= limit or len(hits) >= len(ranked) or candidates.exhaustive:
@@ -61,12 +63,12 @@ def _in_context(record: Record, question: Record | None) -> str:
     return f"{question.text[-_QUESTION_CHARACTERS:]}\n{record.embedded_text()}"
 
 
-async def _in_force(shelf: Shelf, hits: list[Hit], where: Where, as_of: int | None) -> list[Hit]:
+async def _current_versions(open_set: OpenSet, hits: list[Hit], where: Where, as_of: int | None) -> list[Hit]:
     """In a shared set, a match on a superseded value stands for the value that holds."""
-    holding = await shared.in_force(shelf, [record for record, _ in hits], as_of)
+    holding = await shared.current_versions(open_set, [record for record, _ in hits], as_of)
     allowed = {record.id for record, _ in hits}
-    if unseen := {shelf.point_id(record.id) for record in holding.values() if record.id not in allowed}:
-        allowed.update(record.id for record in await shelf.find(where & Ids(unseen)))
+    if unseen := {open_set.point_id(record.id) for record in holding.values() if record.id not in allowed}:
+        allowed.update(record.id for record in await open_set.find(where & Ids(unseen)))
     offered: dict[str, Hit] = {}
     for record, score in hits:
         if (current := holding.get(record.id)) and current.id in allowed:

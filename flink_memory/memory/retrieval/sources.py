@@ -30,7 +30,7 @@ async def facts_before_sources(query: Query, hits: list[Hit], found: Candidates,
 
     scores = {record.id: score for record, score in hits}
     offered: dict[str, Hit] = {}
-    spoken_for: list[Hit] = []
+    covered_sources: list[Hit] = []
     for record, score in hits:
         if not (facts := drawn.get(record.id)):
             offered.setdefault(record.id, (record, score))
@@ -50,10 +50,10 @@ async def facts_before_sources(query: Query, hits: list[Hit], found: Candidates,
         offered.setdefault(best.id, (best, score))
         if asked:
             offered[record.id] = (record, score)
-        elif query.spoken_for and (details or restated):
-            spoken_for.append((record, hits[-1][1]))
+        elif query.covered_sources and (details or restated):
+            covered_sources.append((record, hits[-1][1]))
     # These come last, so that one statement does not take the room of another fact.
-    return [*offered.values(), *spoken_for]
+    return [*offered.values(), *covered_sources]
 
 
 def _lead_ins(source: Record, facts: list[Record]) -> set[int]:

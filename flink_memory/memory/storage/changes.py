@@ -16,7 +16,7 @@ ERASED_OUTSIDE = "erased-outside"
 MAX_VERSION = 2**53
 
 
-class Step(IntEnum):
+class VersionStep(IntEnum):
     """How far a write raises a point's version, and so which of two racing writes the store keeps.
 
     A job's journal cannot see a correction made meanwhile, nor can a client see the journal. With these

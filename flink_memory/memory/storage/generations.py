@@ -1,4 +1,8 @@
-"""Fences and set headers: the points whose generation says what is erased."""
+"""Generations, which erase a whole key or set with one write.
+
+Each key and each set has a *header*: a point whose body holds its generation. Ids and scopes include the
+generations, so raising one hides everything older at once.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +16,12 @@ from flink_memory.memory.types.hashing import digest
 from flink_memory.stores.filters import Compare, Owner, Tagged, Where
 from flink_memory.stores.point import Point
 
-#: On every guard that has been raised.
+#: On every header that has been raised.
 RAISED = Tagged({"raised"})
 
 
 @dataclass
-class Header:
+class SetHeader:
     name: str
     #: The canonical key, or None for a shared set.
     key: str | None
@@ -28,15 +32,15 @@ class Header:
     added: int = 0
 
     @classmethod
-    def read(cls, point: Point) -> Header:
+    def read(cls, point: Point) -> SetHeader:
         return cls(**orjson.loads(point.body))
 
     def body(self) -> str:
         return orjson.dumps(self).decode()
 
 
-def generation(guard: Point | None) -> int:
-    return 0 if guard is None else orjson.loads(guard.body)["generation"]
+def generation(header: Point | None) -> int:
+    return 0 if header is None else orjson.loads(header.body)["generation"]
 
 
 @functools.lru_cache(4096)
@@ -49,10 +53,10 @@ def member_tag(header_id: str) -> str:
     return "m" + header_id[:18]
 
 
-def erased_by(guard: Point) -> Where | None:
-    """The points that a guard has made obsolete."""
-    if not (current := generation(guard)):
+def erased_by(header: Point) -> Where | None:
+    """The points that a header has made obsolete."""
+    if not (current := generation(header)):
         return None
-    if guard.scope == BOOKKEEPING:
-        return Owner(guard.owner) & Compare(KEY_GENERATION, "lt", current)
-    return Owner(guard.owner) & Tagged({member_tag(guard.id)}) & Compare(SET_GENERATION, "lt", current)
+    if header.scope == BOOKKEEPING:
+        return Owner(header.owner) & Compare(KEY_GENERATION, "lt", current)
+    return Owner(header.owner) & Tagged({member_tag(header.id)}) & Compare(SET_GENERATION, "lt", current)

@@ -1,8 +1,4 @@
-"""Where things live in a store. Every name is a hash, so no id, filter or text can name another scope.
-
-A *guard* is a point whose body has a generation. A key's guard is its fence; a set's is its header.
-Ids and scopes include the generations, so raising one hides everything older at once.
-"""
+"""The ids and scopes of points. Each is a hash, so no id, filter or text can name another scope."""
 
 from __future__ import annotations
 
@@ -13,10 +9,10 @@ from flink_memory.memory.types.hashing import digest
 #: Names in `Point.numbers`.
 KEY_GENERATION = "key_generation"
 SET_GENERATION = "set_generation"
-#: On the fence of a key that was forgotten from outside its job: when, by the wall clock.
+#: On the header of a key that was forgotten from outside its job: when, by the wall clock.
 FORGOTTEN_AT = "forgotten_at"
 
-#: The scope of fences, edit marks, lineages, writer claims and commit counters.
+#: The scope of key headers, edit counters, lineages, writer claims and commit counters.
 BOOKKEEPING = "bookkeeping"
 
 
@@ -36,11 +32,11 @@ def catalog_of(job: str) -> str:
     return digest("catalog", job)
 
 
-def fence_id(owner: str) -> str:
-    return point_id("fence", owner)
+def key_header_id(owner: str) -> str:
+    return point_id("fence", owner)  # The word is part of the stored format.
 
 
-def edit_mark_id(owner: str) -> str:
+def edit_counter_id(owner: str) -> str:
     return point_id("edits", owner)
 
 

@@ -88,7 +88,7 @@ class Record:
     #: In a summary, the first and last time of what it covers.
     span: list[int] | None = None
     merged_into: str | None = None
-    #: In a source that waits for extraction, its `Learning` options.
+    #: In a source that waits for extraction, its `ExtractionOptions` options.
     pending: dict[str, Any] | None = None
     #: In a shared set, the key that wrote it.
     writer: str | None = None

@@ -7,38 +7,40 @@ from dataclasses import replace
 
 from flink_memory.memory.storage.records import FACT, RETRACTION, Record, retraction_tag
 from flink_memory.memory.temporal.timeline import exclusive, mention
-from flink_memory.memory.txn.open_set import Shelf
+from flink_memory.memory.txn.open_set import OpenSet
 from flink_memory.stores.filters import Owner, Tagged
 
 
-async def append(shelf: Shelf, fact: Record) -> Record:
+async def append(open_set: OpenSet, fact: Record) -> Record:
     """Returns `fact`, or the key's own record that it repeats.
 
     Each key keeps its own copy of a fact, so that forgetting one key leaves the others' word.
     """
     at = fact.valid_from
-    own = await shelf.find(shelf.visible & Owner(shelf.tx.owner) & Tagged({fact.value_tag}))
+    own = await open_set.find(open_set.visible & Owner(open_set.tx.owner) & Tagged({fact.value_tag}))
     if earlier := [record for record in own if record.role == FACT and record.valid_from <= at]:
-        holding = (await in_force(shelf, [fact], at)).get(fact.id)
+        holding = (await current_versions(open_set, [fact], at)).get(fact.id)
         if holding and holding.value_tag == fact.value_tag:
-            mention(shelf, earlier[-1], fact)
+            mention(open_set, earlier[-1], fact)
             return earlier[-1]
     return fact
 
 
-async def timelines(shelf: Shelf, facts: Iterable[Record]) -> list[Record]:
+async def timelines(open_set: OpenSet, facts: Iterable[Record]) -> list[Record]:
     """Every fact that these could conflict with, with its `valid_to`, and without repeats by other keys."""
     tags: set[str] = set()
     for fact in facts:
         if fact.role == FACT:
             tags.update(
-                [fact.slot_tag] if exclusive(shelf, fact) else [fact.value_tag, retraction_tag(fact.slot_tag)]
+                [fact.slot_tag]
+                if exclusive(open_set, fact)
+                else [fact.value_tag, retraction_tag(fact.slot_tag)]
             )
     if not tags:
         return []
     resolved = []
     open_by_slot: dict[str, dict[str, Record]] = {}
-    records = await shelf.find(shelf.visible & Tagged(tags))
+    records = await open_set.find(open_set.visible & Tagged(tags))
     again = [replace(record, valid_from=moment) for record in records for moment in record.mentions]
     for record in sorted(records + again, key=lambda record: (record.valid_from, record.position)):
         holding = open_by_slot.setdefault(record.slot_tag, {})
@@ -48,7 +50,7 @@ async def timelines(shelf: Shelf, facts: Iterable[Record]) -> list[Record]:
             continue
         else:
             ending = (
-                [tag for tag, fact in holding.items() if not fact.many] if exclusive(shelf, record) else []
+                [tag for tag, fact in holding.items() if not fact.many] if exclusive(open_set, record) else []
             )
             holding[record.value_tag] = record
             resolved.append(record)
@@ -57,10 +59,10 @@ async def timelines(shelf: Shelf, facts: Iterable[Record]) -> list[Record]:
     return resolved
 
 
-async def in_force(shelf: Shelf, records: list[Record], as_of: int | None) -> dict[str, Record]:
+async def current_versions(open_set: OpenSet, records: list[Record], as_of: int | None) -> dict[str, Record]:
     """For each record's id, the record that holds in its place, if any: itself, a newer value, or a twin."""
     holding: dict[str, Record] = {}
-    for fact in await timelines(shelf, records):
+    for fact in await timelines(open_set, records):
         if fact.valid_to is None if as_of is None else fact.holds_at(as_of):
             holding[fact.history_tags[0]] = holding[fact.value_tag] = fact
     found = {

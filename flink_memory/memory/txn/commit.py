@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from flink_memory.memory.storage.changes import ERASED_OUTSIDE, Change, Step
+from flink_memory.memory.storage.changes import ERASED_OUTSIDE, Change, VersionStep
 from flink_memory.memory.storage.generations import erased_by
 from flink_memory.memory.storage.ids import KEY_GENERATION
 from flink_memory.memory.txn.journal import Entry
@@ -17,32 +17,32 @@ _BATCH = 512
 
 async def commit(store: VectorStore, entries: Sequence[Entry]) -> None:
     changes = _newest(change for entry in entries for change in entry.changes)
-    guard_ids = {guard for entry in entries for guard in entry.guards}
+    header_ids = {header for entry in entries for header in entry.headers}
 
     # 1. Leave out what a raised generation has erased.
-    guards = _newest([*await _read(store, guard_ids), *(changes[i] for i in guard_ids if i in changes)])
-    obsolete = {point.id for _, erased in _erased(guards.values(), changes.values()) for point in erased}
+    headers = _newest([*await _read(store, header_ids), *(changes[i] for i in header_ids if i in changes)])
+    obsolete = {point.id for _, erased in _erased(headers.values(), changes.values()) for point in erased}
     wanted = [change for change in changes.values() if change.id not in obsolete]
 
     # 2. Erase what was derived from a point that a client has erased. The store then refuses it.
-    await bury_orphans(store, wanted)
+    await cascade_erasures(store, wanted)
 
-    # 3. Write. Guards go first: a reader must never find the points of a set that has no header.
-    wanted.sort(key=lambda change: change.id not in guard_ids)
+    # 3. Write. Headers go first: a reader must never find the points of a set that has no header.
+    wanted.sort(key=lambda change: change.id not in header_ids)
     for start in range(0, len(wanted), _BATCH):
         await store.write(wanted[start : start + _BATCH])
 
     # 4. Sweep behind our own erasures, and behind any that came since step 1 or before a crash in step 3.
-    raised = {guard for entry in entries for guard in entry.raised}
-    for guard, erased in _erased(await _read(store, guard_ids), changes.values()):
-        if (erased or guard.id in raised) and (where := erased_by(guard)):
+    raised = {header for entry in entries for header in entry.raised}
+    for header, erased in _erased(await _read(store, header_ids), changes.values()):
+        if (erased or header.id in raised) and (where := erased_by(header)):
             await store.remove(where)
 
     # 5. Step 2 again, for an erasure that came since.
-    await bury_orphans(store, wanted)
+    await cascade_erasures(store, wanted)
 
 
-async def bury_orphans(store: VectorStore, changes: Iterable[Point]) -> None:
+async def cascade_erasures(store: VectorStore, changes: Iterable[Point]) -> None:
     """A summary or a fact dies with a source that a client erased while it waited in the journal."""
     derived = {change: change.parents for change in changes if isinstance(change, Change) and change.parents}
     while derived:
@@ -68,7 +68,9 @@ def _tombstone(orphan: Point, parent: Point) -> Point:
     It takes the tags and time of its parent's tombstone, and so lasts as long.
     """
     numbers = {**parent.numbers, KEY_GENERATION: orphan.numbers[KEY_GENERATION]}
-    return Point(orphan.id, orphan.version + Step.TOUCH, orphan.scope, orphan.owner, "", parent.tags, numbers)
+    return Point(
+        orphan.id, orphan.version + VersionStep.TOUCH, orphan.scope, orphan.owner, "", parent.tags, numbers
+    )
 
 
 def _newest(points: Iterable[Point]) -> dict[str, Point]:
@@ -85,10 +87,10 @@ async def _read(store: VectorStore, ids: Iterable[str], *, whole: bool = False) 
     return [point for page in pages for point in page]
 
 
-def _erased(guards: Iterable[Point], changes: Iterable[Point]) -> list[tuple[Point, list[Point]]]:
-    """Each guard that has been raised, with the changes that it makes obsolete."""
-    raised = {guard: where for guard in guards if (where := erased_by(guard))}
+def _erased(headers: Iterable[Point], changes: Iterable[Point]) -> list[tuple[Point, list[Point]]]:
+    """Each header that has been raised, with the changes that it makes obsolete."""
+    raised = {header: where for header in headers if (where := erased_by(header))}
     by_owner: defaultdict[str, list[Point]] = defaultdict(list)
     for change in changes if raised else ():
         by_owner[change.owner].append(change)
-    return [(guard, list(filter(where.matches, by_owner[guard.owner]))) for guard, where in raised.items()]
+    return [(header, list(filter(where.matches, by_owner[header.owner]))) for header, where in raised.items()]

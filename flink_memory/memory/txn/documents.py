@@ -5,23 +5,23 @@ from __future__ import annotations
 from typing import Any
 
 from flink_memory.memory.storage.records import DOCUMENT, Record
-from flink_memory.memory.txn.open_set import Shelf
+from flink_memory.memory.txn.open_set import OpenSet
 from flink_memory.memory.types.hashing import digest
 
 
-async def read(shelf: Shelf, name: object) -> Any:
+async def read(open_set: OpenSet, name: object) -> Any:
     """None if there is no such document."""
-    found = await shelf.load([digest(DOCUMENT, name)])
+    found = await open_set.load([digest(DOCUMENT, name)])
     return found[0].data if found else None
 
 
-async def write(shelf: Shelf, name: object, data: Any) -> None:
+async def write(open_set: OpenSet, name: object, data: Any) -> None:
     """None erases the document."""
     record = Record(
-        digest(DOCUMENT, name), DOCUMENT, data=data, writer=shelf.tx.key if shelf.shared else None
+        digest(DOCUMENT, name), DOCUMENT, data=data, writer=open_set.tx.key if open_set.shared else None
     )
-    record.point = await shelf.occupant(record.id)
+    record.point = await open_set.stored_point(record.id)
     if data is not None:
-        shelf.save(record)
+        open_set.save(record)
     elif record.point and record.point.body:
-        shelf.erase(record)
+        open_set.erase(record)

@@ -24,13 +24,13 @@ class Entry:
 
     owner: str
     changes: list[Change]
-    #: The ids of the guards that the changes were made under.
-    guards: list[str]
-    #: The ids of the guards whose generation the run raised.
+    #: The ids of the headers that the changes were made under.
+    headers: list[str]
+    #: The ids of the headers whose generation the run raised.
     raised: list[str]
     #: The name of the model that made the vectors.
     embedding_model: str
-    #: The version of the key's edit mark that the run saw. Not encoded: a restored entry is checked anew.
+    #: The version of the key's edit counter that the run saw. Not encoded: a restored entry is checked anew.
     edits_seen: int = 0
 
     def encode(self) -> bytes:
@@ -45,7 +45,7 @@ class Entry:
             )
             for c in self.changes
         ]
-        return msgpack.packb((FORMAT, self.owner, self.guards, self.raised, self.embedding_model, changes))
+        return msgpack.packb((FORMAT, self.owner, self.headers, self.raised, self.embedding_model, changes))
 
     @classmethod
     def decode(cls, data: bytes) -> Entry:
@@ -54,7 +54,7 @@ class Entry:
             raise RestoreError(
                 f"This journal has format {version}, from a later flink-memory. Upgrade to it."
             )
-        owner, guards, raised, embedding_model, rows = rest
+        owner, headers, raised, embedding_model, rows = rest
         changes = [
             Change(
                 point_id,
@@ -70,7 +70,7 @@ class Entry:
             )
             for (point_id, point_version, scope, writer, body), tags, numbers, vector, terms, parents in rows
         ]
-        return cls(owner, changes, guards, raised, embedding_model)
+        return cls(owner, changes, headers, raised, embedding_model)
 
 
 class KeyJournal(Changes):
@@ -78,7 +78,7 @@ class KeyJournal(Changes):
 
     def __init__(self, edits_seen: int = 0) -> None:
         super().__init__()
-        #: The version of the key's edit mark when these changes were last compared with the store.
+        #: The version of the key's edit counter when these changes were last compared with the store.
         self.edits_seen = edits_seen
         #: The number of the key's latest entry.
         self.last = 0

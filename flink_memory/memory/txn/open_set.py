@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import orjson
 
 from flink_memory.memory.storage import generations
-from flink_memory.memory.storage.changes import ERASED_OUTSIDE, Change, Step
-from flink_memory.memory.storage.generations import Header
+from flink_memory.memory.storage.changes import ERASED_OUTSIDE, Change, VersionStep
+from flink_memory.memory.storage.generations import SetHeader
 from flink_memory.memory.storage.ids import (
     KEY_GENERATION,
     SET_GENERATION,
@@ -58,7 +58,7 @@ class SetRef:
     shared: bool = False
 
 
-class Shelf:
+class OpenSet:
     def __init__(
         self, tx: Transaction, ref: SetRef, key_generation: int, header_id: str, point: Point | None
     ):
@@ -67,7 +67,9 @@ class Shelf:
         self.shared = ref.shared
         self.key_generation = key_generation
         self.header_id = header_id
-        self.header = Header.read(point) if point else Header(ref.name, None if ref.shared else tx.key, None)
+        self.header = (
+            SetHeader.read(point) if point else SetHeader(ref.name, None if ref.shared else tx.key, None)
+        )
         # A purge leaves a deleted set's header with no name and no key.
         self.header.name, self.header.key = ref.name, None if ref.shared else tx.key
         self.exists = self.header.settings is not None
@@ -77,13 +79,13 @@ class Shelf:
         self._header_changed = False
 
     @classmethod
-    async def open(cls, tx: Transaction, ref: SetRef) -> Shelf:
+    async def open(cls, tx: Transaction, ref: SetRef) -> OpenSet:
         generation = await tx.generation(ref.name)
         if ref.shared:
             header_id = set_header_id(owner_of(tx.engine.job, None), 0, ref.name)
         else:
             header_id = set_header_id(tx.owner, generation, ref.name)
-        return cls(tx, ref, generation, header_id, await tx.guard(header_id))
+        return cls(tx, ref, generation, header_id, await tx.header(header_id))
 
     # Conditions
 
@@ -95,7 +97,7 @@ class Shelf:
             where &= ~(Owner(self.tx.owner) & Compare(KEY_GENERATION, "lt", self.key_generation))
         return where
 
-    def holding(self, as_of: int | None) -> Where:
+    def valid_at(self, as_of: int | None) -> Where:
         """The facts, items and sources that hold now, or held at a time."""
         if as_of is None:
             return self.visible & CURRENT
@@ -124,7 +126,7 @@ class Shelf:
     async def load_points(self, point_ids: Collection[str]) -> dict[str, Record]:
         return {i: Record.read(point) for i, point in (await self.tx.get(point_ids)).items() if point.body}
 
-    async def occupant(self, record_id: str) -> Point | None:
+    async def stored_point(self, record_id: str) -> Point | None:
         """What stands under an id that the user chose, if only a tombstone: its version must be passed."""
         point_id = self.point_id(record_id)
         self.tx.named_ids.add(point_id)
@@ -140,7 +142,7 @@ class Shelf:
         if not self.exists:
             self.exists = True
             self.header.settings = self.settings.stored
-            self.tx.put(self._header_change(Step.TOUCH), self._header_point)
+            self.tx.put(self._header_change(VersionStep.TOUCH), self._header_point)
 
     def next_position(self) -> int:
         """Shared sets have many writers, and so no counter."""
@@ -150,7 +152,9 @@ class Shelf:
         self._header_changed = True
         return self.header.added
 
-    def save(self, record: Record, *, step: Step | None = None, parents: Iterable[Record] = ()) -> None:
+    def save(
+        self, record: Record, *, step: VersionStep | None = None, parents: Iterable[Record] = ()
+    ) -> None:
         """While the record waits in a job's journal, it dies with any of `parents` that a client erases."""
         self.create()
         tags, numbers = record.index()
@@ -172,7 +176,7 @@ class Shelf:
 
     def erase(self, record: Record) -> None:
         tags = {ERASED_OUTSIDE} if self.tx.outside else set()
-        self.tx.put(self._change(record.id, Step.ERASE, "", tags, {}), record.point)
+        self.tx.put(self._change(record.id, VersionStep.ERASE, "", tags, {}), record.point)
 
     def clear(self, *, keep_set: bool) -> None:
         """Erase every record at once, by moving on to a new generation."""
@@ -180,14 +184,14 @@ class Shelf:
         self.header.added = 0
         if not keep_set:
             self.header.settings = None
-        self.tx.raise_guard(self._header_change(Step.ERASE), self._header_point)
+        self.tx.raise_generation(self._header_change(VersionStep.ERASE), self._header_point)
 
     def close(self) -> None:
         if self._header_changed:
-            self.tx.put(self._header_change(Step.JOB), self._header_point)
+            self.tx.put(self._header_change(VersionStep.JOB), self._header_point)
 
     def _change(
-        self, record_id: str, step: Step, body: str, tags: set[str], numbers: dict[str, float]
+        self, record_id: str, step: VersionStep, body: str, tags: set[str], numbers: dict[str, float]
     ) -> Change:
         tags.add(generations.member_tag(self.header_id))
         numbers[KEY_GENERATION] = self.key_generation
@@ -196,7 +200,7 @@ class Shelf:
             self.point_id(record_id), step, self.scope, self.tx.owner, body, frozenset(tags), numbers
         )
 
-    def _header_change(self, step: Step) -> Change:
+    def _header_change(self, step: VersionStep) -> Change:
         job = self.tx.engine.job
         change = Change(self.header_id, step, catalog_of(job), self.tx.owner, self.header.body())
         if self.shared:
@@ -209,9 +213,9 @@ class Shelf:
 
 
 @asynccontextmanager
-async def opened(session: Session, ref: SetRef) -> AsyncIterator[Shelf]:
+async def opened(session: Session, ref: SetRef) -> AsyncIterator[OpenSet]:
     """One operation on one set."""
     async with session.operation() as tx:
-        shelf = await Shelf.open(tx, ref)
-        yield shelf
-        shelf.close()
+        open_set = await OpenSet.open(tx, ref)
+        yield open_set
+        open_set.close()

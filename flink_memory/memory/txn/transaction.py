@@ -10,16 +10,16 @@ from typing import NamedTuple, Protocol
 
 from flink_memory.errors import InputError, RunClosedError
 from flink_memory.memory.storage import generations, tombstones
-from flink_memory.memory.storage.changes import MAX_VERSION, Change, Changes, Step
+from flink_memory.memory.storage.changes import MAX_VERSION, Change, Changes, VersionStep
 from flink_memory.memory.storage.ids import (
     BOOKKEEPING,
     FORGOTTEN_AT,
-    edit_mark_id,
-    fence_id,
+    edit_counter_id,
+    key_header_id,
     owner_of,
     set_header_id,
 )
-from flink_memory.memory.txn.commit import bury_orphans
+from flink_memory.memory.txn.commit import cascade_erasures
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.journal import Entry, Journal, KeyJournal
 from flink_memory.stores.filters import Ids, Where
@@ -27,7 +27,7 @@ from flink_memory.stores.point import EXPIRES, Point, Vector
 
 _NO_JOURNAL = KeyJournal()
 #: A client raises a generation by this much, and so passes the raises that wait in a job's journal.
-_OUTSIDE_RAISE = Step.ERASE // Step.OUTSIDE
+_OUTSIDE_RAISE = VersionStep.ERASE // VersionStep.OUTSIDE
 
 
 class Task(NamedTuple):
@@ -63,17 +63,17 @@ class Transaction:
         self.expiry_clock = now if arrival is None else min(now, arrival)
         self.owner = owner_of(engine.job, key)
         self.outside = journal is None
-        self.step = Step.OUTSIDE if self.outside else Step.JOB
+        self.step = VersionStep.OUTSIDE if self.outside else VersionStep.JOB
         self.tasks: dict[Task, None] = {}
         #: The ids of points that the caller named. Another writer may be making the same point, unseen.
         self.named_ids: set[str] = set()
         self.on_forget: Callable[[], None] = lambda: None
         self._journal = journal
         self._own = Changes()
-        self._guards: dict[str, Point | None] = {}
+        self._headers: dict[str, Point | None] = {}
         self._raised: set[str] = set()
-        self._fence_id = fence_id(self.owner)
-        self._edit_mark_id = edit_mark_id(self.owner)
+        self._key_header_id = key_header_id(self.owner)
+        self._edit_counter_id = edit_counter_id(self.owner)
         self._lock = asyncio.Lock()
         self._undo: dict[str, Change | None] = {}
         self._unembedded: dict[str, tuple[str, bool]] = {}
@@ -124,16 +124,16 @@ class Transaction:
 
     async def generation(self, first_set: str | None = None) -> int:
         """How often the key has been forgotten. `first_set` saves a round trip for that set's header."""
-        if self._fence_id not in self._guards:
+        if self._key_header_id not in self._headers:
             also = [] if first_set is None else [set_header_id(self.owner, 0, first_set)]
-            await self._read_guards([self._fence_id, self._edit_mark_id, *also])
-            await self._yield_to_outside_edits()
-        return generations.generation(await self.guard(self._fence_id))
+            await self._read_headers([self._key_header_id, self._edit_counter_id, *also])
+            await self._drop_overtaken_changes()
+        return generations.generation(await self.header(self._key_header_id))
 
-    async def guard(self, guard_id: str) -> Point | None:
-        if guard_id not in self._guards:
-            await self._read_guards([guard_id])
-        return self._own.by_id.get(guard_id) or self._guards[guard_id]
+    async def header(self, header_id: str) -> Point | None:
+        if header_id not in self._headers:
+            await self._read_headers([header_id])
+        return self._own.by_id.get(header_id) or self._headers[header_id]
 
     async def get(self, ids: Collection[str]) -> dict[str, Point]:
         """Tombstones included."""
@@ -182,29 +182,29 @@ class Transaction:
             pending = [change for change in pending if change.id not in own] + self._own.matching(where)
         return pending
 
-    async def _read_guards(self, ids: list[str]) -> None:
+    async def _read_headers(self, ids: list[str]) -> None:
         journal = self._key_journal().by_id
         found: dict[str, Point | None] = {i: journal.get(i) for i in ids}
         for point in await self.engine.store.get(ids):
             if not (pending := found[point.id]) or pending.version < point.version:
                 found[point.id] = point
-        self._guards.update(found)
+        self._headers.update(found)
 
-    async def _yield_to_outside_edits(self) -> None:
+    async def _drop_overtaken_changes(self) -> None:
         """Stop reading the journal's changes that a client has overtaken. The store would refuse them."""
-        journal, mark = self._key_journal(), self._edit_mark()
+        journal, mark = self._key_journal(), self._edit_counter()
         if journal.by_id and mark != journal.edits_seen:
             last, changes = journal.last, dict(journal.by_id)
-            await bury_orphans(self.engine.store, changes.values())
+            await cascade_erasures(self.engine.store, changes.values())
             for point in await self.engine.store.get(changes):
                 if (pending := journal.by_id.get(point.id)) and pending.version < point.version:
                     journal.discard(point.id)
             if journal.last == last:
                 journal.edits_seen = mark
 
-    def _edit_mark(self) -> int:
+    def _edit_counter(self) -> int:
         """A number that rises whenever a client changes or erases a point of this key."""
-        mark = self._guards.get(self._edit_mark_id)
+        mark = self._headers.get(self._edit_counter_id)
         return mark.version if mark else 0
 
     # Writing
@@ -212,7 +212,7 @@ class Transaction:
     def put(
         self, change: Change, base: Point | None, *, embed: str | None = None, same: bool = False
     ) -> None:
-        """Replace `base`, as it was read, with `change`, whose version is at first only its `Step`.
+        """Replace `base`, as it was read, with `change`, whose version is at first only its `VersionStep`.
 
         The vector of `embed` is added when the operation ends. `same` says that `base` has that vector.
         """
@@ -239,19 +239,19 @@ class Transaction:
     def next_generation(self, generation: int) -> int:
         return generation + (_OUTSIDE_RAISE if self.outside else 1)
 
-    def raise_guard(self, guard: Change, base: Point | None) -> None:
-        """A guard is otherwise written with `Step.JOB`, so a raise wins, and a client's wins over a job's."""
-        guard.version = Step.ERASE if self.outside else Step.OUTSIDE
-        self.put(guard, base)
-        self._raised.add(guard.id)
+    def raise_generation(self, header: Change, base: Point | None) -> None:
+        """Write a header so that it wins over ordinary writes, and a client's raise wins over a job's."""
+        header.version = VersionStep.ERASE if self.outside else VersionStep.OUTSIDE
+        self.put(header, base)
+        self._raised.add(header.id)
 
     async def forget(self) -> None:
         body = f'{{"generation":{self.next_generation(await self.generation())}}}'
-        fence = Change(self._fence_id, Step.ERASE, BOOKKEEPING, self.owner, body)
-        fence.tags = frozenset(generations.RAISED.tags)
+        key_header = Change(self._key_header_id, VersionStep.ERASE, BOOKKEEPING, self.owner, body)
+        key_header.tags = frozenset(generations.RAISED.tags)
         if self.outside:
-            fence.numbers = {FORGOTTEN_AT: self.engine.wall_time()}
-        self.raise_guard(fence, await self.guard(self._fence_id))
+            key_header.numbers = {FORGOTTEN_AT: self.engine.wall_time()}
+        self.raise_generation(key_header, await self.header(self._key_header_id))
         self.tasks.clear()
         self.on_forget()
 
@@ -276,8 +276,8 @@ class Transaction:
         """Close, and give what changed. An operation that is still under way is waited for."""
         async with self._lock:
             self._closed = True
-        for guard_id in self._raised:
-            if (guard := self._own.by_id.get(guard_id)) and (obsolete := generations.erased_by(guard)):
+        for header_id in self._raised:
+            if (header := self._own.by_id.get(header_id)) and (obsolete := generations.erased_by(header)):
                 for change in self._own.matching(obsolete):
                     self._own.discard(change.id)
         changes = list(self._own.by_id.values())
@@ -286,17 +286,17 @@ class Transaction:
         for change in changes:
             if not change.body:
                 tombstones.stamp(change, self.engine.job, self.engine.wall_time())
-        mark = self._edit_mark()
+        mark = self._edit_counter()
         if self.outside and any(map(self._may_overtake_the_job, changes)):
             version = max(time.time_ns() // 1000, mark + 1)
-            changes.append(Change(self._edit_mark_id, version, BOOKKEEPING, self.owner, "{}"))
-        guard_ids = [i for i in self._guards if i != self._edit_mark_id]
-        return Entry(self.owner, changes, guard_ids, list(self._raised), self.engine.embedder.name, mark)
+            changes.append(Change(self._edit_counter_id, version, BOOKKEEPING, self.owner, "{}"))
+        header_ids = [i for i in self._headers if i != self._edit_counter_id]
+        return Entry(self.owner, changes, header_ids, list(self._raised), self.engine.embedder.name, mark)
 
     def _may_overtake_the_job(self, change: Change) -> bool:
         """Whether a job's journal may hold the point that this change erases or replaces."""
         return (
-            not change.body or change.id in self.named_ids or not (change.fresh or change.id in self._guards)
+            not change.body or change.id in self.named_ids or not (change.fresh or change.id in self._headers)
         )
 
     def first_expiry(self) -> int | None:

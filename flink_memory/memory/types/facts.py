@@ -95,7 +95,7 @@ class Statement:
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownFact:
     """A current memory that a model is shown, so that it can reuse its attribute or propose to replace it."""
 
     id: str

@@ -8,7 +8,7 @@ from typing import Any
 
 from flink_memory.errors import InputError
 from flink_memory.memory.storage.records import PENDING, Record
-from flink_memory.memory.txn.open_set import SetRef, Shelf, opened
+from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session, Task
 from flink_memory.memory.types.facts import Extraction, Fact, Proposal
 from flink_memory.memory.types.limits import MAX_NAME, checked_name, checked_text
@@ -16,7 +16,7 @@ from flink_memory.memory.types.metadata import checked_metadata
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.memory.writing import background, compaction, editing, learning, receipts
 from flink_memory.memory.writing.consolidation import Origin, consolidate, source_record
-from flink_memory.memory.writing.learning import Learning
+from flink_memory.memory.writing.learning import ExtractionOptions
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.messages import ChatMessage, MessageRole
 
@@ -27,7 +27,7 @@ MAX_PENDING = 256
 
 
 @dataclass
-class Addition:
+class AddCall:
     """One call of `add`."""
 
     items: list[Item]
@@ -37,14 +37,14 @@ class Addition:
     infer: bool | None = None
     background: bool = False
     idempotency_key: str | None = None
-    how: Learning = field(default_factory=Learning)
+    how: ExtractionOptions = field(default_factory=ExtractionOptions)
     #: Asked in place of the model that `how` names, except by a background task.
     model: ChatModel | None = None
     #: What a model has drawn from the one text already.
     extraction: Extraction | None = None
 
     @classmethod
-    def of(cls, items: Any, metadatas: Any, ids: Any, at: int) -> Addition:
+    def of(cls, items: Any, metadatas: Any, ids: Any, at: int) -> AddCall:
         listed = list(items) if isinstance(items, list | tuple) else [items]
         if metadatas is None or isinstance(metadatas, Mapping):
             metadatas = [metadatas] * len(listed)
@@ -83,28 +83,30 @@ def masked(item: Any, mask: Callable[[str], str]) -> Any:
     raise InputError(f"An item is text, a ChatMessage or a Fact, not {type(item).__name__}.")
 
 
-async def add(session: Session, ref: SetRef, call: Addition) -> list[str]:
-    async with opened(session, ref) as shelf:
-        if (earlier := await receipts.read(shelf, call.idempotency_key)) is not None:
+async def add(session: Session, ref: SetRef, call: AddCall) -> list[str]:
+    async with opened(session, ref) as open_set:
+        if (earlier := await receipts.read(open_set, call.idempotency_key)) is not None:
             return earlier
-        settings = shelf.settings
+        settings = open_set.settings
         mask = mask_of(ref, settings)
         call.items = [masked(item, mask) for item in call.items]
-        sources = _sources(shelf, call)
+        sources = _sources(open_set, call)
         defer = (
-            call.background and bool(sources) and await shelf.tx.count(shelf.visible & PENDING) < MAX_PENDING
+            call.background
+            and bool(sources)
+            and await open_set.tx.count(open_set.visible & PENDING) < MAX_PENDING
         )
         if not sources or defer:
             if defer:
                 session.engine.chat_model(call.how.model)
-            ids = await _write(shelf, call, sources, None)
-            full = await _note_capacity(shelf)
+            ids = await _write(open_set, call, sources, None)
+            full = await _note_capacity(open_set)
     if sources and not defer:
         proposals = await _propose(session, ref, settings, call, sources)
         async with opened(session, ref) as now:
             if (earlier := await receipts.read(now, call.idempotency_key)) is not None:
                 return earlier
-            if now.scope != shelf.scope:
+            if now.scope != open_set.scope:
                 return []  # The set was erased while the model was reading, and the text with it.
             ids = await _write(now, call, sources, proposals)
             full = await _note_capacity(now)
@@ -113,18 +115,18 @@ async def add(session: Session, ref: SetRef, call: Addition) -> list[str]:
     return ids
 
 
-def _sources(shelf: Shelf, call: Addition) -> dict[int, Record]:
+def _sources(open_set: OpenSet, call: AddCall) -> dict[int, Record]:
     """The texts to draw facts from, by index. Checks the items that are stored as given."""
     named = any(call.ids)
     if call.infer not in (None, True, False):
         raise InputError("infer is True, False or None.")
     if call.infer is None:
-        call.infer = shelf.settings.infer and not named
-    if named and (call.infer or shelf.shared or any(isinstance(item, Fact) for item in call.items)):
+        call.infer = open_set.settings.infer and not named
+    if named and (call.infer or open_set.shared or any(isinstance(item, Fact) for item in call.items)):
         raise InputError(
             "ids name the items that a key's own set stores as given. Leave them out, or use infer=False."
         )
-    if call.background and shelf.shared:
+    if call.background and open_set.shared:
         raise InputError(
             "A shared set cannot hold a text that waits for extraction. Leave out background=True."
         )
@@ -133,17 +135,17 @@ def _sources(shelf: Shelf, call: Addition) -> dict[int, Record]:
         if isinstance(item, Fact):
             continue
         if not call.infer:
-            if not shelf.settings.infer and not isinstance(item, shelf.settings.item_type):
-                raise InputError(f"This set holds items of type {shelf.settings.item_type.__name__}.")
+            if not open_set.settings.infer and not isinstance(item, open_set.settings.item_type):
+                raise InputError(f"This set holds items of type {open_set.settings.item_type.__name__}.")
         elif isinstance(item, str) or item.role == MessageRole.USER:
             text = item if isinstance(item, str) else item.content
             if text.strip():
-                sources[index] = source_record(shelf, text, call.at, call.metadatas[index])
+                sources[index] = source_record(open_set, text, call.at, call.metadatas[index])
     return sources
 
 
 async def _propose(
-    session: Session, ref: SetRef, settings: SetSettings, call: Addition, sources: dict[int, Record]
+    session: Session, ref: SetRef, settings: SetSettings, call: AddCall, sources: dict[int, Record]
 ) -> dict[str, list[Proposal]]:
     """The proposals for each source, by its id."""
     proposals: dict[str, list[Proposal]] = {source.id: [] for source in sources.values()}
@@ -162,28 +164,28 @@ async def _propose(
 
 
 async def _write(
-    shelf: Shelf, call: Addition, sources: dict[int, Record], proposals: dict[str, list[Proposal]] | None
+    open_set: OpenSet, call: AddCall, sources: dict[int, Record], proposals: dict[str, list[Proposal]] | None
 ) -> list[str]:
     ids: list[str] = []
     for index, (item, metadata) in enumerate(zip(call.items, call.metadatas, strict=True)):
         if isinstance(item, Fact):
-            ids += await consolidate(shelf, Origin(call.at, metadata), [Proposal(item)])
+            ids += await consolidate(open_set, Origin(call.at, metadata), [Proposal(item)])
         elif not call.infer:
-            ids.append(await editing.store_item(shelf, item, metadata, call.at, call.ids[index]))
+            ids.append(await editing.store_item(open_set, item, metadata, call.at, call.ids[index]))
         elif (source := sources.get(index)) and proposals is not None:
-            ids += await learning.apply(shelf, source, proposals[source.id], call.how)
+            ids += await learning.apply(open_set, source, proposals[source.id], call.how)
         elif source:
-            source.pending, source.position = call.how.stored(), shelf.next_position()
-            shelf.save(source)
-            shelf.tx.tasks[Task(background.EXTRACT, shelf.name)] = None
+            source.pending, source.position = call.how.stored(), open_set.next_position()
+            open_set.save(source)
+            open_set.tx.tasks[Task(background.EXTRACT, open_set.name)] = None
             ids.append(source.id)
     if call.idempotency_key is not None:
-        await receipts.write(shelf, call.idempotency_key, ids)
+        await receipts.write(open_set, call.idempotency_key, ids)
     return ids
 
 
-async def _note_capacity(shelf: Shelf) -> bool:
-    full = await compaction.needed(shelf)
-    if full and shelf.tx.engine.async_compaction:
-        shelf.tx.tasks[Task(background.COMPACT, shelf.name)] = None
+async def _note_capacity(open_set: OpenSet) -> bool:
+    full = await compaction.needed(open_set)
+    if full and open_set.tx.engine.async_compaction:
+        open_set.tx.tasks[Task(background.COMPACT, open_set.name)] = None
     return full

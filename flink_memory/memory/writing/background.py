@@ -28,12 +28,12 @@ from flink_memory.errors import (
 )
 from flink_memory.memory.storage.records import ITEM, PENDING, Record
 from flink_memory.memory.temporal import timeline
-from flink_memory.memory.txn.open_set import SetRef, Shelf, opened
+from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session, Task
 from flink_memory.memory.types.facts import Fact, Proposal
 from flink_memory.memory.writing import compaction, learning
 from flink_memory.memory.writing.compaction import Summary
-from flink_memory.memory.writing.learning import Learning
+from flink_memory.memory.writing.learning import ExtractionOptions
 
 log = logging.getLogger(__name__)
 
@@ -74,18 +74,18 @@ async def prepare(session: Session, task: Task, *, retry: bool = True) -> Outcom
 
 async def finish(session: Session, task: Task, outcome: Outcome) -> None:
     """Apply an outcome, and keep the task for as long as there is more to do."""
-    async with opened(session, _ref(session, task)) as shelf:
+    async with opened(session, _ref(session, task)) as open_set:
         if task.kind == EXTRACT:
-            await _learn(shelf, outcome)
-            more = await shelf.tx.count(shelf.visible & PENDING) > 0
-            if await compaction.needed(shelf):
-                shelf.tx.tasks[Task(COMPACT, task.set_name)] = None
+            await _learn(open_set, outcome)
+            more = await open_set.tx.count(open_set.visible & PENDING) > 0
+            if await compaction.needed(open_set):
+                open_set.tx.tasks[Task(COMPACT, task.set_name)] = None
         else:
-            await _apply_summaries(shelf, outcome)
-            more = "failure" not in outcome and await compaction.needed(shelf)
-        shelf.tx.tasks.pop(task, None)
+            await _apply_summaries(open_set, outcome)
+            more = "failure" not in outcome and await compaction.needed(open_set)
+        open_set.tx.tasks.pop(task, None)
         if more:
-            shelf.tx.tasks[task] = None
+            open_set.tx.tasks[task] = None
 
 
 async def compact_now(session: Session, set_name: str) -> None:
@@ -94,8 +94,8 @@ async def compact_now(session: Session, set_name: str) -> None:
     while True:
         outcome = await prepare(session, task, retry=False)
         try:
-            async with opened(session, _ref(session, task)) as shelf:
-                await _apply_summaries(shelf, outcome)
+            async with opened(session, _ref(session, task)) as open_set:
+                await _apply_summaries(open_set, outcome)
         except ModelError as error:
             _note_failure(session, task, error)
             return
@@ -116,39 +116,39 @@ def _ref(session: Session, task: Task) -> SetRef:
     return SetRef(task.set_name, session.engine.settings(task.set_name, {}))
 
 
-async def _apply_summaries(shelf: Shelf, outcome: Outcome) -> None:
-    await compaction.apply(shelf, [Summary(**summary) for summary in outcome.get("summaries", ())])
+async def _apply_summaries(open_set: OpenSet, outcome: Outcome) -> None:
+    await compaction.apply(open_set, [Summary(**summary) for summary in outcome.get("summaries", ())])
 
 
 async def _extract(session: Session, ref: SetRef, outcome: Outcome) -> None:
-    async with opened(session, ref) as shelf:
-        waiting = await shelf.find(shelf.visible & PENDING)
+    async with opened(session, ref) as open_set:
+        waiting = await open_set.find(open_set.visible & PENDING)
     outcome["sources"] = []
     if waiting:
-        how = Learning(**waiting[0].pending or {})
+        how = ExtractionOptions(**waiting[0].pending or {})
         sources = learning.batches([s for s in waiting if s.pending == waiting[0].pending])[0]
         outcome["sources"] = [source.id for source in sources]
         model = session.engine.chat_model(how.model)
-        extraction = await learning.propose(session, ref, shelf.settings, sources, how, model)
+        extraction = await learning.propose(session, ref, open_set.settings, sources, how, model)
         outcome["proposals"] = [asdict(proposal) for proposal in extraction.proposals]
 
 
-async def _learn(shelf: Shelf, outcome: Outcome) -> None:
+async def _learn(open_set: OpenSet, outcome: Outcome) -> None:
     ids = outcome.get("sources", [])
-    waiting = {source.id: source for source in await shelf.load(ids) if source.pending is not None}
+    waiting = {source.id: source for source in await open_set.load(ids) if source.pending is not None}
     if len(waiting) < len(ids):
         return  # A text was erased meanwhile, and any fact may owe something to it. The rest is asked again.
     proposals = [Proposal(**{**p, "fact": Fact(**p["fact"])}) for p in outcome.get("proposals", ())]
     for number, source in enumerate(map(waiting.__getitem__, ids)):
         if "failure" in outcome:
-            _keep_as_given(shelf, source)
+            _keep_as_given(open_set, source)
         else:
             own = [proposal for proposal in proposals if proposal.statement == number]
-            await learning.apply(shelf, source, own, Learning(**source.pending or {}))
+            await learning.apply(open_set, source, own, ExtractionOptions(**source.pending or {}))
 
 
-def _keep_as_given(shelf: Shelf, source: Record) -> None:
+def _keep_as_given(open_set: OpenSet, source: Record) -> None:
     source.role, source.pending = ITEM, None
     source.metadata = {**source.metadata, "extraction_failed": True}
-    timeline.renew(shelf, source)
-    shelf.save(source)
+    timeline.set_expiry(open_set, source)
+    open_set.save(source)

@@ -11,7 +11,7 @@ from flink_memory.errors import ExtractionError
 from flink_memory.memory.extraction.replies import read_json, reply_text, without_thoughts
 from flink_memory.memory.storage.records import ITEM, LISTED, MERGED, PINNED, Record, family_tag, new_id
 from flink_memory.memory.temporal import timeline
-from flink_memory.memory.txn.open_set import SetRef, Shelf, opened
+from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session
 from flink_memory.memory.types.hashing import digest
 from flink_memory.memory.types.limits import MAX_TEXT
@@ -41,23 +41,24 @@ class Summary:
     covers: dict[str, str]
 
 
-async def needed(shelf: Shelf) -> bool:
-    settings = shelf.settings
-    if settings.capacity is None or shelf.shared:
+async def needed(open_set: OpenSet) -> bool:
+    settings = open_set.settings
+    if settings.capacity is None or open_set.shared:
         return False
-    listed = shelf.holding(None) & LISTED
+    listed = open_set.valid_at(None) & LISTED
     limit = (settings.compaction_config or CompactionConfig()).limit
     return (
-        await shelf.tx.count(listed) >= settings.capacity and await shelf.tx.count(listed & ~PINNED) > limit
+        await open_set.tx.count(listed) >= settings.capacity
+        and await open_set.tx.count(listed & ~PINNED) > limit
     )
 
 
 async def summarise(session: Session, ref: SetRef) -> list[Summary]:
-    async with opened(session, ref) as shelf:
-        if not await needed(shelf):
+    async with opened(session, ref) as open_set:
+        if not await needed(open_set):
             return []
-        records = await shelf.find(shelf.holding(None) & LISTED & ~PINNED)
-    config = shelf.settings.compaction_config or CompactionConfig()
+        records = await open_set.find(open_set.valid_at(None) & LISTED & ~PINNED)
+    config = open_set.settings.compaction_config or CompactionConfig()
     characters = 0
     for taken, record in enumerate(records):
         characters += len(record.text)
@@ -106,38 +107,38 @@ def _groups(reply: object) -> list[tuple[str, list[Any]]]:
     ]
 
 
-async def apply(shelf: Shelf, summaries: list[Summary]) -> None:
+async def apply(open_set: OpenSet, summaries: list[Summary]) -> None:
     """A summary is dropped if anything that it covers was erased, changed or pinned meanwhile."""
     for summary in summaries:
-        records = await shelf.load(summary.covers)
+        records = await open_set.load(summary.covers)
         unchanged = {
             r.id: digest(r.text) for r in records if r.searched and r.valid_to is None and not r.pinned
         }
         if unchanged == summary.covers:
-            await _replace(shelf, sorted(records, key=lambda record: record.order), summary.text)
+            await _replace(open_set, sorted(records, key=lambda record: record.order), summary.text)
 
 
-async def _replace(shelf: Shelf, records: list[Record], text: str) -> None:
+async def _replace(open_set: OpenSet, records: list[Record], text: str) -> None:
     times = [moment for record in records for moment in record.span or [record.created_at]]
     first = records[0]
     summary = Record(
         new_id(), ITEM, text, created_at=min(times), valid_from=min(times), position=first.position
     )
     summary.span = [min(times), max(times)]
-    summary.updated_at = shelf.tx.now
+    summary.updated_at = open_set.tx.now
     summary.accessed_at = max(record.accessed_at or record.created_at for record in records)
     summary.metadata = {
         k: v for k, v in first.metadata.items() if all(r.metadata.get(k) == v for r in records)
     }
     # Retention is a promise about the oldest words in it too.
     summary.expires_at = min((r.expires_at for r in records if r.expires_at is not None), default=None)
-    if shelf.settings.item_type is ChatMessage:
+    if open_set.settings.item_type is ChatMessage:
         summary.message = {"role": "user"}
-    shelf.save(summary, parents=records)
+    open_set.save(summary, parents=records)
     for record in records:
-        for version in await shelf.find(Scope(shelf.scope) & Tagged({family_tag(record.id)})):
-            shelf.erase(version)
-        await timeline.outdate_sources(shelf, record, shelf.tx.now)
+        for version in await open_set.find(Scope(open_set.scope) & Tagged({family_tag(record.id)})):
+            open_set.erase(version)
+        await timeline.outdate_sources(open_set, record, open_set.tx.now)
         stub = Record(record.id, MERGED, merged_into=summary.id, sources=record.sources, point=record.point)
         stub.expires_at = record.expires_at
-        shelf.save(stub)
+        open_set.save(stub)

@@ -11,9 +11,9 @@ from flink_memory.memory.extraction.extractor import extract
 from flink_memory.memory.retrieval.search import Query, search
 from flink_memory.memory.storage.records import FACT, LISTED, Record
 from flink_memory.memory.txn.engine import Engine
-from flink_memory.memory.txn.open_set import SetRef, Shelf, opened
+from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session
-from flink_memory.memory.types.facts import Extraction, Known, Proposal, Statement, comparable
+from flink_memory.memory.types.facts import Extraction, KnownFact, Proposal, Statement, comparable
 from flink_memory.memory.types.keys import key_value
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.memory.types.times import to_datetime
@@ -27,7 +27,7 @@ _BATCH_CHARACTERS = 12_000
 
 
 @dataclass(frozen=True)
-class Learning:
+class ExtractionOptions:
     """How to learn from a text. A text that waits for a background task keeps this with it."""
 
     #: The name of a chat model setup; None for the memory's own.
@@ -60,18 +60,18 @@ def statement(source: Record, key: str) -> Statement:
     return Statement(source.text, to_datetime(source.created_at), None if own else speaker)
 
 
-async def related(session: Session, ref: SetRef, texts: Sequence[str]) -> list[Known]:
+async def related(session: Session, ref: SetRef, texts: Sequence[str]) -> list[KnownFact]:
     """The current facts that the texts may repeat or replace."""
-    async with opened(session, ref) as shelf:
-        if not shelf.shared and shelf.header.added <= _KNOWN:
-            found = await shelf.find(shelf.holding(None) & LISTED) if shelf.header.added else []
+    async with opened(session, ref) as open_set:
+        if not open_set.shared and open_set.header.added <= _KNOWN:
+            found = await open_set.find(open_set.valid_at(None) & LISTED) if open_set.header.added else []
         else:
             found = []
             for text in texts:
-                hits = await search(shelf, await Query.of(session.engine, text), _KNOWN, LISTED)
+                hits = await search(open_set, await Query.of(session.engine, text), _KNOWN, LISTED)
                 found += [record for record, _ in hits[: max(_KNOWN // len(texts), 3)]]
     facts = {record.id: record for record in found if record.role == FACT}
-    return [Known(f.id, f.text[:_KNOWN_CHARACTERS], f.attribute, f.subject) for f in facts.values()]
+    return [KnownFact(f.id, f.text[:_KNOWN_CHARACTERS], f.attribute, f.subject) for f in facts.values()]
 
 
 async def propose(
@@ -79,7 +79,7 @@ async def propose(
     ref: SetRef,
     settings: SetSettings,
     sources: Sequence[Record],
-    how: Learning,
+    how: ExtractionOptions,
     model: ChatModel,
 ) -> Extraction:
     """One model call for all of `sources`."""
@@ -105,13 +105,15 @@ def count(engine: Engine, extraction: Extraction) -> None:
     engine.metrics.count("extractions.slips", extraction.slips)
 
 
-async def apply(shelf: Shelf, source: Record, proposals: Sequence[Proposal], how: Learning) -> list[str]:
+async def apply(
+    open_set: OpenSet, source: Record, proposals: Sequence[Proposal], how: ExtractionOptions
+) -> list[str]:
     """Apply what was drawn from one text. Returns the ids of the facts that are new in this set."""
     origin = Origin(source.created_at, source.metadata, source)
-    if how.shared_set and not shelf.shared and (for_all := [p for p in proposals if p.shared]):
+    if how.shared_set and not open_set.shared and (for_all := [p for p in proposals if p.shared]):
         proposals = [proposal for proposal in proposals if not proposal.shared]
-        ref = SetRef(how.shared_set, shelf.tx.engine.settings(how.shared_set, {}), shared=True)
+        ref = SetRef(how.shared_set, open_set.tx.engine.settings(how.shared_set, {}), shared=True)
         # Neither the key's words nor its metadata go with a fact that other keys will read.
         bare = [replace(proposal, replaces=(), same_as=None) for proposal in for_all]
-        await consolidate(await Shelf.open(shelf.tx, ref), Origin(origin.at), bare, how.min_reusability)
-    return await consolidate(shelf, origin, proposals, how.min_reusability)
+        await consolidate(await OpenSet.open(open_set.tx, ref), Origin(origin.at), bare, how.min_reusability)
+    return await consolidate(open_set, origin, proposals, how.min_reusability)

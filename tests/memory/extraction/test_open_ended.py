@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from flink_memory.errors import ExtractionError
 from flink_memory.loop import wait
 from flink_memory.memory.extraction.extractor import extract, read_proposals
-from flink_memory.memory.types.facts import Attribute, Fact, Known, Statement
+from flink_memory.memory.types.facts import Attribute, Fact, KnownFact, Statement
 from flink_memory.models.messages import ChatMessage
 from flink_memory.testing import ScriptedChatModel, facts_reply
 
@@ -17,7 +17,7 @@ AT = datetime(2021, 3, 10, tzinfo=timezone.utc)
 SAID = [Statement("I own a kayak", AT)]
 KAYAK = facts_reply(Fact("boat", "kayak"))
 DRAFT = facts_reply("a draft")
-KNOWN = [Known(f"id{n}", f"The user's favourite thing {n} is tea", "thing", "user") for n in range(1, 6)]
+KNOWN = [KnownFact(f"id{n}", f"The user's favourite thing {n} is tea", "thing", "user") for n in range(1, 6)]
 
 
 def run(reply, statements=SAID, attributes=(), **options):

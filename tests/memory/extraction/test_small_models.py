@@ -7,7 +7,7 @@ import pytest
 from flink_memory.errors import ExtractionError
 from flink_memory.loop import wait
 from flink_memory.memory.extraction.extractor import extract
-from flink_memory.memory.types.facts import Attribute, Known, Statement
+from flink_memory.memory.types.facts import Attribute, KnownFact, Statement
 from flink_memory.testing import ScriptedChatModel
 
 AT = datetime(2021, 3, 10, tzinfo=timezone.utc)
@@ -96,12 +96,12 @@ def test_each_value_belongs_to_the_statement_that_holds_it():
 
 
 def test_a_dislike_replaces_the_liking_and_nothing_else():
-    known = [Known("a", "likes: jogging", "likes", "user"), Known("b", "likes: tea", "likes", "user")]
+    known = [KnownFact("a", "likes: jogging", "likes", "user"), KnownFact("b", "likes: tea", "likes", "user")]
     assert run("I can't stand jogging now", "dislikes: jogging", known).proposals[0].replaces == ("a",)
 
 
 def test_a_known_value_keeps_its_spelling():
-    known = [Known("a", "allergy: walnuts", "allergy", "user")]
+    known = [KnownFact("a", "allergy: walnuts", "allergy", "user")]
     assert read("My walnut allergy is bad", "allergy: walnut", known) == "allergy: walnuts"
 
 

@@ -204,7 +204,7 @@ def test_a_sweep_that_a_crash_cut_off_is_made_up_at_restore(job, stored):
     with job.run() as memory:
         memory.forget()
     snapshot = job.snapshot()
-    job.store.fuse = 3  # The commit's counter, the lineage and the fence.
+    job.store.fuse = 3  # The commit's counter, the lineage and the key header.
     with pytest.raises(Crash):
         wait(job.anotify(snapshot))
     job.store.fuse = None
