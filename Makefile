@@ -45,7 +45,7 @@ soak: setup ## Kill a cluster's processes at random for 20 minutes (needs QDRANT
 	$(BIN)/python -m tests.cluster.soak --qdrant "$(QDRANT_URL)"
 
 bench: setup ## Measure beside Mem0 and Flink Agents (some rows only: BENCH="empty prompt")
-	$(BIN)/python -m benchmarks.peers --chart docs/benchmarks.svg $(BENCH)
+	$(BIN)/python -m benchmarks.peers --chart docs/explanation/benchmarks.svg $(BENCH)
 
 lint: setup ## Check style and types, in Python and Java
 	$(BIN)/ruff check .
