@@ -8,7 +8,7 @@ RUN apt-get update \
 
 # "local" adds PyTorch, for models that run in the TaskManager. With hosted models only, make it empty.
 ARG EXTRAS=local
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml README.md LICENSE /src/
 COPY java-bridge /src/java-bridge
 COPY flink_memory /src/flink_memory
 RUN pip install --no-cache-dir "/src${EXTRAS:+[$EXTRAS]}" && rm -rf /src

@@ -8,6 +8,12 @@
   <version>0.1.0</version>
   <name>flink-memory</name>
   <description>Per-key, exactly-once long-term memory for agents on Apache Flink</description>
+  <licenses>
+    <license>
+      <name>Apache-2.0</name>
+      <url>https://www.apache.org/licenses/LICENSE-2.0.txt</url>
+    </license>
+  </licenses>
 
   <properties>
     <flink.version>2.3.0</flink.version>
