@@ -13,7 +13,7 @@ JAVA_JARS = $(shell $(BIN)/python java-bridge/build_jar.py --classpath)
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help setup demo demo-java test test-java test-cluster simulate soak lint bench
+.PHONY: help setup docs demo demo-java test test-java test-cluster simulate soak lint bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -46,6 +46,9 @@ soak: setup ## Kill a cluster's processes at random for 20 minutes (needs QDRANT
 
 bench: setup ## Measure beside Mem0 and Flink Agents (some rows only: BENCH="empty prompt")
 	$(BIN)/python -m benchmarks.peers --chart docs/explanation/benchmarks.svg $(BENCH)
+
+docs: setup ## Build the manual into build/manual
+	$(BIN)/mkdocs build --strict
 
 lint: setup ## Check style and types, in Python and Java
 	$(BIN)/ruff check .
