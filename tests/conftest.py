@@ -1,6 +1,8 @@
 import os
+import subprocess
 import sys
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +10,9 @@ from flink_memory import MemoryClient
 from flink_memory.testing import HashingEmbedder, ManualClock, ScriptedChatModel
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+#: The commit whose programs and stored data must keep working.
+RELEASED = "27f7f23"
 
 
 def day(number):
@@ -64,3 +69,14 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("FLINK_CONF_DIR", raising=False)
     monkeypatch.delenv("FLINK_HOME", raising=False)
     monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """A folder with the released source."""
+    archive = subprocess.run(["git", "archive", RELEASED], cwd=Path(__file__).parents[1], capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs the project's Git history")
+    folder = tmp_path_factory.mktemp("release")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    return folder

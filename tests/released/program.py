@@ -1,0 +1,138 @@
+"""A program that runs unchanged on the released commit and on this one. As a script, it fills a folder."""
+
+import importlib
+import inspect
+import json
+import pickle
+import subprocess
+import sys
+from dataclasses import asdict
+from datetime import datetime, timezone
+from pathlib import Path
+
+from typer.main import get_command
+
+import flink_memory
+from flink_memory import Attribute, ChatMessage, CompactionConfig, Fact, MemoryClient, Retention
+from flink_memory.cli.main import app
+from flink_memory.testing import HashingEmbedder, ManualClock, ScriptedChatModel, facts_reply
+
+JOB = """
+embedding_model_setups: [{name: embedder, clazz: flink_memory.testing.HashingEmbedder}]
+vector_stores: [{name: store, clazz: qdrant, path: store}]
+agent:
+  job-identifier: default
+  long-term-memory: {embedding-model-setup: embedder, vector-store: store}
+"""
+KEYS = ["ada", 7, ("team", b"\x01"), "gone"]
+VALUES = [
+    Fact("city", "Graz", pinned=True),
+    Attribute("pet", many=True),
+    Retention(facts="30d"),
+    CompactionConfig(limit=2),
+    ChatMessage("user", "hello"),
+    flink_memory.redact_contact_details,
+]
+PUBLIC_MODULES = ["testing", "stores.base", "stores.embedded", "stores.filters", "stores.point"]
+PUBLIC_MODULES += ["stores.qdrant", "stores.server"]
+
+
+def fill(client, model, clock):
+    for key in KEYS:
+        memory = client.for_key(key)
+        profile = memory.get_memory_set("profile", attributes=[VALUES[1]], retention={"facts": "36000d"})
+        for city in ("Porto", "Graz"):
+            model.replies = facts_reply(Fact("city", city), Fact("pet", f"gecko from {city}"))
+            profile.add(f"I live in {city} with a gecko", {"session": city}, idempotency_key=city)
+            clock.advance(days=1)
+        profile.retract("pet", "gecko from Porto")
+
+        notes = memory.get_memory_set("notes", infer=False, redact=True)
+        notes.add(["Write to ada@example.org", "Ticket XK-42", "erased"], {"rank": 2}, ids=["a", "b", "c"])
+        clock.advance(days=1)
+        notes.update("b", "Ticket XK-43")
+        notes.delete("c")
+
+        emptied = memory.get_memory_set("emptied", infer=False)
+        emptied.add("erased")
+        emptied.delete()
+        emptied.add("after the erasure")
+
+        model.replies = "A summary."
+        memory.get_or_create_memory_set("log", capacity=3).add(["one", "two", "three"])
+        client.flush()
+        memory.get_memory_set("office", scope="agent").add(Fact("visitor", repr(key), many=True))
+        memory.chat_memory("session").put(ChatMessage("user", f"I am {key!r}"))
+    client.for_key("gone").forget()
+
+
+def contents(store):
+    """All that the public API tells of a store, as JSON values."""
+    found = {}
+    with MemoryClient(store, HashingEmbedder(), clock=ManualClock("2026-01-01")) as client:
+        for key in KEYS:
+            memory = client.for_key(key)
+            found[f"{key!r} chat"] = [message.content for message in memory.chat_memory("session").get_all()]
+            for scope in ("entity", "agent"):
+                for name in memory.list_memory_sets(scope=scope):
+                    items = memory.get_memory_set(name, scope=scope, read_only=True)
+                    reads = [
+                        items.get(),
+                        items.get(filters={"rank": {"gt": 1}}),
+                        items.get(as_of=datetime(2025, 1, 1, 12, tzinfo=timezone.utc)),
+                        items.search("city gecko xk43"),
+                        *(items.history(item.id) for item in items.get()),
+                    ]
+                    found[f"{key!r} {name}"] = [[asdict(item) for item in read] for read in reads]
+    return json.loads(json.dumps(found, default=str))
+
+
+def command(folder, name, *arguments):
+    line = [sys.executable, "-m", "flink_memory", name, "job.yaml", *arguments]
+    return subprocess.run(line, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def interface():
+    """For each public name, the parameters that it takes: their names, kinds and whether they are needed."""
+    names = {name: getattr(flink_memory, name) for name in flink_memory.__all__}
+    for module in (importlib.import_module(f"flink_memory.{name}") for name in PUBLIC_MODULES):
+        own = {
+            n: v for n, v in vars(module).items() if getattr(v, "__module__", "").startswith(module.__name__)
+        }
+        names |= {f"{module.__name__}.{name}": value for name, value in own.items() if name[0] != "_"}
+    for name, value in list(names.items()):
+        if isinstance(value, type):
+            inherited = {
+                member for base in value.__mro__ if base.__module__ == "builtins" for member in dir(base)
+            }
+            members = {*dir(value), *getattr(value, "__dataclass_fields__", ())} - inherited
+            names |= {f"{name}.{m}": getattr(value, m, None) for m in members if m[0] != "_"}
+    found = {name: parameters(value) for name, value in names.items()}
+    for name, subcommand in get_command(app).commands.items():
+        flags = [flag for option in subcommand.params for flag in option.opts if flag[0] == "-"]
+        found |= {f"flink-memory {name} {flag}": [] for flag in ["", *flags]}
+    return found
+
+
+def parameters(value):
+    try:
+        listed = inspect.signature(value).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [[p.name, p.kind.name, p.default is p.empty and "VAR" not in p.kind.name] for p in listed]
+
+
+def main(folder):
+    model, clock = ScriptedChatModel(), ManualClock()
+    with MemoryClient(folder / "store", HashingEmbedder(), model, clock=clock) as client:
+        fill(client, model, clock)
+        items = client.for_key("ada").get_memory_set("profile").get()
+    (folder / "job.yaml").write_text(JOB)
+    (folder / "export.jsonl").write_text(command(folder, "export"))
+    (folder / "values.pickle").write_bytes(pickle.dumps([VALUES, items]))
+    seen = {"source": flink_memory.__file__, "contents": contents(folder / "store"), "interface": interface()}
+    (folder / "seen.json").write_text(json.dumps(seen))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,75 @@
+"""What the released commit stored opens unchanged, and what it offered can still be called."""
+
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from flink_memory import Fact, MemoryClient
+from flink_memory.testing import HashingEmbedder
+from tests.released import program
+
+
+@pytest.fixture(scope="module")
+def left(release, tmp_path_factory):
+    """The folder that the released code has filled, and what that code saw."""
+    folder = tmp_path_factory.mktemp("left")
+    environment = os.environ | {"PYTHONPATH": str(release)}
+    subprocess.run([sys.executable, program.__file__, folder], cwd=release, env=environment, check=True)
+    seen = json.loads((folder / "seen.json").read_text())
+    assert seen["source"].startswith(str(release))
+    return folder, seen
+
+
+def test_a_store_reads_as_it_did_and_exports_the_same_lines(left):
+    folder, seen = left
+    assert [item["value"] for item in seen["contents"]["'ada' profile"][0]] == [
+        "city: Graz",
+        "pet: gecko from Graz",
+    ]
+    assert program.contents(folder / "store") == seen["contents"]
+    before, now = (folder / "export.jsonl").read_text(), program.command(folder, "export")
+    assert sorted(now.splitlines()[1:]) == sorted(before.splitlines()[1:])
+
+
+def test_a_store_keeps_its_receipts_and_history_when_it_is_written_to(left, tmp_path):
+    folder, _ = left
+    shutil.copytree(folder / "store", tmp_path / "store")
+    with MemoryClient(tmp_path / "store", HashingEmbedder()) as client:
+        profile = client.for_key("ada").get_memory_set("profile")
+        assert profile.add(Fact("city", "Oslo"), idempotency_key="Graz") == [
+            item.id for item in profile.get()
+        ]
+        (new,) = profile.add(Fact("city", "Oslo"))
+        assert [item.fact_value for item in profile.history(new)] == ["Porto", "Graz", "Oslo"]
+
+
+def test_an_export_imports_whole(left, tmp_path):
+    folder, seen = left
+    shutil.copy(folder / "job.yaml", tmp_path)
+    program.command(tmp_path, "import", folder / "export.jsonl")
+    assert program.contents(tmp_path / "store") == seen["contents"]
+
+
+def test_public_values_in_a_pickled_record_load(left):
+    folder, seen = left
+    values, items = pickle.loads((folder / "values.pickle").read_bytes())
+    assert values == program.VALUES
+    assert [(item.id, item.source.text) for item in items] == [
+        (item["id"], item["source"]["text"]) for item in seen["contents"]["'ada' profile"][0]
+    ]
+
+
+def test_every_name_parameter_and_flag_is_still_there(left):
+    before, now = left[1]["interface"], program.interface()
+    assert len(before) > 400
+    assert before.keys() - now.keys() == set()
+    for name, parameters in before.items():
+        positional = [p[:2] for p in parameters if p[1].startswith("POSITIONAL")]
+        assert [p[:2] for p in now[name]][: len(positional)] == positional, name
+        assert {p[0] for p in parameters} <= {p[0] for p in now[name]}, name
+        assert {p[0] for p in now[name] if p[2]} <= {p[0] for p in parameters if p[2]}, name
