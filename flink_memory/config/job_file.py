@@ -137,17 +137,22 @@ class JobFile:
 
     def plan(self, agent_name: str | None = None) -> Plan:
         """The checked plan of the named agent, or of the only one."""
-        path = self._root.path
-        if agent_name is None and len(self.agents) > 1:
-            raise ConfigError(f"{path} has several agents. Name one of: {', '.join(self.agents)}.")
-        if agent_name is None and not self.agents and self._import_actions:
-            raise ConfigError(f"{path} has no agent. List one under 'agents:'.")
-        if agent_name is not None and agent_name not in self.agents:
-            raise ConfigError(f"{path} has no agent {agent_name!r}. {values.advice(agent_name, self.agents)}")
-        name = agent_name or next(iter(self.agents), None)
+        without_agent = agent_name is None and not self.agents and not self._import_actions
+        name = None if without_agent else self.agent(agent_name).name
         if name not in self._plans:
             self._plans[name] = self._plan(name)
         return self._plans[name]
+
+    def agent(self, agent_name: str | None = None) -> DeclaredAgent:
+        """The named agent, or the only one."""
+        path = self._root.path
+        if agent_name is None and len(self.agents) > 1:
+            raise ConfigError(f"{path} has several agents. Name one of: {', '.join(self.agents)}.")
+        if agent_name is None and not self.agents:
+            raise ConfigError(f"{path} has no agent. List one under 'agents:'.")
+        if agent_name is not None and agent_name not in self.agents:
+            raise ConfigError(f"{path} has no agent {agent_name!r}. {values.advice(agent_name, self.agents)}")
+        return self.agents[agent_name or next(iter(self.agents))]
 
     @cached_property
     def flink(self) -> dict[str, str]:

@@ -41,7 +41,7 @@ def write(source: FileSource, folder: Path, *, keep_malformed: bool) -> Spool:
         spool = Spool(Path(scratch, "spool"), disorder=0 if source.time else -1)
         with spool.path.open("wb") as out:
             for record in read_records(source):
-                key, payload, timestamp = _entry(record, keep_malformed)
+                key, payload, timestamp = entry(record, keep_malformed)
                 if timestamp is not None:
                     latest = timestamp if latest is None else max(latest, timestamp)
                     spool.disorder = max(spool.disorder, latest - timestamp)
@@ -53,7 +53,8 @@ def write(source: FileSource, folder: Path, *, keep_malformed: bool) -> Spool:
     return spool
 
 
-def _entry(record: SourceRecord | BadRecord, keep_malformed: bool) -> tuple[str, bytes, int | None]:
+def entry(record: SourceRecord | BadRecord, keep_malformed: bool) -> tuple[str, bytes, int | None]:
+    """A record's canonical key, payload and event time."""
     if not isinstance(record, BadRecord):
         try:
             return canonical_key(record.key), payloads.JSON + exact_json.dumps(record.value), record.timestamp

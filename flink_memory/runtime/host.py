@@ -199,7 +199,7 @@ class Host:
     async def _handle(self, request: wire.Request) -> None:
         assert self._runner is not None
         try:
-            message = await self._runner.handle(request)
+            message = (await self._runner.handle(request)).encode(request.ticket)
             # Ahead of the result, so that the checkpoint which holds a run has counted its model calls.
             if (calls := self._metrics.counters[ALL_CALLS]) > self._calls_reported:
                 self._calls_reported = calls

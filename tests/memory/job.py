@@ -7,25 +7,41 @@ from contextlib import contextmanager
 
 import msgpack
 
+from flink_memory import Agent, InputEvent
+from flink_memory.config.plan import Plan
+from flink_memory.config.resources import Resources
 from flink_memory.loop import LOOP, Lease, wait
 from flink_memory.memory.txn.commit import commit
 from flink_memory.memory.txn.engine import Engine
-from flink_memory.memory.txn.journal import Entry
+from flink_memory.memory.txn.journal import Entry, Journal
 from flink_memory.memory.txn.transaction import Task
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.memory.types.times import to_micros
 from flink_memory.runtime.formats import wire
 from flink_memory.runtime.formats.key_state import KeyState
+from flink_memory.runtime.formats.payloads import pickled_record
+from flink_memory.runtime.runs.run import Environment
 from flink_memory.runtime.runs.runner import OUTCOME_FORMAT
 from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.stores.filters import All
 from flink_memory.testing import HashingEmbedder
+from flink_memory.testing.subtask import Subtask
 from tests.conftest import day
-from tests.support.subtask import Subtask
 
 
 def millis(moment):
     return to_micros(moment) // 1000
+
+
+def new_subtask(action, engine, options, start_id, index=0):
+    """The harness's subtask, for an action that is not pickled and an engine that the test has made."""
+    agent = Agent()
+    agent.add_action("act", [InputEvent], action)
+    plan = Plan.of(agent, config=options)
+    resources = Resources(plan, engine.metrics)
+    return Subtask(
+        Environment(plan, resources, engine.metrics, None, "json", Journal(), engine), start_id, index
+    )
 
 
 class Crash(Exception):
@@ -114,7 +130,9 @@ class SimulatedJob:
     async def asend(self, action, key="ada", at=None, arrival=None, watermark=None):
         """Run a coroutine function of the context, for a record that arrives at its own time."""
         self.action, at = action, at or day(0)
-        self.subtask.add_record(canonical_key(key), None, millis(at), millis(arrival or at))
+        self.subtask.add(
+            canonical_key(key), wire.RECORD, millis(at), millis(arrival or at), pickled_record(None)
+        )
         return await self._run_head(key, millis(watermark) if watermark else wire.NO_TIMESTAMP)
 
     async def _run_head(self, key, watermark=wire.NO_TIMESTAMP):
@@ -201,7 +219,7 @@ class SimulatedJob:
     def restore(self, snapshot, allow_mismatch=False):
         """A new submission: from a checkpoint, or with None a fresh start."""
         options = self._options | {"allow-store-mismatch": allow_mismatch}
-        subtask = Subtask(self._act, self.engine, options, f"start {id(self)} {next(self._starts)}")
+        subtask = new_subtask(self._act, self.engine, options, f"start {id(self)} {next(self._starts)}")
         wait(subtask.open(snapshot))
         self.subtask = subtask
 

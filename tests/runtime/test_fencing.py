@@ -8,9 +8,8 @@ from flink_memory.memory.txn.fencing import FencedError, RolledBackError, Zombie
 from flink_memory.stores.filters import All
 from flink_memory.stores.server import QdrantServer
 from tests.conftest import values
-from tests.memory.job import SimulatedJob
+from tests.memory.job import SimulatedJob, new_subtask
 from tests.support.qdrant_server import RealServer
-from tests.support.subtask import Subtask
 
 
 def add(job, text):
@@ -25,7 +24,7 @@ def read(job):
 
 def another_subtask(job, index, start_id=None):
     start_id = start_id or job.subtask.committer._writer.start_id
-    return Subtask(job._act, job.engine, job._options, start_id, index)
+    return new_subtask(job._act, job.engine, job._options, start_id, index)
 
 
 @pytest.mark.parametrize("pending", [True, False])

@@ -22,13 +22,13 @@ from flink_memory.memory.txn.fencing import FencedError, ZombieError
 from flink_memory.memory.txn.journal import Entry
 from flink_memory.runtime.forgotten import ForgottenKeys
 from flink_memory.runtime.formats import wire
+from flink_memory.runtime.formats.payloads import pickled_record
 from flink_memory.stores.filters import AnyOf, Owner
 from flink_memory.testing import HashingEmbedder, ManualClock, ScriptedChatModel
-from tests.memory.job import millis
+from tests.memory.job import millis, new_subtask
 from tests.simulation import workload
 from tests.simulation.faults import Crash, FaultyStore
 from tests.simulation.workload import COMMANDS, EDITS, KEYS
-from tests.support.subtask import Subtask
 
 OPTIONS = {"error-handling-strategy": "dead-letter", "max-retries": 0, "tombstone-ttl": "1 h"}
 PARALLELISM = 2
@@ -41,6 +41,10 @@ class Checkpoint:
     #: How much of the log the source had read.
     offset: int
     states: list
+
+
+def with_work(subtask):
+    return list(filter(subtask.has_work, subtask.state.keys))
 
 
 class Job:
@@ -59,7 +63,7 @@ class Job:
 
     async def open(self, checkpoint=None):
         self.subtasks = [
-            Subtask(workload.act, self.engine, OPTIONS, self.start_id, i) for i in range(PARALLELISM)
+            new_subtask(workload.act, self.engine, OPTIONS, self.start_id, i) for i in range(PARALLELISM)
         ]
         self.offset = checkpoint.offset if checkpoint else 0
         for index, subtask in enumerate(self.subtasks):
@@ -74,8 +78,8 @@ class Job:
     def deliver(self, record):
         mistake = timedelta(days=25 * 365 if record["command"] == "mistyped year" else 0)
         timestamp = millis(record["time"] + mistake)
-        self.subtask_of(record["key"]).add_record(
-            f"s:{record['key']}", record, timestamp, millis(self.clock())
+        self.subtask_of(record["key"]).add(
+            f"s:{record['key']}", wire.RECORD, timestamp, millis(self.clock()), pickled_record(record)
         )
 
     async def work(self, subtask, key):
@@ -84,13 +88,14 @@ class Job:
 
     async def drain(self):
         for subtask in self.subtasks:
-            while subtask.state.inbox or subtask.with_work():
-                while subtask.results:
-                    subtask.receive()
+            while subtask.results:
+                subtask.receive()
+            while subtask.state.inbox or with_work(subtask):
                 for key in subtask.ready():
                     await subtask.run(key)
-                if not subtask.state.inbox and subtask.with_work():
-                    await self.work(subtask, subtask.with_work()[0])
+                    subtask.receive()
+                if not subtask.state.inbox and (keys := with_work(subtask)):
+                    await self.work(subtask, keys[0])
 
     def snapshot(self):
         number = next(self._checkpoint_ids)
@@ -231,15 +236,13 @@ class World(Job):
 
     async def background(self):
         subtask = self.random.choice(self.subtasks)
-        if keys := subtask.with_work():
+        if keys := with_work(subtask):
             await self.work(subtask, self.random.choice(keys))
 
     async def fire_timers(self):
         for subtask in self.subtasks:
-            for key, due in list(subtask.state.timers.items()):
-                if due <= millis(self.clock()):
-                    self.happened["expiry"] += 1
-                    subtask.fire(key, millis(self.clock()))
+            self.happened["expiry"] += len(subtask.due(millis(self.clock())))
+            subtask.fire_due(millis(self.clock()))
 
     async def begin_checkpoint(self):
         self.under_way.append(self.snapshot())

@@ -122,8 +122,14 @@ class Finished:
         return b"".join((head, blob(self.state), blob(self.entry), blob(self.failure), blobs(self.outputs)))
 
 
-def worked(ticket: int, outcome: bytes) -> bytes:
-    return bytes([WORKED]) + _LONG.pack(ticket) + blob(outcome)
+@dataclass(slots=True)
+class Worked:
+    """The first half of a background task has ended. Its outcome goes into the key's inbox."""
+
+    outcome: bytes
+
+    def encode(self, ticket: int) -> bytes:
+        return bytes([WORKED]) + _LONG.pack(ticket) + blob(self.outcome)
 
 
 def fatal(message: str, *, lasting: bool = False) -> bytes:

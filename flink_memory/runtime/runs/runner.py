@@ -24,7 +24,7 @@ from flink_memory.memory.writing import background
 from flink_memory.models.base import VectorSizeError
 from flink_memory.runtime.formats import payloads, wire
 from flink_memory.runtime.formats.key_state import KeyState
-from flink_memory.runtime.formats.wire import Finished, Request
+from flink_memory.runtime.formats.wire import Finished, Request, Worked
 from flink_memory.runtime.runs import failures, retention
 from flink_memory.runtime.runs.failures import RunTimeoutError
 from flink_memory.runtime.runs.outage import Outage, Waiter
@@ -54,7 +54,7 @@ class Runner:
         self._model_outage = Outage("model", options.model_outage_timeout, environment.metrics)
         self.closing = False
 
-    async def handle(self, request: Request) -> bytes:
+    async def handle(self, request: Request) -> Finished | Worked:
         """The message for Java. Nothing awaits between a run's journal entry and the return."""
         failed = 0
         store, model = Waiter(self._store_outage), Waiter(self._model_outage)
@@ -89,7 +89,7 @@ class Runner:
                 model.succeeded()
                 return message
 
-    async def _attempt(self, run: Run, request: Request) -> bytes:
+    async def _attempt(self, run: Run, request: Request) -> Finished | Worked:
         """On its deadline, a blocking action's thread goes on, but its handles refuse every call."""
         task = asyncio.current_task()
         assert task is not None
@@ -97,7 +97,7 @@ class Runner:
         try:
             await run.begin()
             if request.kind == wire.WORK:
-                return wire.worked(request.ticket, await self._prepare(run))
+                return Worked(await self._prepare(run))
             finished = Finished(outputs=run.outputs)
             await retention.expire(run, request, self._options)
             if request.kind == wire.RECORD:
@@ -121,7 +121,7 @@ class Runner:
         if entry:
             finished.entry = entry.encode()
             finished.entry_number = self._environment.journal.append(entry)
-        return finished.encode(request.ticket)
+        return finished
 
     async def _prepare(self, run: Run) -> bytes:
         if not run.state.tasks or not self._environment.engine:
@@ -149,7 +149,7 @@ class Runner:
             request, None, f"A task to {task[0]} in set {task[1]!r} failed. {outcome['failure']}", ""
         )
 
-    def _give_up(self, request: Request, error: BaseException, attempts: int) -> bytes:
+    def _give_up(self, request: Request, error: BaseException, attempts: int) -> Finished | Worked:
         trace = failures.user_traceback(error)
         if isinstance(error, StoreError | RestoreError):
             raise JobFailure(str(error), lasting=isinstance(error, DiskFullError | VectorSizeError))
@@ -166,23 +166,21 @@ class Runner:
         failure = self._failure(
             request, payloads.failed_record(request.payload), failures.summary(error), trace
         )
-        return Finished(failure=failure).encode(request.ticket)
+        return Finished(failure=failure)
 
-    def _drop_task(self, request: Request, error: BaseException) -> bytes:
+    def _drop_task(self, request: Request, error: BaseException) -> Finished | Worked:
         """Background work never fails the job. Its texts stay in the set, whose next task takes them up."""
         self._environment.metrics.count("background.failures")
         log.warning("Background work failed with %s, and lost nothing.", type(error).__name__)
         state = KeyState.decode(request.state)
         if request.kind == wire.WORK:
             outcome = {"abandoned": True, "failure": failures.summary(error)}
-            return wire.worked(
-                request.ticket, msgpack.packb((OUTCOME_FORMAT, next(iter(state.tasks), None), outcome))
-            )
+            return Worked(msgpack.packb((OUTCOME_FORMAT, next(iter(state.tasks), None), outcome)))
         if request.kind == wire.OUTCOME and (task := msgpack.unpackb(request.payload)[1]):
             state.tasks.pop(Task(*task), None)
         failure = self._failure(request, None, f"Background work failed. {failures.summary(error)}", "")
         timer = retention.retry_timer(request)
-        return Finished(state.encode(), failure=failure, timer=timer).encode(request.ticket)
+        return Finished(state.encode(), failure=failure, timer=timer)
 
     def _failure(self, request: Request, record: object, error: str, trace: str) -> bytes:
         failure = {

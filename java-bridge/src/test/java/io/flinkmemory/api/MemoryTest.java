@@ -176,7 +176,7 @@ class MemoryTest {
         PythonException cause = (PythonException) failure.getCause().getCause();
         assertEquals(
                 List.of("KeyError", "'words of a prompt'"), List.of(cause.getPythonType(), cause.getPythonMessage()));
-        assertTrue(cause.getStackTrace()[0].getFileName().endsWith("testing.py"));
+        assertTrue(cause.getStackTrace()[0].getFileName().endsWith("fakes.py"));
         assertFalse(ExceptionUtils.stringifyException(failure).contains("words of a prompt"));
 
         var misspelt = assertThrows(ConfigException.class, () -> ctx.getChatModel("ecko").chat(hello));

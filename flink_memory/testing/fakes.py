@@ -23,14 +23,26 @@ from flink_memory.models.embedding import EmbeddingModel, Vector
 from flink_memory.models.messages import ChatMessage, MessageRole
 from flink_memory.models.tokens import count_tokens
 
-__all__ = ["HashingEmbedder", "ManualClock", "ScriptedChatModel", "facts_reply"]
-
 
 def facts_reply(*facts: Fact | dict[str, Any] | str) -> str:
-    """The reply of a model that found these facts. With none, it found nothing to remember.
+    """Write the reply of a chat model that found these facts, for a `ScriptedChatModel` to give.
 
-    A dictionary may also hold what only a model says: `statement` (the text's number), `ended`, `shared`,
-    and `replaces` and `same_as` (numbers of the memories that it was shown). Numbers start at 1.
+    Args:
+        *facts: Each is a `Fact`, the text of a fact with no attribute, or a dict of a `Fact`'s fields.
+            A dict may also hold what only a model says: `statement` (the text's number), `ended`, `shared`,
+            and `replaces` and `same_as` (numbers of the memories that it was shown). Numbers start at 1.
+            With no facts, the model found nothing to remember.
+
+    Returns:
+        The reply, as JSON text.
+
+    Example:
+        ```python
+        from flink_memory import Fact
+        from flink_memory.testing import ScriptedChatModel, facts_reply
+
+        model = ScriptedChatModel([facts_reply(Fact("city", "Graz")), facts_reply()])
+        ```
     """
     fields = ("text", "attribute", "value", "subject", "many", "kind", "reusability")
     items = [
@@ -43,12 +55,29 @@ def facts_reply(*facts: Fact | dict[str, Any] | str) -> str:
 
 
 class ScriptedChatModel(ChatModel):
-    """Replies from a script, after `delay` seconds.
+    """A chat model that replies from a script, and keeps what it was asked.
 
-    `replies` is one reply for every call, a list to use in order, or a function (plain or async) of the
-    messages. A reply is text, a `ChatMessage`, a dictionary to send as JSON, or an exception to raise.
-    A plain function runs in a thread, so it may block. `calls` holds each call's messages, and `options`
-    its `schema`, `tools` and `max_tokens`.
+    Args:
+        replies: One reply for every call, a list to use in order, or a function (plain or async) of the
+            messages. A reply is text, a `ChatMessage`, a dict to send as JSON, or an exception to raise.
+            A plain function runs in a thread, so it may block. A call past a list's end raises `ModelError`.
+        delay: How many seconds of real time each reply takes.
+        name: The model's name in metrics and errors.
+        small: Whether extraction treats it as a small model, which answers in `attribute: value` lines.
+
+    Attributes:
+        replies: The script, which a test may replace between calls.
+        calls: The messages of each call so far.
+        options: The `schema`, `tools` and `max_tokens` of each call so far.
+
+    Example:
+        ```python
+        from flink_memory.testing import ScriptedChatModel
+
+        model = ScriptedChatModel(lambda messages: messages[-1].content.upper())
+        assert model.chat("hello").content == "HELLO"
+        assert len(model.calls) == 1
+        ```
     """
 
     def __init__(
@@ -103,7 +132,12 @@ class ScriptedChatModel(ChatModel):
 
 
 class HashingEmbedder(EmbeddingModel):
-    """Hashes words into a vector: texts that share words are close. It knows nothing of meaning."""
+    """An embedding model that needs no download. Texts that share words are close, whatever they mean.
+
+    Args:
+        dimensions: The size of its vectors.
+        name: The name that a store records for it. The default is `hashing-` and the size.
+    """
 
     _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
 
@@ -132,7 +166,11 @@ class HashingEmbedder(EmbeddingModel):
 
 
 class ManualClock:
-    """A clock that moves only when told to. Call it for the time. A time without a zone is in UTC."""
+    """A clock for `MemoryClient` that moves only when it is told to. Call it to get the time.
+
+    Args:
+        start: Its first time, as a datetime or ISO 8601 text. A time without a zone is in UTC.
+    """
 
     def __init__(self, start: datetime | str = "2025-01-01") -> None:
         self.set(start)
@@ -141,12 +179,27 @@ class ManualClock:
         return self._now
 
     def set(self, time: datetime | str) -> None:
+        """Put the clock at a time, earlier or later.
+
+        Args:
+            time: A datetime or ISO 8601 text. A time without a zone is in UTC.
+
+        Raises:
+            ConfigError: The time is of another type.
+        """
         if not isinstance(time, datetime | str):
             raise ConfigError("A clock is set to a datetime, or to ISO 8601 text.")
         moment = isoparse(time) if isinstance(time, str) else time
         self._now = moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
     def advance(self, **duration: float) -> datetime:
-        """Move on by `timedelta`'s arguments, as in `advance(days=30)`, and return the new time."""
+        """Move the clock on.
+
+        Args:
+            **duration: How far, as the arguments of `timedelta`: `advance(days=30)`.
+
+        Returns:
+            The new time.
+        """
         self._now += timedelta(**duration)
         return self._now

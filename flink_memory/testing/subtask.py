@@ -1,0 +1,166 @@
+"""One subtask with no JVM: the real runner, journal and committer, under a plain copy of Flink's state.
+
+This does what `AgentOperator.java` does, one step at a time, so that a caller can choose their order.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from flink_memory.runtime.committer import Committer, Identity
+from flink_memory.runtime.formats import wire
+from flink_memory.runtime.runs.retention import LONGEST_QUIET
+from flink_memory.runtime.runs.run import Environment
+from flink_memory.runtime.runs.runner import Runner
+
+
+class InboxEntry(NamedTuple):
+    kind: int
+    timestamp: int | None
+    arrival: int
+    payload: bytes = b""
+
+
+@dataclass
+class State:
+    """What a checkpoint holds, by canonical key. Times are milliseconds."""
+
+    inbox: dict[str, deque[InboxEntry]] = field(default_factory=dict)
+    keys: dict[str, bytes] = field(default_factory=dict)
+    timers: dict[str, int] = field(default_factory=dict)
+    #: Encoded entries, by number.
+    journal: dict[int, bytes] = field(default_factory=dict)
+    identity: bytes = b""
+    #: These two stand for sinks that are exactly once.
+    outputs: list[bytes] = field(default_factory=list)
+    failures: list[bytes] = field(default_factory=list)
+    checkpoint: int = 0
+
+
+class Subtask:
+    def __init__(self, environment: Environment, start_id: str, index: int = 0) -> None:
+        assert environment.engine is not None
+        self.environment = environment
+        self.runner = Runner(environment)
+        options = environment.plan.options
+        self.committer = Committer(environment.engine, environment.journal, options, start_id, index)
+        self.state = State()
+        #: Runs that have ended in Python, and that the operator has yet to hear of.
+        self.results: deque[tuple[str, wire.Finished]] = deque()
+        self._last_entry = 0
+        self._last_entry_at: dict[int, int] = {}
+
+    async def open(self, restored: State | None = None) -> None:
+        state = self.state = deepcopy(restored) or State()
+        await self.committer.open(Identity.decode(state.identity), state.checkpoint)
+        if state.journal:
+            await self.committer.recover(list(state.journal.values()), state.checkpoint)
+        state.journal, state.identity = {}, self.committer.identity
+
+    def add(self, key: str, kind: int, timestamp: int | None, arrival: int, payload: bytes = b"") -> None:
+        self.state.inbox.setdefault(key, deque()).append(InboxEntry(kind, timestamp, arrival, payload))
+
+    # Timers
+
+    def fire(self, key: str, now: int) -> None:
+        self.state.timers.pop(key, None)
+        self.add(key, wire.EXPIRY, now, now)
+
+    def due(self, now: int) -> list[str]:
+        return [key for key, time in self.state.timers.items() if time <= now]
+
+    def fire_due(self, now: int) -> None:
+        for key in self.due(now):
+            self.fire(key, now)
+
+    def postpone_missed_timers(self, now: int) -> None:
+        """As in `Timers.fired`: one that came due while the job was down waits as long again."""
+        for key in self.due(now):
+            self.state.timers[key] = now + min(now - self.state.timers[key], LONGEST_QUIET // 1000)
+
+    # Runs
+
+    def ready(self) -> list[str]:
+        """The keys whose next run can start."""
+        return [key for key in self.state.inbox if key not in dict(self.results)]
+
+    def has_work(self, key: str) -> bool:
+        """Whether a key has a background task, and no outcome of one waiting."""
+        waiting = any(entry.kind == wire.OUTCOME for entry in self.state.inbox.get(key, ()))
+        return self.state.keys.get(key, b"\0\0")[1] != 0 and not waiting
+
+    async def run(self, key: str, watermark: int = wire.NO_TIMESTAMP) -> None:
+        """Run the head of a key's inbox."""
+        request = wire.Request(0, key, self.state.keys.get(key, b""), *self.state.inbox[key][0], watermark)
+        finished = await self.runner.handle(request)
+        assert isinstance(finished, wire.Finished)
+        self.results.append((key, finished))
+
+    async def work(self, key: str, now: int) -> bytes:
+        """The first half of a key's next background task. Returns its outcome, for the inbox."""
+        worked = await self.runner.handle(
+            wire.Request(0, key, self.state.keys[key], wire.WORK, None, now, b"")
+        )
+        assert isinstance(worked, wire.Worked)
+        return worked.outcome
+
+    def receive(self) -> wire.Finished:
+        """Apply the oldest result, in one step."""
+        (key, run), state = self.results.popleft(), self.state
+        state.inbox[key].popleft()
+        if not state.inbox[key]:
+            del state.inbox[key]
+        if run.state:
+            state.keys[key] = run.state
+        elif run.state is not None:
+            state.keys.pop(key, None)
+        if run.timer == wire.NO_TIMER:
+            state.timers.pop(key, None)
+        elif run.timer != wire.SAME_TIMER:
+            state.timers[key] = run.timer
+        if run.entry:
+            state.journal[run.entry_number], self._last_entry = run.entry, run.entry_number
+        state.outputs += run.outputs
+        state.failures += [run.failure] if run.failure else []
+        return run
+
+    async def drain(self, now: int, *, background: bool = True) -> None:
+        """Run all that waits: many keys at once, and each key in order. A failure ends the subtask."""
+        in_flight = asyncio.Semaphore(self.environment.plan.options.max_in_flight)
+
+        async def drain_key(key: str) -> None:
+            while key in self.state.inbox or (background and self.has_work(key)):
+                async with in_flight:
+                    if key not in self.state.inbox:
+                        self.add(key, wire.OUTCOME, None, now, await self.work(key, now))
+                    await self.run(key)
+                    self.receive()
+
+        keys = dict.fromkeys([*self.state.inbox, *filter(self.has_work, self.state.keys)])
+        tasks = [asyncio.create_task(drain_key(key)) for key in keys]
+        try:
+            await asyncio.gather(*tasks)
+        except BaseException:
+            self.runner.closing = True
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            raise
+
+    # Checkpoints
+
+    def snapshot(self, checkpoint: int) -> State:
+        self._last_entry_at[checkpoint] = self._last_entry
+        self.state.checkpoint = checkpoint
+        return deepcopy(self.state)
+
+    async def notify(self, checkpoint: int) -> None:
+        """The news that a checkpoint has completed."""
+        through = self._last_entry_at[checkpoint]
+        await self.committer.commit(through, checkpoint, durable=True)
+        self.state.identity = self.committer.identity
+        self.state.journal = {n: entry for n, entry in self.state.journal.items() if n > through}
