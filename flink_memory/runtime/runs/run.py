@@ -155,19 +155,18 @@ class Run(RunnerContext):
             for action in self._environment.listeners.get(event.type, ()):
                 self.action_config = action.config
                 if action.is_async:
-                    result = action.function(event, self)
-                else:
-                    result = await LOOP.run_in_executor(
-                        self._environment.pool, _call, action.function, event, self
-                    )
-                if inspect.isawaitable(result):
                     # The portal lets an async action call the blocking methods without stalling other keys.
                     await greenback.ensure_portal()
+                    await action.function(event, self)
+                    continue
+                pool = self._environment.pool
+                result = await LOOP.run_in_executor(pool, _call, action.function, event, self)
+                if inspect.isawaitable(result):
+                    await greenback.ensure_portal()
                     await result
+            # Actions that trigger each other for ever must still meet their deadline.
             if (handled := handled + 1) % 64 == 0:
-                await asyncio.sleep(
-                    0
-                )  # Actions that trigger each other for ever must still meet their deadline.
+                await asyncio.sleep(0)
 
     async def finish(self) -> Entry | None:
         """Close the run, and return its changes."""
