@@ -12,6 +12,8 @@ JDK := $(if $(JAVA_HOME),$(JAVA_HOME)/bin/)
 JAVA_JARS = $(shell $(BIN)/python java-bridge/build_jar.py --classpath)
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# uv compiles nothing, so without cached bytecode every process would compile PyTorch and litellm anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup docs demo demo-java test test-java test-cluster simulate soak lint bench
 
@@ -29,8 +31,13 @@ demo-java: setup ## Run the same assistant, written in Java, from an empty store
 	@$(JDK)javac -proc:none -encoding UTF-8 -cp "$(JAVA_JARS)" -d build/java jobs/java/Assistant.java
 	@$(JDK)java -Dlog4j2.level=OFF -cp "$(JAVA_JARS):build/java" Assistant conf/assistant.yaml conf/conversations.jsonl conf/memory-java
 
+# Tests also wait, for Flink and for timers, so there is one worker more than there are cores, up to eight.
+WORKERS ?= $(shell $(BIN)/python -c 'import psutil; print(min(psutil.cpu_count() + 1, 8))')
+# Most tests make a store, which is several times quicker in memory. It needs 4 GB of room there.
+IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 4000000 { print "PYTEST_DEBUG_TEMPROOT=/dev/shm" }')
+
 test: setup ## Run the tests that need no cluster
-	$(BIN)/pytest -m "not cluster"
+	$(IN_MEMORY) $(BIN)/pytest -m "not cluster" --numprocesses $(WORKERS) --dist worksteal
 
 test-java: setup ## Build with Maven: the jar, its Javadoc and the JUnit tests
 	mvn --batch-mode --no-transfer-progress --file java-bridge/pom.xml verify

@@ -4,6 +4,7 @@ import time
 import pytest
 
 from flink_memory import Agent, Event, InputEvent, JobFailedError, OutputEvent, action
+from flink_memory.testing import AgentHarness
 from tests.conftest import values
 from tests.flink.jobs import environment, first_time, run, stored
 
@@ -42,20 +43,34 @@ class Fragile(Agent):
         ctx.send_event(event)
 
 
-def test_a_failed_run_leaves_nothing_and_goes_to_the_failure_output(tmp_path):
-    options = {"error-handling-strategy": "dead-letter", "max-retries": 1, "run-timeout": "2 s"}
-    _, agents = environment(tmp_path, options=options)
-    records = [{"user": "a", "do": what} for what in ("first", "raise", "flaky", "exit", "last")]
-    records += [{"user": what, "do": what} for what in ("block", "hang", "spin")] + [{"do": "no key"}]
-    agent = agents.from_list(records, lambda record: record["user"]).apply(Fragile(tmp_path))
-    outputs, failures = agent.to_list(), agent.failures()
+def on_flink(agent, records, options, folder):
+    _, agents = environment(folder, options=options)
+    builder = agents.from_list([*records, {"do": "no key"}], lambda record: record["user"]).apply(agent)
+    outputs, failures = builder.to_list(), builder.failures()
     agents.execute()
 
-    assert outputs == [("first", 1), ("flaky", 2), ("last", 3)]
-    keyless = next(failure for failure in failures if failure["key"] is None)
+    (keyless,) = [failure for failure in failures if failure["key"] is None]
     assert "key selector failed: KeyError" in keyless["error"]
     assert "no key" in keyless["record"]
-    by_action = {failure["record"]["do"]: failure for failure in failures if failure is not keyless}
+    return outputs, [failure for failure in failures if failure is not keyless]
+
+
+def in_the_harness(agent, records, options, folder):
+    with AgentHarness(agent, config=options, store=folder / "store") as job:
+        for record in records:
+            job.enqueue(record["user"], record)
+        return job.run(), job.failures
+
+
+@pytest.mark.parametrize("run_job", [on_flink, in_the_harness])
+def test_a_failed_run_leaves_nothing_and_goes_to_the_failure_output(tmp_path, run_job):
+    options = {"error-handling-strategy": "dead-letter", "max-retries": 1, "run-timeout": "2 s"}
+    records = [{"user": "a", "do": what} for what in ("first", "raise", "flaky", "exit", "last")]
+    records += [{"user": what, "do": what} for what in ("block", "hang", "spin")]
+    outputs, failures = run_job(Fragile(tmp_path), records, options, tmp_path)
+
+    assert outputs == [("first", 1), ("flaky", 2), ("last", 3)]
+    by_action = {failure["record"]["do"]: failure for failure in failures}
     assert {what: failure["error"].partition(":")[0] for what, failure in by_action.items()} == {
         "raise": "LookupError",
         "exit": "SystemExit",

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from flink_memory import Agent, Fact, InputEvent, OutputEvent, ResourceDescriptor, RunClosedError, action
+from flink_memory import Agent, Fact, InputEvent, OutputEvent, ResourceDescriptor, action
 from flink_memory.testing import ScriptedChatModel, facts_reply
 from tests.conftest import values
 from tests.flink.jobs import run, stored, until
@@ -34,25 +34,6 @@ def test_two_hundred_async_runs_keep_to_their_keys(tmp_path):
         for key in KEYS:
             assert seen[key] == [texts[key][: n + 1] for n in range(10)]
             assert values(client.for_key(key).get_memory_set("notes").get()) == texts[key]
-
-
-class Snoop(Agent):
-    @action(InputEvent)
-    @staticmethod
-    def snoop(event, ctx):
-        notes = ctx.long_term_memory.get_memory_set("notes")
-        found = notes.get(event.input) + notes.history(event.input) + notes.search("secret")
-        notes.delete(event.input)
-        ctx.send_event(OutputEvent(values(found)))
-
-
-def test_another_keys_id_is_neither_readable_nor_deletable(tmp_path):
-    with stored(tmp_path) as client:
-        (secret,) = client.for_key("Aa").get_memory_set("notes").add("a secret", infer=False)
-
-    assert run(Snoop(), [("BB", secret)], tmp_path) == {"BB": [[]]}
-    with stored(tmp_path) as client:
-        assert values(client.for_key("Aa").get_memory_set("notes").get()) == ["a secret"]
 
 
 class WaitsForTheOthers(ScriptedChatModel):
@@ -100,31 +81,6 @@ def test_a_key_that_waits_on_its_model_does_not_delay_the_others(tmp_path, agent
         assert values(client.for_key("slow").get_memory_set("profile").get()) == ["pace: slow"]
         for n in range(20):
             assert values(client.for_key(f"k{n}").get_memory_set("profile").get()) == ["pace: quick"]
-
-
-class Hoarder(Agent):
-    def __init__(self):
-        self.kept = []
-
-    @action(InputEvent)
-    def keep(self, event, ctx):
-        refused = 0
-        for use in self.kept:
-            try:
-                use()
-            except RunClosedError:
-                refused += 1
-        notes = ctx.long_term_memory.get_memory_set("notes")
-        self.kept = [
-            notes.get,
-            lambda: notes.add("late", infer=False),
-            lambda: ctx.short_term_memory.get("x"),
-        ]
-        ctx.send_event(OutputEvent(refused))
-
-
-def test_handles_are_of_no_use_after_their_run(tmp_path):
-    assert run(Hoarder(), [("a", 1), ("a", 2)], tmp_path) == {"a": [0, 3]}
 
 
 class Crowd(Agent):

@@ -4,20 +4,18 @@ from base64 import b64decode
 
 import pytest
 
-from flink_memory import ChatMessage, LongTermMemory, MemoryClient, RestoreError
+from flink_memory import ChatMessage, MemoryClient, RestoreError
 from flink_memory.api.short_term import ShortTermMemory
 from flink_memory.config.options import Options
 from flink_memory.loop import wait
 from flink_memory.memory.admin.maintenance import reindex
-from flink_memory.memory.txn.engine import Engine
-from flink_memory.memory.txn.journal import Entry, Journal
+from flink_memory.memory.txn.journal import Entry
 from flink_memory.memory.txn.lineage import Lineage
-from flink_memory.memory.txn.transaction import Transaction
-from flink_memory.runtime.committer import Committer, Identity, choose_job
+from flink_memory.runtime.committer import Identity, choose_job
 from flink_memory.runtime.formats.key_state import KeyState
-from flink_memory.stores.qdrant import qdrant
 from flink_memory.testing import HashingEmbedder
 from tests.conftest import values
+from tests.memory.job import SimulatedJob
 
 KEY_STATE_1 = b64decode(
     "AQGVAoGkdHVybsR6gAWVbwAAAAAAAACMG2ZsaW5rX21lbW9yeS5hcGkuc2hvcnRfdGVybZSMCF9tZXNzYWdllJOUfZQojARyb2xllIwE"
@@ -59,30 +57,19 @@ def test_a_restore_under_another_job_identifier_is_refused():
         choose_job(Options(job_identifier="other"), Identity.decode(IDENTITY_1), "flink-id")
 
 
-def test_a_journal_from_before_a_reindex_is_embedded_again(tmp_path):
-    before, after = HashingEmbedder(32), HashingEmbedder(64)
+def test_a_journal_from_before_a_reindex_is_embedded_again(tmp_path, model):
+    def add(job, text):
+        with job.using("notes", infer=False) as notes:
+            notes.add(text)
 
-    async def stop_reindex_and_restore():
-        engine, journal = Engine("job", qdrant(path=tmp_path), before), Journal()
-        committer = Committer(engine, journal, Options(), "first start", 0)
-        await committer.open(None, 0)
-        entries = []
-        for text in ("committed bees", "journalled wasps"):
-            tx = Transaction(engine, "s:ada", 0, journal)
-            await (await LongTermMemory(tx).aget_memory_set("notes")).aadd(text, infer=False)
-            entries.append(await tx.finish())
-            journal.append(entries[-1])
-        await committer.commit(1, 1, durable=True)
-        await reindex(engine.store, after)
-        await engine.store.close()
-
-        engine = Engine("job", qdrant(path=tmp_path), after)
-        restored = Committer(engine, Journal(), Options(), "second start", 0)
-        await restored.open(Identity.decode(committer.identity), 2)
-        await restored.recover([entries[1].encode()], 2)
-        await engine.store.close()
-
-    wait(stop_reindex_and_restore())
-    with MemoryClient(tmp_path, after, job_identifier="job") as client:
+    with SimulatedJob(tmp_path, model, HashingEmbedder(32)) as job:
+        add(job, "committed bees")
+        job.checkpoint()
+        add(job, "journalled wasps")
+        saved = job.snapshot()
+        job.engine.embedder = after = HashingEmbedder(64)
+        wait(reindex(job.store, after))
+        job.restore(saved)
+    with MemoryClient(tmp_path, after) as client:
         notes = client.for_key("ada").get_memory_set("notes")
         assert values(notes.search("wasps")) == ["journalled wasps", "committed bees"]
