@@ -2,7 +2,7 @@
 
 python benchmarks/knowledge_updates.py DATA.json [--model local | any litellm name] [--baseline] [--limit N]
 
-docs/explanation/experiments.md describes the data and the method.
+docs/explanation/benchmarks.md describes the data and the method.
 """
 
 from __future__ import annotations
