@@ -42,7 +42,7 @@ ROWS = {
         {"items"},
         {"sets"},
         {"long_term", "autocommit"},
-        {"admin", "__init__"},
+        {"admin", "chat_api", "__init__"},
     ],
     "flink_memory.runtime": [
         {"formats", "code", "logs"},

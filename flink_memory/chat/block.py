@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import copy
 from abc import abstractmethod
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
 
-from flink_memory.chat.visit import Visit
+from flink_memory.chat.history import Entry
 from flink_memory.errors import ConfigError
+from flink_memory.memory.chat_api import Visit
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.models.base import Model
 from flink_memory.models.messages import ChatMessage
@@ -33,6 +35,15 @@ class Place:
 
     def time_of(self, message: ChatMessage) -> int:
         return self.times.get(id(message), self.visit.now)
+
+
+class BlockHooks(NamedTuple):
+    """The protected methods of a block that a `Memory` calls."""
+
+    get: Callable[..., Awaitable[Any]]
+    put: Callable[[list[ChatMessage]], Awaitable[None]]
+    check: Callable[[], None]
+    refresh: Callable[[], Awaitable[None]]
 
 
 class BaseMemoryBlock(BaseModel, Generic[T]):
@@ -76,6 +87,11 @@ class BaseMemoryBlock(BaseModel, Generic[T]):
         """The key's memory sets, for use within `_aget` and `_aput`."""
         return LongTermMemory(self._here.visit)
 
+    def bind_to_key(self, place: Place | None) -> BlockHooks:
+        """Internal: a `Memory` calls this on its own copy of the block. Neither call nor override it."""
+        self._place = place
+        return BlockHooks(self._aget, self._aput, self._check, self._refresh)
+
     @property
     def _here(self) -> Place:
         if self._place is None:
@@ -106,7 +122,7 @@ class BlockCopy:
         self.block = definition.model_copy()
         self.name = definition.name or type(definition).__name__
         self.block.__dict__["name"] = self.name
-        self.block._place = None
+        self.hooks = self.block.bind_to_key(None)
         private = self.block.__pydantic_private__ or {}
         for name, value in private.items():
             # A lock or a connection cannot be copied, and is meant to be shared.
@@ -115,6 +131,18 @@ class BlockCopy:
         self._defined = self._dump()
         self._defaults = copy.deepcopy({name: getattr(self.block, name) for name in self._defined})
         self.restore({})
+
+    def bind(self, place: Place) -> None:
+        self._place = place
+        self.hooks = self.block.bind_to_key(place)
+
+    async def put(self, entries: list[Entry]) -> None:
+        """Give the block messages, with their event times."""
+        self._place.times = {id(entry.message): entry.at for entry in entries}
+        try:
+            await self.hooks.put([entry.message for entry in entries])
+        finally:
+            self._place.times = {}
 
     def state(self) -> dict[str, str]:
         return {name: value for name, value in self._dump().items() if value != self._defined.get(name)}

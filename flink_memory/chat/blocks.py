@@ -12,19 +12,14 @@ from pydantic import AliasChoices, Field, PrivateAttr
 
 from flink_memory.chat.block import BaseMemoryBlock, as_text
 from flink_memory.chat.text import unmarked
-from flink_memory.chat.visit import chat_model_of
-from flink_memory.errors import ExtractionError, ModelError
+from flink_memory.errors import ModelError
+from flink_memory.memory.chat_api import ExtractionOptions, chat_model_of, condense, learn
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
-from flink_memory.memory.storage.keywords import keywords
-from flink_memory.memory.storage.records import LISTED, Record
-from flink_memory.memory.txn.open_set import opened
 from flink_memory.memory.types.facts import Attribute, attribute_name
 from flink_memory.memory.types.hashing import digest
 from flink_memory.memory.types.limits import MAX_TEXT
 from flink_memory.memory.types.times import to_datetime
-from flink_memory.memory.writing import compaction
-from flink_memory.memory.writing.learning import ExtractionOptions
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.messages import ChatMessage, MessageRole
@@ -92,37 +87,15 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
         for _, group in itertools.groupby(said, lambda message: to_datetime(place.time_of(message)).date()):
             day = list(group)
             dated = place.visit.bind(memory_set, place.time_of(day[-1]))
-            await dated._learn(
-                [unmarked(m.content) for m in day], _session(place.session_id), how, model=model
+            await learn(
+                dated, [unmarked(m.content) for m in day], _session(place.session_id), how, model=model
             )
         try:
-            await self._condense(memory_set, model)
+            await condense(memory_set, model, self.max_facts)
         except ModelError as error:
             place.visit.engine.metrics.count("chat.condense_failures")
             log.warning("The block %r could not condense its facts, and keeps them all. %s", self.name, error)
         await self._refresh()
-
-    async def _condense(self, memory_set: MemorySet, model: ChatModel) -> None:
-        visit = self._here.visit
-        if await memory_set.asize() <= self.max_facts:
-            return
-        async with opened(visit, memory_set._ref) as open_set:
-            records = await open_set.find(open_set.valid_at(None) & LISTED)
-        free = [r for r in records if not r.pinned and r.attribute not in open_set.settings.declared]
-        # Once condensed, a fact is no longer superseded by a newer value. Those that could be go last.
-        free.sort(key=lambda record: record.attribute is not None and not record.many)
-        chosen = sorted(free[: len(records) - self.max_facts * 4 // 5 + 1], key=lambda record: record.order)
-        if len(chosen) < 2:
-            return
-        summaries = await compaction.ask(model, chosen, 1)
-        for summary in summaries:
-            words = set(keywords(summary.text))
-            kept = {record.id for record in chosen if _is_told(record, words)}
-            summary.covers = {i: seen for i, seen in summary.covers.items() if i in kept}
-            if len(summary.covers) < 2:
-                raise ExtractionError("The model's summary leaves out the facts that it was given.")
-        async with opened(visit, memory_set._ref) as open_set:
-            await compaction.apply(open_set, summaries)
 
     def _check(self) -> None:
         chat_model_of(self._here.visit.engine, self.llm)
@@ -140,12 +113,6 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
         if self.prompt is None or model.small:
             return self.prompt
         return f"On what to list, follow this in place of the rule above:\n{self.prompt}"
-
-
-def _is_told(record: Record, words: set[int]) -> bool:
-    """Whether a summary has at least half of the words of a fact's value."""
-    own = keywords(record.value or record.text)
-    return 2 * len(words.intersection(own)) >= len(own)
 
 
 class VectorMemoryBlock(BaseMemoryBlock[str]):

@@ -12,16 +12,22 @@ from typing import Any
 from flink_memory.chat import inline, recall, text, tools
 from flink_memory.chat.memory_tools import MemoryTools
 from flink_memory.chat.tools import Tool
-from flink_memory.chat.visit import Forgotten, Visit, chat_model_of
 from flink_memory.errors import ConfigError, ExtractionError, InputError, ModelError, is_outage
 from flink_memory.loop import blocking, on_loop
-from flink_memory.memory.extraction.extractor import read_proposals
+from flink_memory.memory.chat_api import (
+    ExtractionOptions,
+    Forgotten,
+    Visit,
+    chat_model_of,
+    learn,
+    read_proposals,
+    session_of,
+)
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.facts import Extraction, KnownFact, Statement
 from flink_memory.memory.types.limits import MAX_TEXT, checked_count, checked_text
 from flink_memory.memory.types.metadata import checked_metadata
 from flink_memory.memory.types.times import to_datetime
-from flink_memory.memory.writing.learning import ExtractionOptions
 from flink_memory.models.chat import ChatModel, _blocking_stream
 from flink_memory.models.messages import ChatMessage, MessageRole
 
@@ -78,7 +84,7 @@ class AgentMemoryExtension:
         if shared_set is not None and not (
             isinstance(shared_set, MemorySet)
             and shared_set.scope == "agent" != memory_set.scope
-            and shared_set._session.key == memory_set._session.key
+            and session_of(shared_set).key == session_of(memory_set).key
         ):
             raise ConfigError("shared_set is a set with scope='agent', beside the same key's own memory_set.")
         if min_reusability not in range(11):
@@ -91,7 +97,7 @@ class AgentMemoryExtension:
         self.shared_set = shared_set
         self.extraction_mode = MemoryExtractionMode.DISABLED if memory_set.read_only else modes[mode]
         self.min_reusability = min_reusability
-        self._engine = memory_set._session.engine
+        self._engine = session_of(memory_set).engine
         self.chat_model = chat_model_of(self._engine, chat_model)
         self._given_model = chat_model
         self._own_tools = [Tool(function) for function in tools]
@@ -162,7 +168,7 @@ class AgentMemoryExtension:
         latest = messages[replied[-1] + 1 :] if replied else messages
         said = "\n".join(text.unmarked(m.content) for m in latest if m.role == MessageRole.USER).strip()
         checked_text(said, "What the user said since the last reply")
-        visit = await Visit.begin(self.memory_set._session)
+        visit = await Visit.begin(session_of(self.memory_set))
         memory = self._memory_tools(visit, checked_metadata(metadata))
         memory.heard = [text.unmarked(m.content) for m in messages if m.role == MessageRole.USER]
         query = said or next(reversed(memory.heard), "")
@@ -239,7 +245,7 @@ class AgentMemoryExtension:
         masked = self.memory_set.mask(given)
         return self.shared_set.mask(masked) if self.shared_set else masked
 
-    # ExtractionOptions
+    # Learning
 
     def _vetted(self, turn: _Turn, facts: Any) -> Extraction | None:
         """The facts without echoes, or None if a model that sees only the user's words should decide."""
@@ -260,16 +266,16 @@ class AgentMemoryExtension:
         own, said, metadata = turn.memory.own, turn.statement.text, turn.memory.metadata
         with contextlib.suppress(Forgotten):
             if extraction is not None:
-                await own._learn([said], metadata, self._how(), extraction=extraction)
+                await learn(own, [said], metadata, self._how(), extraction=extraction)
             elif own.scope == "entity" and (how := self._how_in_background()):
-                await own._learn([said], metadata, how, background=True)
+                await learn(own, [said], metadata, how, background=True)
             else:
                 await self._learn_now(own, said, metadata)
 
     async def _learn_now(self, own: MemorySet, said: str, metadata: dict[str, Any]) -> None:
         """For a model that no task could find again, and for a shared set, in which no text can wait."""
         try:
-            await own._learn([said], metadata, self._how(), model=self.chat_model)
+            await learn(own, [said], metadata, self._how(), model=self.chat_model)
         except ModelError as error:
             if own.scope != "entity" or (self._engine.waits_for_models and is_outage(error)):
                 raise

@@ -11,7 +11,7 @@ import orjson
 
 from flink_memory.chat.text import tokens_of
 from flink_memory.errors import StoreError
-from flink_memory.memory.long_term import LongTermMemory
+from flink_memory.memory.chat_api import Session, read_document, write_documents
 from flink_memory.memory.types.limits import MAX_DOCUMENT_BYTES
 from flink_memory.memory.types.metadata import checked_json
 from flink_memory.models.messages import ChatMessage, MessageRole
@@ -24,15 +24,15 @@ _SEGMENT_BYTES = 8 * 1024
 class Documents:
     """Reads a key's chat documents, and collects changes until `save` writes them all or none."""
 
-    def __init__(self, memory: LongTermMemory) -> None:
-        self._memory = memory
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._seen: dict[str, Any] = {}
         self._changed: dict[str, Any] = {}
 
     async def read(self, *name: object) -> Any:
         key = orjson.dumps(name).decode()
         if key not in self._seen:
-            document = await self._memory._read_document(key)
+            document = await read_document(self._session, key)
             if document and document["format"] > FORMAT:
                 raise StoreError("This chat memory was written by a later release. Upgrade flink-memory.")
             self._seen[key] = document and document["data"]
@@ -47,7 +47,7 @@ class Documents:
 
     async def save(self) -> None:
         if self._changed:
-            await self._memory._write_documents(self._changed)
+            await write_documents(self._session, self._changed)
             self._changed = {}
 
 

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from flink_memory.errors import ExtractionError
-from flink_memory.memory.extraction.extractor import FACTS_SCHEMA, fact_instructions, read_json
-from flink_memory.memory.extraction.replies import without_thoughts
+from flink_memory.memory.chat_api import FACTS_SCHEMA, fact_instructions, read_json, without_thoughts
 from flink_memory.memory.types.facts import Attribute, Statement
 from flink_memory.models.messages import ChatMessage
 

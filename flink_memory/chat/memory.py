@@ -16,14 +16,11 @@ from flink_memory.chat.block import BaseMemoryBlock, BlockCopy, Place, as_text
 from flink_memory.chat.blocks import VectorMemoryBlock
 from flink_memory.chat.history import Documents, Entry, History, excess
 from flink_memory.chat.standalone import Standalone
-from flink_memory.chat.visit import Forgotten, Visit
 from flink_memory.errors import ConfigError, FlinkMemoryError, RunClosedError
 from flink_memory.loop import blocking, on_loop, wait
+from flink_memory.memory.chat_api import Forgotten, Visit, mask_of, session_of
 from flink_memory.memory.long_term import LongTermMemory
-from flink_memory.memory.txn.open_set import SetRef
 from flink_memory.memory.types.limits import checked_name
-from flink_memory.memory.types.settings import SetSettings
-from flink_memory.memory.writing.adding import mask_of
 from flink_memory.models.messages import ChatMessage, MessageRole
 from flink_memory.models.tokens import count_tokens
 
@@ -73,16 +70,15 @@ class Memory:
         self.session_id = None if session_id is None else checked_name(session_id, "A session id")
         self.token_limit = token_limit
         self.insert_method = insert_method
-        self._session = long_term_memory._session
+        self._session = session_of(long_term_memory)
         blocks = [memory_blocks] if isinstance(memory_blocks, BaseMemoryBlock) else memory_blocks or ()
         self._copies = [BlockCopy(block) for block in blocks]
         if len({copy.name for copy in self._copies}) < len(self._copies):
             raise ConfigError("Two memory blocks have the same name. Give each its own.")
         self._share = int(token_limit * chat_history_token_ratio) if self._copies else token_limit
         self._flush_size = self._share // 10 if token_flush_size is None else token_flush_size
-        masking = SetSettings.from_options({"redact": redact})
-        self._mask = mask_of(SetRef("", masking), masking)
-        self._standalone: Standalone | None = None
+        self._mask = mask_of(redact)
+        self._standalone = long_term_memory if isinstance(long_term_memory, Standalone) else None
 
     @classmethod
     def from_defaults(
@@ -99,16 +95,7 @@ class Memory:
         """
         session_id = uuid.uuid4().hex if session_id is None else session_id
         standalone = Standalone(str(session_id))
-        memory = cls(
-            LongTermMemory(standalone.session),
-            session_id,
-            token_limit,
-            memory_blocks,
-            insert_method,
-            **options,
-        )
-        memory._standalone = standalone
-        return memory
+        return cls(standalone, session_id, token_limit, memory_blocks, insert_method, **options)
 
     @on_loop
     async def aput(self, message: ChatMessage | str) -> None:
@@ -122,7 +109,7 @@ class Memory:
         with suppress(Forgotten):
             async with self._opened() as history:
                 for copy in self._takers():
-                    copy.block._check()
+                    copy.hooks.check()
                 if sum(overflow.tokens for overflow in history.waiting) > MAX_WAITING_TOKENS:
                     await self._deliver(history, strict=True)
                 await history.append(entries)
@@ -143,7 +130,7 @@ class Memory:
                 contents = {}
                 for copy in self._copies:
                     recent = [entry.message for entry in entries] + asked
-                    contents[copy.name] = await copy.block._aget(recent, **block_kwargs)
+                    contents[copy.name] = await copy.hooks.get(recent, **block_kwargs)
                 entries, inserted = await self._fit(entries, contents)
             return self._insert([entry.message for entry in entries], inserted)
         return []
@@ -178,7 +165,7 @@ class Memory:
             with suppress(Forgotten):
                 async with self._opened():
                     for copy in self._copies:
-                        await copy.block._refresh()
+                        await copy.hooks.refresh()
                 return [copy.block for copy in self._copies]
 
     @on_loop
@@ -205,9 +192,9 @@ class Memory:
         engine = self._session.engine
         async with _LOCKS.setdefault((engine.job, self._session.key), asyncio.Lock()):
             visit = await Visit.begin(self._session)
-            documents = Documents(LongTermMemory(visit))
+            documents = Documents(visit)
             for copy in self._copies:
-                copy.block._place = Place(await self._visit_of(copy.block, visit), self.session_id)
+                copy.bind(Place(await self._visit_of(copy.block, visit), self.session_id))
                 copy.load(await documents.read("block", copy.name) or {})
             try:
                 yield await History.load(documents, self.session_id)
@@ -245,9 +232,8 @@ class Memory:
         for copy in self._takers():
             for overflow in [overflow for overflow in history.waiting if copy.name in overflow.blocks]:
                 entries = await history.entries(overflow.segments)
-                copy.block._here.times = {id(entry.message): entry.at for entry in entries}
                 try:
-                    await copy.block._aput([entry.message for entry in entries])
+                    await copy.put(entries)
                 except (Forgotten, RunClosedError):
                     raise
                 except Exception as error:
@@ -255,8 +241,6 @@ class Memory:
                     failures.append(error)
                     self._report(copy.name, error)
                     break
-                finally:
-                    copy.block._here.times = {}
                 history.taken(overflow, copy.name)
                 await self._save(history.documents)
         if failures and strict:

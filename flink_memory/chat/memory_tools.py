@@ -10,10 +10,10 @@ from pydantic import Field
 
 from flink_memory.chat import recall
 from flink_memory.errors import InputError
+from flink_memory.memory.chat_api import masked, min_reusability_of
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.facts import Fact
-from flink_memory.memory.writing.adding import masked
 
 Limit = Annotated[int, Field(ge=1, le=50)]
 Value = Annotated[str, Field(description="The bare value, in the user's words.")]
@@ -99,7 +99,7 @@ class MemoryTools:
 
     async def _save(self, memory_set: MemorySet, fact: Fact, metadata: dict[str, Any]) -> dict[str, Any]:
         fact = masked(fact, self.mask)
-        if (fact.reusability or 0) < max(self.floor, memory_set._settings.min_reusability):
+        if (fact.reusability or 0) < max(self.floor, min_reusability_of(memory_set)):
             return {"saved": False, "reason": "Its reusability is too low to keep."}
         if self.heard is not None:
             user_words = recall.UserWords("\n".join(self.heard), self.recalled)

@@ -5,12 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from flink_memory.memory.chat_api import keywords, pinned_items
 from flink_memory.memory.items import MemorySetItem
-from flink_memory.memory.retrieval import reading
 from flink_memory.memory.sets import MemorySet
-from flink_memory.memory.storage.keywords import keywords
-from flink_memory.memory.storage.records import PINNED
-from flink_memory.memory.txn.open_set import opened
 from flink_memory.memory.types.facts import Proposal, attribute_name
 from flink_memory.models.tokens import count_tokens
 
@@ -30,11 +27,7 @@ async def matches(sets: Sequence[MemorySet], query: str, limit: int, floor: int)
 
 async def recall(sets: Sequence[MemorySet], query: str, token_limit: int, floor: int) -> list[MemorySetItem]:
     """Every pinned fact, then the best matches that fit."""
-    items: dict[str, MemorySetItem] = {}
-    for memory_set in sets:
-        async with opened(memory_set._session, memory_set._ref) as open_set:
-            for record in await reading.listed(open_set, PINNED):
-                items[record.id] = MemorySetItem.of(record, memory_set.name, open_set.tx.key)
+    items = {item.id: item for memory_set in sets for item in await pinned_items(memory_set)}
     left = token_limit - sum(map(_cost, items.values()))
     for item in await matches(sets, query, _MATCHES, floor):
         if item.id not in items and _cost(item) <= left:

@@ -11,9 +11,8 @@ import numpy as np
 from flink_memory.chat.block import BaseMemoryBlock
 from flink_memory.chat.blocks import VectorMemoryBlock
 from flink_memory.errors import ConfigError
-from flink_memory.memory.autocommit import AutocommitMemory
-from flink_memory.memory.txn.engine import Engine
-from flink_memory.memory.txn.transaction import Session
+from flink_memory.memory.chat_api import Engine, Session, autocommit_session
+from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.stores.base import StoreInfo, VectorStore
@@ -25,12 +24,12 @@ from flink_memory.stores.qdrant import qdrant
 JOB = "chat"
 
 
-class Standalone:
-    """The stores of one `Memory` that has neither a job nor a client."""
+class Standalone(LongTermMemory):
+    """The long-term memory of one `Memory` that has neither a job nor a client."""
 
     def __init__(self, session_id: str) -> None:
         self._key = canonical_key(session_id)
-        self.session = AutocommitMemory(Engine(JOB, _Points(), _KeywordsOnly())).session(self._key)
+        super().__init__(autocommit_session(Engine(JOB, _Points(), _KeywordsOnly()), self._key))
         self._own: dict[str, Session] = {}
         self._opened: list[VectorStore] = []
 
@@ -49,7 +48,7 @@ class Standalone:
                 self._opened.append(store)
             engine = Engine(JOB, store, block.embed_model)
             await engine.open()
-            self._own[block.name] = AutocommitMemory(engine).session(self._key)
+            self._own[block.name] = autocommit_session(engine, self._key)
         return self._own[block.name]
 
     async def close(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from flink_memory.errors import InputError, ReadOnlyError
@@ -10,16 +9,12 @@ from flink_memory.loop import blocking, on_loop
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.storage.generations import SetHeader
 from flink_memory.memory.storage.ids import KEY_GENERATION, catalog_of, owner_of
-from flink_memory.memory.txn import documents
 from flink_memory.memory.txn.open_set import DOCUMENTS, SetRef, opened
 from flink_memory.memory.txn.transaction import Session
 from flink_memory.memory.types.keys import key_value
-from flink_memory.memory.types.limits import MAX_DOCUMENT_BYTES, checked_name
-from flink_memory.memory.types.metadata import checked_json
-from flink_memory.memory.types.settings import CompactionConfig, SetSettings
+from flink_memory.memory.types.limits import checked_name
+from flink_memory.memory.types.settings import CompactionConfig
 from flink_memory.stores.filters import Compare, Owner, Scope
-
-_DOCUMENTS = SetRef(DOCUMENTS, SetSettings(infer=False))
 
 
 class LongTermMemory:
@@ -96,18 +91,6 @@ class LongTermMemory:
     delete_memory_set = blocking(adelete_memory_set)
     list_memory_sets = blocking(alist_memory_sets)
     forget = blocking(aforget)
-
-    # For `flink_memory.chat`, which keeps history and the fields of blocks here.
-
-    async def _read_document(self, name: str) -> Any:
-        async with opened(self._session, _DOCUMENTS) as open_set:
-            return await documents.read(open_set, name)
-
-    async def _write_documents(self, by_name: Mapping[str, Any]) -> None:
-        """All or none. None erases a document."""
-        async with opened(self._session, _DOCUMENTS) as open_set:
-            for name, data in by_name.items():
-                await documents.write(open_set, name, checked_json(data, "Chat memory", MAX_DOCUMENT_BYTES))
 
 
 def _is_shared(scope: str) -> bool:

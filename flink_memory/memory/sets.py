@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -26,15 +25,13 @@ from flink_memory.memory.storage.records import (
 from flink_memory.memory.temporal import timeline
 from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session
-from flink_memory.memory.types.facts import Attribute, Extraction, KnownFact, attribute_name
+from flink_memory.memory.types.facts import Attribute, attribute_name
 from flink_memory.memory.types.limits import checked_count, checked_name, checked_text
 from flink_memory.memory.types.metadata import checked_metadata, compile_filters
 from flink_memory.memory.types.settings import CompactionConfig, SetSettings, missing_mask
 from flink_memory.memory.types.times import to_micros
-from flink_memory.memory.writing import adding, editing, learning
+from flink_memory.memory.writing import adding, editing
 from flink_memory.memory.writing.adding import AddCall, Item, id_list
-from flink_memory.memory.writing.learning import ExtractionOptions
-from flink_memory.models.chat import ChatModel
 from flink_memory.models.messages import ChatMessage
 from flink_memory.stores.filters import All, Compare, Owner, Scope, Tagged, Where
 
@@ -223,26 +220,6 @@ class MemorySet:
     def mask(self, text: str) -> str:
         """A text as this set's `redact` leaves it."""
         return adding.mask_of(self._ref, self._settings)(text)
-
-    # For `flink_memory.chat`, which learns with its own model and options.
-
-    async def _related(self, text: str) -> list[KnownFact]:
-        return await learning.related(self._session, self._ref, [self.mask(text)])
-
-    async def _learn(
-        self,
-        texts: Sequence[str | ChatMessage],
-        metadata: Mapping[str, Any] | None,
-        how: ExtractionOptions,
-        *,
-        background: bool = False,
-        model: ChatModel | None = None,
-        extraction: Extraction | None = None,
-    ) -> list[str]:
-        self._check_writable()
-        call = AddCall.of(texts, metadata, None, self._session.now)
-        call = replace(call, infer=True, background=background, how=how, model=model, extraction=extraction)
-        return await adding.add(self._session, self._ref, call)
 
     async def _hits(
         self, text: str, limit: int, where: Where, as_of: int | None, *, covered_sources: bool = True

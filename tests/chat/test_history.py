@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from flink_memory import ChatMessage, ConfigError, InputError, Memory, MemoryClient, StoreError
 from flink_memory.chat import history
-from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.testing import HashingEmbedder
 from tests.chat.parts import Recorder, call, calling, contents, size, turn
 
@@ -98,13 +97,13 @@ def test_a_turn_writes_a_small_part_of_a_long_history(client, monkeypatch):
     memory = client.for_key("ada").chat_memory()
     memory.put_messages([message for number in range(200) for message in turn(number, "word " * 100)])
     written = []
-    write = LongTermMemory._write_documents
+    write = history.write_documents
 
-    async def counting(self, by_name):
+    async def counting(session, by_name):
         written.append(len(json.dumps(by_name)))
-        await write(self, by_name)
+        await write(session, by_name)
 
-    monkeypatch.setattr(LongTermMemory, "_write_documents", counting)
+    monkeypatch.setattr(history, "write_documents", counting)
     memory.put_messages(turn(200))
     assert len(memory.get()) == 402
     assert len(written) == 1 and written[0] < 12_000

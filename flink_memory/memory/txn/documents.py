@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from flink_memory.memory.storage.records import DOCUMENT, Record
-from flink_memory.memory.txn.open_set import OpenSet
+from flink_memory.memory.txn.open_set import DOCUMENTS, SetRef, opened
+from flink_memory.memory.txn.transaction import Session
 from flink_memory.memory.types.hashing import digest
+from flink_memory.memory.types.limits import MAX_DOCUMENT_BYTES
+from flink_memory.memory.types.metadata import checked_json
+from flink_memory.memory.types.settings import SetSettings
+
+_HIDDEN_SET = SetRef(DOCUMENTS, SetSettings(infer=False))
 
 
-async def read(open_set: OpenSet, name: object) -> Any:
-    """None if there is no such document."""
-    found = await open_set.load([digest(DOCUMENT, name)])
+async def read_document(session: Session, name: str) -> Any:
+    """None if the key has no such document."""
+    async with opened(session, _HIDDEN_SET) as open_set:
+        found = await open_set.load([digest(DOCUMENT, name)])
     return found[0].data if found else None
 
 
-async def write(open_set: OpenSet, name: object, data: Any) -> None:
-    """None erases the document."""
-    record = Record(
-        digest(DOCUMENT, name), DOCUMENT, data=data, writer=open_set.tx.key if open_set.shared else None
-    )
-    record.point = await open_set.stored_point(record.id)
-    if data is not None:
-        open_set.save(record)
-    elif record.point and record.point.body:
-        open_set.erase(record)
+async def write_documents(session: Session, by_name: Mapping[str, Any]) -> None:
+    """All or none. None erases a document."""
+    async with opened(session, _HIDDEN_SET) as open_set:
+        for name, data in by_name.items():
+            checked = checked_json(data, "Chat memory", MAX_DOCUMENT_BYTES)
+            record = Record(digest(DOCUMENT, name), DOCUMENT, data=checked)
+            record.point = await open_set.stored_point(record.id)
+            if data is not None:
+                open_set.save(record)
+            elif record.point and record.point.body:
+                open_set.erase(record)

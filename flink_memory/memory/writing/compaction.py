@@ -9,6 +9,7 @@ import orjson
 
 from flink_memory.errors import ExtractionError
 from flink_memory.memory.extraction.replies import read_json, reply_text, without_thoughts
+from flink_memory.memory.storage.keywords import keywords
 from flink_memory.memory.storage.records import ITEM, LISTED, MERGED, PINNED, Record, family_tag, new_id
 from flink_memory.memory.temporal import timeline
 from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
@@ -66,6 +67,31 @@ async def summarise(session: Session, ref: SetRef) -> list[Summary]:
             del records[taken:]
             break
     return await ask(session.engine.chat_model(config.model), records, config.limit)
+
+
+async def condense(session: Session, ref: SetRef, model: ChatModel, down_to: int) -> None:
+    """Shrink a set of facts with one summary. Pinned and declared facts stay, and any that it leaves out."""
+    async with opened(session, ref) as open_set:
+        records = await open_set.find(open_set.valid_at(None) & LISTED)
+    free = [r for r in records if not r.pinned and r.attribute not in open_set.settings.declared]
+    # Once condensed, a fact is no longer superseded by a newer value. Those that could be go last.
+    free.sort(key=lambda record: record.attribute is not None and not record.many)
+    chosen = sorted(free[: len(records) - down_to + 1], key=lambda record: record.order)
+    if len(chosen) < 2:
+        return
+    (summary,) = await ask(model, chosen, 1)
+    words = set(keywords(summary.text))
+    summary.covers = {r.id: summary.covers[r.id] for r in chosen if _is_mentioned(r, words)}
+    if len(summary.covers) < 2:
+        raise ExtractionError("The model's summary leaves out the facts that it was given.")
+    async with opened(session, ref) as open_set:
+        await apply(open_set, [summary])
+
+
+def _is_mentioned(record: Record, words: set[int]) -> bool:
+    """Whether a summary has at least half of the words of a fact's value."""
+    own = keywords(record.value or record.text)
+    return 2 * len(words.intersection(own)) >= len(own)
 
 
 async def ask(model: ChatModel, records: list[Record], limit: int) -> list[Summary]:

@@ -1,0 +1,161 @@
+"""All that `flink_memory.chat` needs of this package beyond the public handles and `types/`. Internal.
+
+This is the only module that reads the private members of a `MemorySet` or a `LongTermMemory`, so that
+those classes need no public methods for chat's sake.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from flink_memory.errors import ConfigError, FlinkMemoryError
+from flink_memory.memory.autocommit import AutocommitMemory
+from flink_memory.memory.extraction.extractor import FACTS_SCHEMA, fact_instructions
+from flink_memory.memory.extraction.replies import read_json, read_proposals, without_thoughts
+from flink_memory.memory.items import MemorySetItem
+from flink_memory.memory.long_term import LongTermMemory
+from flink_memory.memory.retrieval import reading
+from flink_memory.memory.sets import MemorySet
+from flink_memory.memory.storage.keywords import keywords
+from flink_memory.memory.storage.records import PINNED
+from flink_memory.memory.txn.documents import read_document, write_documents
+from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.open_set import SetRef, opened
+from flink_memory.memory.txn.transaction import Session, Transaction
+from flink_memory.memory.types.facts import Extraction
+from flink_memory.memory.types.settings import SetSettings
+from flink_memory.memory.writing import adding, compaction
+from flink_memory.memory.writing.adding import AddCall, masked
+from flink_memory.memory.writing.learning import ExtractionOptions
+from flink_memory.models.chat import ChatModel
+
+__all__ = [
+    "FACTS_SCHEMA",
+    "Engine",
+    "ExtractionOptions",
+    "Forgotten",
+    "Session",
+    "Visit",
+    "autocommit_session",
+    "chat_model_of",
+    "condense",
+    "fact_instructions",
+    "keywords",
+    "learn",
+    "mask_of",
+    "masked",
+    "min_reusability_of",
+    "pinned_items",
+    "read_document",
+    "read_json",
+    "read_proposals",
+    "session_of",
+    "without_thoughts",
+    "write_documents",
+]
+
+
+class Forgotten(FlinkMemoryError):
+    """The key was forgotten during the call, so what the call still holds must not be written."""
+
+
+class Visit:
+    """A session for one chat call, which may wait for a model between its operations.
+
+    It refuses every operation once the key has been forgotten.
+    """
+
+    def __init__(self, session: Session, generation: int, at: int | None = None) -> None:
+        self.engine = session.engine
+        self.key = session.key
+        self.generation = generation
+        self._session = session
+        self._at = at
+
+    @classmethod
+    async def begin(cls, session: Session) -> Visit:
+        async with session.operation() as tx:
+            return cls(session, await tx.generation())
+
+    @property
+    def now(self) -> int:
+        return self._session.now if self._at is None else self._at
+
+    @asynccontextmanager
+    async def operation(self) -> AsyncIterator[Transaction]:
+        async with self._session.operation() as tx:
+            if await tx.generation() != self.generation:
+                raise Forgotten("The key was forgotten during this call.")
+            yield tx
+
+    def bind(self, memory_set: MemorySet, at: int | None = None) -> MemorySet:
+        """A copy of a handle that works within this session, and dates what it adds `at`."""
+        bound = copy.copy(memory_set)
+        bound._session = Visit(self._session, self.generation, at)
+        return bound
+
+
+def session_of(handle: LongTermMemory | MemorySet) -> Session:
+    return handle._session
+
+
+def autocommit_session(engine: Engine, key: str) -> Session:
+    """A session of a canonical key that needs neither a job nor a client."""
+    return AutocommitMemory(engine).session(key)
+
+
+def chat_model_of(engine: Engine, given: ChatModel | str | None) -> ChatModel:
+    """A model as given, the setup of that name, or the memory's own."""
+    if isinstance(given, ChatModel):
+        return given
+    if not isinstance(given, str | None):
+        raise ConfigError(f"A chat model is a ChatModel or the name of a setup, not {type(given).__name__}.")
+    if (model := engine.chat_models(given)) is None:
+        raise ConfigError(
+            "This needs a chat model. Pass a ChatModel, or set long-term-memory.chat-model-setup."
+        )
+    return model
+
+
+def mask_of(redact: Any) -> Callable[[str], str]:
+    """The mask of a set that has this `redact` option."""
+    settings = SetSettings.from_options({"redact": redact})
+    return adding.mask_of(SetRef("", settings), settings)
+
+
+def min_reusability_of(memory_set: MemorySet) -> int:
+    return memory_set._settings.min_reusability
+
+
+async def pinned_items(memory_set: MemorySet) -> list[MemorySetItem]:
+    """Oldest first."""
+    async with opened(memory_set._session, memory_set._ref) as open_set:
+        records = await reading.listed(open_set, PINNED)
+    return [MemorySetItem.of(record, memory_set.name, open_set.tx.key) for record in records]
+
+
+async def learn(
+    memory_set: MemorySet,
+    texts: Sequence[str],
+    metadata: Mapping[str, Any],
+    how: ExtractionOptions,
+    *,
+    background: bool = False,
+    model: ChatModel | None = None,
+    extraction: Extraction | None = None,
+) -> None:
+    """Like `add`, with the caller's own options and `model`, or with an `extraction` that is made already."""
+    memory_set._check_writable()
+    call = AddCall.of(texts, metadata, None, memory_set._session.now)
+    call = replace(call, infer=True, background=background, how=how, model=model, extraction=extraction)
+    await adding.add(memory_set._session, memory_set._ref, call)
+
+
+async def condense(memory_set: MemorySet, model: ChatModel, max_facts: int) -> None:
+    """If the set has more than `max_facts` items, replace some of them with one summary."""
+    if await memory_set.asize() > max_facts:
+        await compaction.condense(memory_set._session, memory_set._ref, model, max_facts * 4 // 5)
