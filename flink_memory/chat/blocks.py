@@ -13,7 +13,7 @@ from pydantic import AliasChoices, Field, PrivateAttr
 from flink_memory.chat.block import BaseMemoryBlock, as_text
 from flink_memory.chat.text import unmarked
 from flink_memory.errors import ModelError
-from flink_memory.memory.chat_api import ExtractionOptions, chat_model_of, condense, learn
+from flink_memory.memory.chat_api import ExtractionOptions, bullet, chat_model_of, condense, learn
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.facts import Attribute, attribute_name
@@ -76,7 +76,7 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
         await self._refresh()
         # Truncation takes lines from the end.
         ordered = sorted(self._items, key=lambda item: item.pinned)
-        return "\n".join(_line(item.text) for item in reversed(ordered))
+        return "\n".join(bullet(item.text) for item in reversed(ordered))
 
     async def _aput(self, messages: list[ChatMessage]) -> None:
         place, memory_set = self._here, await self._set()
@@ -132,7 +132,7 @@ class VectorMemoryBlock(BaseMemoryBlock[str]):
         asked = [message.content for message in messages or () if message.role == MessageRole.USER]
         query = "\n".join(reversed(asked[-self.retrieval_context_window :]))[:MAX_TEXT]
         found = await (await self._set()).asearch(query, self.similarity_top_k)
-        return "\n".join(_line(f"({item.created_at:%Y-%m-%d}) {item.text}") for item in found)
+        return "\n".join(bullet(f"({item.created_at:%Y-%m-%d}) {item.text}") for item in found)
 
     async def _aput(self, messages: list[ChatMessage]) -> None:
         place, memory_set = self._here, await self._set()
@@ -157,7 +157,3 @@ class VectorMemoryBlock(BaseMemoryBlock[str]):
 
 def _session(session_id: str | None) -> dict[str, str]:
     return {} if session_id is None else {"session": session_id}
-
-
-def _line(text: str) -> str:
-    return "- " + " ".join(text.split())

@@ -18,8 +18,10 @@ from flink_memory.memory.chat_api import (
     ExtractionOptions,
     Forgotten,
     Visit,
+    bullet,
     chat_model_of,
     learn,
+    one_line,
     read_proposals,
     session_of,
 )
@@ -179,8 +181,10 @@ class AgentMemoryExtension:
         if memory.shared:
             own = {item.id for item in await memory.own.aget([fact.id for fact in facts])}
             facts = [fact for fact in facts if fact.id in own]
-        lines = [f"{n}. [{item.attribute or 'note'}] {recall.line(item)}" for n, item in enumerate(facts, 1)]
-        lines += [f"- {recall.line(item)}" for item in memory.recalled if item not in facts]
+        lines = [
+            f"{n}. [{item.attribute or 'note'}] {one_line(item.text)}" for n, item in enumerate(facts, 1)
+        ]
+        lines += [bullet(item.text) for item in memory.recalled if item not in facts]
         known = [KnownFact(item.id, item.text, item.attribute, item.subject or "user") for item in facts]
         statement = Statement(said, to_datetime(visit.now))
         return _Turn(messages, statement, memory, text.marked({"recalled": "\n".join(lines)}), known)

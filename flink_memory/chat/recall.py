@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from flink_memory.memory.chat_api import keywords, pinned_items
+from flink_memory.memory.chat_api import keywords, pack, pinned_items
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.facts import Proposal, attribute_name
-from flink_memory.models.tokens import count_tokens
 
 _MATCHES = 20
 _DATE = re.compile(r"\d{4}-\d\d(?:-\d\d)?")
@@ -27,21 +26,8 @@ async def matches(sets: Sequence[MemorySet], query: str, limit: int, floor: int)
 
 async def recall(sets: Sequence[MemorySet], query: str, token_limit: int, floor: int) -> list[MemorySetItem]:
     """Every pinned fact, then the best matches that fit."""
-    items = {item.id: item for memory_set in sets for item in await pinned_items(memory_set)}
-    left = token_limit - sum(map(_cost, items.values()))
-    for item in await matches(sets, query, _MATCHES, floor):
-        if item.id not in items and _cost(item) <= left:
-            items[item.id] = item
-            left -= _cost(item)
-    return list(items.values())
-
-
-def line(item: MemorySetItem) -> str:
-    return " ".join(item.text.split())
-
-
-def _cost(item: MemorySetItem) -> int:
-    return count_tokens(line(item)) + 3
+    pinned = [item for memory_set in sets for item in await pinned_items(memory_set)]
+    return pack(pinned, await matches(sets, query, _MATCHES, floor), token_limit, overhead=3)
 
 
 class UserWords:

@@ -18,7 +18,7 @@ from flink_memory.memory.extraction.extractor import FACTS_SCHEMA, fact_instruct
 from flink_memory.memory.extraction.replies import read_json, read_proposals, without_thoughts
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.long_term import LongTermMemory
-from flink_memory.memory.retrieval import reading
+from flink_memory.memory.retrieval.reading import bullet, listed, one_line, pack
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.storage.keywords import keywords
 from flink_memory.memory.storage.records import PINNED
@@ -41,6 +41,7 @@ __all__ = [
     "Session",
     "Visit",
     "autocommit_session",
+    "bullet",
     "chat_model_of",
     "condense",
     "fact_instructions",
@@ -49,6 +50,8 @@ __all__ = [
     "mask_of",
     "masked",
     "min_reusability_of",
+    "one_line",
+    "pack",
     "pinned_items",
     "read_document",
     "read_json",
@@ -134,7 +137,7 @@ def min_reusability_of(memory_set: MemorySet) -> int:
 async def pinned_items(memory_set: MemorySet) -> list[MemorySetItem]:
     """Oldest first."""
     async with opened(memory_set._session, memory_set._ref) as open_set:
-        records = await reading.listed(open_set, PINNED)
+        records = await listed(open_set, PINNED)
     return [MemorySetItem.of(record, memory_set.name, open_set.tx.key) for record in records]
 
 

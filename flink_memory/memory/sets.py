@@ -130,7 +130,8 @@ class MemorySet:
         )
         async with opened(self._session, self._ref) as open_set:
             pinned = await reading.listed(open_set, PINNED)
-        return "\n".join(reading.context_lines(pinned, [record for record, _ in hits], token_limit))
+        packed = reading.pack(pinned, [record for record, _ in hits], token_limit, overhead=2)
+        return "\n".join(reading.bullet(record.text) for record in packed)
 
     @on_loop
     async def ahistory(self, id: str) -> list[MemorySetItem]:

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Protocol, TypeVar
+
 from flink_memory.memory.storage.changes import VersionStep
 from flink_memory.memory.storage.records import FACT, LISTED, Record, family_tag
 from flink_memory.memory.temporal import shared
 from flink_memory.memory.txn.open_set import OpenSet
 from flink_memory.models.tokens import count_tokens
 from flink_memory.stores.filters import Ids, Tagged, Where
+
+
+class _HasText(Protocol):
+    id: str
+
+    @property
+    def text(self) -> str: ...
+
+
+T = TypeVar("T", bound=_HasText)
 
 
 async def listed(open_set: OpenSet, where: Where, as_of: int | None = None) -> list[Record]:
@@ -61,16 +74,28 @@ def touch(open_set: OpenSet, records: list[Record]) -> None:
                 open_set.save(record, step=VersionStep.TOUCH)
 
 
-def context_lines(pinned: list[Record], matches: list[Record], token_limit: int) -> list[str]:
-    """Every pinned record, whatever the limit; then the matches that fit. One memory is always one line."""
-    lines = {record.id: _line(record) for record in pinned}
-    left = token_limit - sum(count_tokens(line) + 1 for line in lines.values())
-    for record in matches:
-        if record.id not in lines and (cost := count_tokens(line := _line(record)) + 1) <= left:
-            lines[record.id] = line
-            left -= cost
-    return list(lines.values())
+def pack(pinned: Iterable[T], matches: Iterable[T], token_limit: int, *, overhead: int) -> list[T]:
+    """For a prompt: every pinned item, whatever the limit; then the matches that fit.
+
+    An item takes one line, which costs `overhead` tokens more than its text.
+    """
+
+    def cost(item: T) -> int:
+        return count_tokens(one_line(item.text)) + overhead
+
+    packed = {item.id: item for item in pinned}
+    left = token_limit - sum(map(cost, packed.values()))
+    for item in matches:
+        if item.id not in packed and (tokens := cost(item)) <= left:
+            packed[item.id] = item
+            left -= tokens
+    return list(packed.values())
 
 
-def _line(record: Record) -> str:
-    return "- " + " ".join(record.text.split())
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def bullet(text: str) -> str:
+    """With its line break, this costs two tokens more than the text."""
+    return f"- {one_line(text)}"
