@@ -26,7 +26,7 @@ _EXPORTS = {
     "LongTermMemoryOptions": "api.options",
     "ResourceDescriptor": "api.resources",
     "ResourceType": "api.resources",
-    "BaseMemoryBlock": "chat.block",
+    "BaseMemoryBlock": "chat.base_block",
     "FactExtractionMemoryBlock": "chat.blocks",
     "StaticMemoryBlock": "chat.blocks",
     "VectorMemoryBlock": "chat.blocks",
@@ -77,7 +77,7 @@ if TYPE_CHECKING:
     from flink_memory.api.events import *
     from flink_memory.api.options import *
     from flink_memory.api.resources import *
-    from flink_memory.chat.block import *
+    from flink_memory.chat.base_block import *
     from flink_memory.chat.blocks import *
     from flink_memory.chat.extension import *
     from flink_memory.chat.memory import *

@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import AliasChoices, Field, PrivateAttr
 
-from flink_memory.chat.block import BaseMemoryBlock, as_text
-from flink_memory.chat.text import unmarked
+from flink_memory.chat.base_block import BaseMemoryBlock, as_text
+from flink_memory.chat.memory_tags import unmarked
 from flink_memory.errors import ModelError
 from flink_memory.memory.chat_api import ExtractionOptions, bullet, chat_model_of, condense, learn
 from flink_memory.memory.items import MemorySetItem

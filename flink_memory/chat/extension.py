@@ -9,8 +9,10 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from flink_memory.chat import inline, recall, text, tools
+from flink_memory.chat import inline, recall, tools
+from flink_memory.chat.memory_tags import marked, unmarked
 from flink_memory.chat.memory_tools import MemoryTools
+from flink_memory.chat.messages import as_messages, masked, reworded, with_system
 from flink_memory.chat.tools import Tool
 from flink_memory.errors import ConfigError, ExtractionError, InputError, ModelError, is_outage
 from flink_memory.loop import blocking, on_loop
@@ -123,7 +125,7 @@ class AgentMemoryExtension:
             if reply is None:
                 answer = await self._ask(turn, together=False, offered={})
             else:
-                answer, extraction = text.reworded(answer, reply), self._vetted(turn, facts)
+                answer, extraction = reworded(answer, reply), self._vetted(turn, facts)
             if extraction is None:
                 self._engine.metrics.count("chat.inline_fallbacks")
         if not answer.content.strip():
@@ -136,7 +138,7 @@ class AgentMemoryExtension:
     ) -> AsyncIterator[str]:
         """The reply in pieces, without tools. Extraction follows out of band, when the stream ends."""
         turn = await self._begin(messages, metadata)
-        pieces: Any = self.chat_model.astream(text.with_system(turn.messages, turn.marked))
+        pieces: Any = self.chat_model.astream(with_system(turn.messages, turn.marked))
         try:
             async with contextlib.aclosing(pieces):
                 async for piece in pieces:
@@ -163,16 +165,16 @@ class AgentMemoryExtension:
 
     @on_loop
     async def _begin(self, given: Messages, metadata: Mapping[str, Any] | None) -> _Turn:
-        messages = [text.masked(message, self._mask) for message in text.as_messages(given)]
+        messages = [masked(message, self._mask) for message in as_messages(given)]
         if not messages:
             raise InputError("There is nothing to reply to. Pass at least one message.")
         replied = [i for i, m in enumerate(messages) if m.role == MessageRole.ASSISTANT and not m.tool_calls]
         latest = messages[replied[-1] + 1 :] if replied else messages
-        said = "\n".join(text.unmarked(m.content) for m in latest if m.role == MessageRole.USER).strip()
+        said = "\n".join(unmarked(m.content) for m in latest if m.role == MessageRole.USER).strip()
         checked_text(said, "What the user said since the last reply")
         visit = await Visit.begin(session_of(self.memory_set))
         memory = self._memory_tools(visit, checked_metadata(metadata))
-        memory.heard = [text.unmarked(m.content) for m in messages if m.role == MessageRole.USER]
+        memory.heard = [unmarked(m.content) for m in messages if m.role == MessageRole.USER]
         query = said or next(reversed(memory.heard), "")
         memory.recalled = await recall.recall(memory.sets, query, self._token_limit, self.min_reusability)
 
@@ -187,7 +189,7 @@ class AgentMemoryExtension:
         lines += [bullet(item.text) for item in memory.recalled if item not in facts]
         known = [KnownFact(item.id, item.text, item.attribute, item.subject or "user") for item in facts]
         statement = Statement(said, to_datetime(visit.now))
-        return _Turn(messages, statement, memory, text.marked({"recalled": "\n".join(lines)}), known)
+        return _Turn(messages, statement, memory, marked({"recalled": "\n".join(lines)}), known)
 
     async def _converse(self, turn: _Turn, together: bool) -> ChatMessage:
         """Run the model's tool calls, until it answers. After the last round it is offered no tools."""
@@ -215,7 +217,7 @@ class AgentMemoryExtension:
             sharing = self._how().shared_set is not None
             parts.append(inline.instructions(turn.statement, self.memory_set.attributes, sharing))
         system = "\n\n".join(filter(None, [*parts, turn.marked]))
-        return await self.chat_model.achat(list(text.with_system(turn.messages, system)), **options)
+        return await self.chat_model.achat(list(with_system(turn.messages, system)), **options)
 
     async def _result(self, toolbox: dict[str, Tool], call: Mapping[str, Any]) -> ChatMessage:
         function = call.get("function")

@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from flink_memory.chat.text import tokens_of
+from flink_memory.chat.messages import tokens_of
 from flink_memory.errors import StoreError
 from flink_memory.memory.chat_api import Session, read_document, write_documents
 from flink_memory.memory.types.limits import MAX_DOCUMENT_BYTES

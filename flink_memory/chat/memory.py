@@ -11,11 +11,13 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-from flink_memory.chat import text
-from flink_memory.chat.block import BaseMemoryBlock, BlockCopy, Place, as_text
+from flink_memory.chat.base_block import BaseMemoryBlock, Place, as_text
+from flink_memory.chat.block_copy import BlockCopy
 from flink_memory.chat.blocks import VectorMemoryBlock
 from flink_memory.chat.history import Documents, Entry, History, excess
-from flink_memory.chat.standalone import Standalone
+from flink_memory.chat.in_process import Standalone
+from flink_memory.chat.memory_tags import marked
+from flink_memory.chat.messages import as_messages, masked, reworded, with_system
 from flink_memory.errors import ConfigError, FlinkMemoryError, RunClosedError
 from flink_memory.loop import blocking, on_loop, wait
 from flink_memory.memory.chat_api import Forgotten, Visit, mask_of, session_of
@@ -105,7 +107,7 @@ class Memory:
     async def aput_messages(self, messages: Iterable[ChatMessage | str] | ChatMessage | str) -> None:
         """Add all of the messages, or none. A block that fails is offered its messages again next time."""
         now = self._session.now
-        entries = [Entry.of(text.masked(message, self._mask), now) for message in text.as_messages(messages)]
+        entries = [Entry.of(masked(message, self._mask), now) for message in as_messages(messages)]
         with suppress(Forgotten):
             async with self._opened() as history:
                 for copy in self._takers():
@@ -123,7 +125,7 @@ class Memory:
 
         `input` is a message that has not been put, for blocks to search by. It is not returned.
         """
-        asked = [text.masked(m, self._mask) for m in text.as_messages(() if input is None else input)]
+        asked = [masked(m, self._mask) for m in as_messages(() if input is None else input)]
         with suppress(Forgotten):
             async with self._opened() as history:
                 entries = await history.entries(history.segments)
@@ -258,7 +260,7 @@ class Memory:
         """Blocks give way by priority. History gives way only to those that are never truncated."""
 
         def inserted(names: Iterable[str]) -> str:
-            return text.marked({name: as_text(contents[name]) for name in names})
+            return marked({name: as_text(contents[name]) for name in names})
 
         def cost(names: Iterable[str]) -> int:
             block_text = inserted(names)
@@ -281,10 +283,10 @@ class Memory:
 
     def _insert(self, messages: list[ChatMessage], inserted: str) -> list[ChatMessage]:
         if self.insert_method == "system" or not inserted:
-            return text.with_system(messages, inserted)
+            return with_system(messages, inserted)
         for index in reversed(range(len(messages))):
             if messages[index].role == MessageRole.USER:
-                messages[index] = text.reworded(messages[index], f"{inserted}\n\n{messages[index].content}")
+                messages[index] = reworded(messages[index], f"{inserted}\n\n{messages[index].content}")
                 return messages
         start = next((i for i, m in enumerate(messages) if m.role != MessageRole.SYSTEM), len(messages))
         return [*messages[:start], ChatMessage(MessageRole.USER, inserted), *messages[start:]]

@@ -2,7 +2,7 @@ import json
 import re
 
 from flink_memory import BaseMemoryBlock, ChatMessage
-from flink_memory.chat.text import tokens_of
+from flink_memory.chat.messages import tokens_of
 from flink_memory.testing import facts_reply
 
 

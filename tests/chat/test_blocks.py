@@ -1,3 +1,4 @@
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -8,6 +9,7 @@ from pydantic import Field
 
 from flink_memory import (
     Attribute,
+    BaseMemoryBlock,
     ChatMessage,
     ConfigError,
     FactExtractionMemoryBlock,
@@ -281,3 +283,7 @@ def test_a_fact_that_the_summary_leaves_out_stays(client, model):
 def test_a_fact_block_without_a_model_says_so_at_the_first_message():
     with pytest.raises(ConfigError, match="chat model"):
         Memory.from_defaults(memory_blocks=[FACTS]).put("hello")
+
+
+def test_a_pickle_of_the_first_release_finds_the_base_class():
+    assert pickle.loads(b"cflink_memory.chat.block\nBaseMemoryBlock\n.") is BaseMemoryBlock

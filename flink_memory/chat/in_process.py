@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flink_memory.chat.block import BaseMemoryBlock
+from flink_memory.chat.base_block import BaseMemoryBlock
 from flink_memory.chat.blocks import VectorMemoryBlock
 from flink_memory.errors import ConfigError
 from flink_memory.memory.chat_api import Engine, Session, autocommit_session
