@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from flink_memory.errors import ConfigError
-from flink_memory.memory.chat_api import Visit
+from flink_memory.memory.chat_api import SingleGenerationSession
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.models.messages import ChatMessage
 from flink_memory.models.tokens import clip_tokens, count_tokens
@@ -19,16 +19,16 @@ T = TypeVar("T")
 
 
 @dataclass
-class Place:
-    """Where a block's copy works during one call."""
+class BlockContext:
+    """The key and the chat session that a block's copy works for, during one call."""
 
-    visit: Visit
+    session: SingleGenerationSession
     session_id: str | None
     #: The event times of the messages that the block is being given, by `id(message)`.
     times: dict[int, int] = field(default_factory=dict)
 
     def time_of(self, message: ChatMessage) -> int:
-        return self.times.get(id(message), self.visit.now)
+        return self.times.get(id(message), self.session.now)
 
 
 class BlockHooks(NamedTuple):
@@ -58,7 +58,7 @@ class BaseMemoryBlock(BaseModel, Generic[T]):
     #: Whether the block is given the messages that leave the history.
     accept_short_term_memory: bool = True
 
-    _place: Place | None = PrivateAttr(default=None)
+    _block_context: BlockContext | None = PrivateAttr(default=None)
 
     @abstractmethod
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> T:
@@ -79,18 +79,18 @@ class BaseMemoryBlock(BaseModel, Generic[T]):
     @property
     def long_term_memory(self) -> LongTermMemory:
         """The key's memory sets, for use within `_aget` and `_aput`."""
-        return LongTermMemory(self._here.visit)
+        return LongTermMemory(self._bound_context.session)
 
-    def bind_to_key(self, place: Place | None) -> BlockHooks:
+    def bind_to_key(self, context: BlockContext | None) -> BlockHooks:
         """Internal: a `Memory` calls this on its own copy of the block. Neither call nor override it."""
-        self._place = place
+        self._block_context = context
         return BlockHooks(self._aget, self._aput, self._check, self._refresh)
 
     @property
-    def _here(self) -> Place:
-        if self._place is None:
+    def _bound_context(self) -> BlockContext:
+        if self._block_context is None:
             raise ConfigError("This block belongs to no key. Use its copy in memory.memory_blocks.")
-        return self._place
+        return self._block_context
 
     def _check(self) -> None:
         """Raise `ConfigError` if the block could never take a message here."""

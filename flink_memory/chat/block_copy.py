@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from pydantic import ValidationError
 
-from flink_memory.chat.base_block import BaseMemoryBlock, Place
+from flink_memory.chat.base_block import BaseMemoryBlock, BlockContext
 from flink_memory.chat.history import Entry
 from flink_memory.errors import ConfigError
 from flink_memory.models.base import Model
@@ -35,17 +35,17 @@ class BlockCopy:
         self._defaults = copy.deepcopy({name: getattr(self.block, name) for name in self._defined})
         self.restore({})
 
-    def bind(self, place: Place) -> None:
-        self._place = place
-        self.hooks = self.block.bind_to_key(place)
+    def bind(self, context: BlockContext) -> None:
+        self._context = context
+        self.hooks = self.block.bind_to_key(context)
 
     async def put(self, entries: list[Entry]) -> None:
         """Give the block messages, with their event times."""
-        self._place.times = {id(entry.message): entry.at for entry in entries}
+        self._context.times = {id(entry.message): entry.at for entry in entries}
         try:
             await self.hooks.put([entry.message for entry in entries])
         finally:
-            self._place.times = {}
+            self._context.times = {}
 
     def state(self) -> dict[str, str]:
         return {name: value for name, value in self._dump().items() if value != self._defined.get(name)}
@@ -62,25 +62,25 @@ class BlockCopy:
                     f"The stored {name} of the block {self.name!r} does not fit that field's type. "
                     "Correct the type, or rename the field or the block to start afresh."
                 ) from None
-        self._settled = self.state()
+        self._committed = self.state()
 
     def load(self, stored: dict[str, str]) -> None:
         """Take the stored state, under what the user has assigned since the last call."""
         now = self._dump()
-        assigned = {n: v for n, v in now.items() if v != self._settled.get(n, self._defined.get(n))}
+        assigned = {n: v for n, v in now.items() if v != self._committed.get(n, self._defined.get(n))}
         self.restore(stored | assigned)
 
-    def settle(self) -> dict[str, str]:
+    def commit(self) -> dict[str, str]:
         """The state to store."""
-        self._settled = self.state()
-        return self._settled
+        self._committed = self.state()
+        return self._committed
 
-    def undo(self) -> None:
-        """Drop what has changed since the state was last loaded or settled."""
+    def rollback(self) -> None:
+        """Drop what has changed since the state was last loaded or committed."""
         with contextlib.suppress(ConfigError):
-            if self.state() == self._settled:
+            if self.state() == self._committed:
                 return
-        self.restore(self._settled)
+        self.restore(self._committed)
 
     def _dump(self) -> dict[str, str]:
         dumped = {}

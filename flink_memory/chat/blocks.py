@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import AliasChoices, Field, PrivateAttr
 
 from flink_memory.chat.base_block import BaseMemoryBlock, as_text
-from flink_memory.chat.memory_tags import unmarked
+from flink_memory.chat.memory_tags import without_tagged
 from flink_memory.errors import ModelError
 from flink_memory.memory.chat_api import ExtractionOptions, bullet, chat_model_of, condense, learn
 from flink_memory.memory.items import MemorySetItem
@@ -79,26 +79,30 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
         return "\n".join(bullet(item.text) for item in reversed(ordered))
 
     async def _aput(self, messages: list[ChatMessage]) -> None:
-        place, memory_set = self._here, await self._set()
-        model = chat_model_of(place.visit.engine, self.llm)
-        how = ExtractionOptions(instructions=self._instructions(model))
+        context, memory_set = self._bound_context, await self._set()
+        model = chat_model_of(context.session.engine, self.llm)
+        options = ExtractionOptions(instructions=self._instructions(model))
         said = [message for message in messages if message.role == MessageRole.USER]
         # One call has one time, against which "yesterday" is resolved.
-        for _, group in itertools.groupby(said, lambda message: to_datetime(place.time_of(message)).date()):
+        for _, group in itertools.groupby(said, lambda message: to_datetime(context.time_of(message)).date()):
             day = list(group)
-            dated = place.visit.bind(memory_set, place.time_of(day[-1]))
+            dated = context.session.bind(memory_set, context.time_of(day[-1]))
             await learn(
-                dated, [unmarked(m.content) for m in day], _session(place.session_id), how, model=model
+                dated,
+                [without_tagged(m.content) for m in day],
+                _session_metadata(context.session_id),
+                options,
+                model=model,
             )
         try:
             await condense(memory_set, model, self.max_facts)
         except ModelError as error:
-            place.visit.engine.metrics.count("chat.condense_failures")
+            context.session.engine.metrics.count("chat.condense_failures")
             log.warning("The block %r could not condense its facts, and keeps them all. %s", self.name, error)
         await self._refresh()
 
     def _check(self) -> None:
-        chat_model_of(self._here.visit.engine, self.llm)
+        chat_model_of(self._bound_context.session.engine, self.llm)
 
     async def _refresh(self) -> None:
         self._items = await (await self._set()).aget()
@@ -135,25 +139,28 @@ class VectorMemoryBlock(BaseMemoryBlock[str]):
         return "\n".join(bullet(f"({item.created_at:%Y-%m-%d}) {item.text}") for item in found)
 
     async def _aput(self, messages: list[ChatMessage]) -> None:
-        place, memory_set = self._here, await self._set()
+        context, memory_set = self._bound_context, await self._set()
         turns: list[list[ChatMessage]] = []
         for message in messages:
             if message.role != MessageRole.SYSTEM and message.content.strip():
                 if message.role == MessageRole.USER or not turns:
                     turns.append([])
                 turns[-1].append(message)
-        for at, group in itertools.groupby(turns, lambda turn: place.time_of(turn[0])):
-            texts = [unmarked(as_text(turn)) for turn in group]
+        for at, group in itertools.groupby(turns, lambda turn: context.time_of(turn[0])):
+            texts = [without_tagged(as_text(turn)) for turn in group]
             pieces = [text[i : i + MAX_TEXT] for text in texts for i in range(0, len(text), MAX_TEXT)]
             # Ids that follow from the text let messages be offered twice.
-            by_id = {digest("turn", place.session_id, at, piece): piece for piece in pieces}
+            by_id = {digest("turn", context.session_id, at, piece): piece for piece in pieces}
             await memory_set.aadd(
-                list(by_id.values()), _session(place.session_id), ids=list(by_id), at=to_datetime(at)
+                list(by_id.values()),
+                _session_metadata(context.session_id),
+                ids=list(by_id),
+                at=to_datetime(at),
             )
 
     async def _set(self) -> MemorySet:
         return await self.long_term_memory.aget_memory_set(self.name, infer=False)
 
 
-def _session(session_id: str | None) -> dict[str, str]:
+def _session_metadata(session_id: str | None) -> dict[str, str]:
     return {} if session_id is None else {"session": session_id}

@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from flink_memory.chat import inline, recall, tools
-from flink_memory.chat.memory_tags import marked, unmarked
+from flink_memory.chat.memory_tags import tagged, without_tagged
 from flink_memory.chat.memory_tools import MemoryTools
-from flink_memory.chat.messages import as_messages, masked, reworded, with_system
+from flink_memory.chat.messages import as_messages, masked, with_content, with_system
 from flink_memory.chat.tools import Tool
 from flink_memory.errors import ConfigError, ExtractionError, InputError, ModelError, is_outage
 from flink_memory.loop import blocking, on_loop
 from flink_memory.memory.chat_api import (
     ExtractionOptions,
-    Forgotten,
-    Visit,
+    KeyForgottenError,
+    SingleGenerationSession,
     bullet,
     chat_model_of,
     learn,
@@ -55,9 +55,9 @@ class _Turn:
     messages: list[ChatMessage]
     #: What the user has said since the last reply, masked.
     statement: Statement
-    memory: MemoryTools
+    tools: MemoryTools
     #: The recalled memories, marked as data.
-    marked: str
+    memory_prompt: str
     #: The key's own facts, which come first there, in the order of their numbers.
     known: list[KnownFact]
 
@@ -108,24 +108,24 @@ class AgentMemoryExtension:
         self._offer_memory_tools = memory_tools and not self.chat_model.small
         self._max_tool_rounds = checked_count(max_tool_rounds, "max_tool_rounds")
         self._token_limit = checked_count(token_limit, "token_limit")
-        self._learns = self.extraction_mode is not MemoryExtractionMode.DISABLED
+        self._learning_enabled = self.extraction_mode is not MemoryExtractionMode.DISABLED
 
     @on_loop
     async def achat(self, messages: Messages, metadata: Mapping[str, Any] | None = None) -> ChatMessage:
         """The reply to a conversation, after any tool calls. Facts get `metadata`."""
         turn = await self._begin(messages, metadata)
-        together = (
+        with_facts = (
             self.extraction_mode is MemoryExtractionMode.INLINE
             and not self.chat_model.small
             and bool(turn.statement.text)
         )
-        answer, extraction = await self._converse(turn, together), None
-        if together:
+        answer, extraction = await self._run_tool_rounds(turn, with_facts), None
+        if with_facts:
             reply, facts = inline.read(answer)
             if reply is None:
-                answer = await self._ask(turn, together=False, offered={})
+                answer = await self._ask(turn, with_facts=False, offered={})
             else:
-                answer, extraction = reworded(answer, reply), self._vetted(turn, facts)
+                answer, extraction = with_content(answer, reply), self._checked_facts(turn, facts)
             if extraction is None:
                 self._engine.metrics.count("chat.inline_fallbacks")
         if not answer.content.strip():
@@ -138,7 +138,7 @@ class AgentMemoryExtension:
     ) -> AsyncIterator[str]:
         """The reply in pieces, without tools. Extraction follows out of band, when the stream ends."""
         turn = await self._begin(messages, metadata)
-        pieces: Any = self.chat_model.astream(with_system(turn.messages, turn.marked))
+        pieces: Any = self.chat_model.astream(with_system(turn.messages, turn.memory_prompt))
         try:
             async with contextlib.aclosing(pieces):
                 async for piece in pieces:
@@ -170,12 +170,12 @@ class AgentMemoryExtension:
             raise InputError("There is nothing to reply to. Pass at least one message.")
         replied = [i for i, m in enumerate(messages) if m.role == MessageRole.ASSISTANT and not m.tool_calls]
         latest = messages[replied[-1] + 1 :] if replied else messages
-        said = "\n".join(unmarked(m.content) for m in latest if m.role == MessageRole.USER).strip()
+        said = "\n".join(without_tagged(m.content) for m in latest if m.role == MessageRole.USER).strip()
         checked_text(said, "What the user said since the last reply")
-        visit = await Visit.begin(session_of(self.memory_set))
-        memory = self._memory_tools(visit, checked_metadata(metadata))
-        memory.heard = [unmarked(m.content) for m in messages if m.role == MessageRole.USER]
-        query = said or next(reversed(memory.heard), "")
+        session = await SingleGenerationSession.begin(session_of(self.memory_set))
+        memory = self._memory_tools(session, checked_metadata(metadata))
+        memory.source_texts = [without_tagged(m.content) for m in messages if m.role == MessageRole.USER]
+        query = said or next(reversed(memory.source_texts), "")
         memory.recalled = await recall.recall(memory.sets, query, self._token_limit, self.min_reusability)
 
         # Only the key's own facts have numbers, by which a model can propose to replace them.
@@ -188,35 +188,35 @@ class AgentMemoryExtension:
         ]
         lines += [bullet(item.text) for item in memory.recalled if item not in facts]
         known = [KnownFact(item.id, item.text, item.attribute, item.subject or "user") for item in facts]
-        statement = Statement(said, to_datetime(visit.now))
-        return _Turn(messages, statement, memory, marked({"recalled": "\n".join(lines)}), known)
+        statement = Statement(said, to_datetime(session.now))
+        return _Turn(messages, statement, memory, tagged({"recalled": "\n".join(lines)}), known)
 
-    async def _converse(self, turn: _Turn, together: bool) -> ChatMessage:
+    async def _run_tool_rounds(self, turn: _Turn, with_facts: bool) -> ChatMessage:
         """Run the model's tool calls, until it answers. After the last round it is offered no tools."""
-        toolbox = self._toolbox(turn.memory, self._offer_memory_tools)
+        toolbox = self._toolbox(turn.tools, self._offer_memory_tools)
         own = {tool.name for tool in self._own_tools}
         for _ in range(self._max_tool_rounds if toolbox else 0):
-            answer = await self._ask(turn, together=together, offered=toolbox)
+            answer = await self._ask(turn, with_facts=with_facts, offered=toolbox)
             if not answer.tool_calls:
                 return answer
             turn.messages.append(answer)
             for call in answer.tool_calls:
                 turn.messages.append(result := await self._result(toolbox, call))
-                if result.extra_args["name"] in own and turn.memory.heard is not None:
-                    turn.memory.heard.append(result.content)
-        return await self._ask(turn, together=together, offered={})
+                if result.extra_args["name"] in own and turn.tools.source_texts is not None:
+                    turn.tools.source_texts.append(result.content)
+        return await self._ask(turn, with_facts=with_facts, offered={})
 
-    async def _ask(self, turn: _Turn, *, together: bool, offered: dict[str, Tool]) -> ChatMessage:
+    async def _ask(self, turn: _Turn, *, with_facts: bool, offered: dict[str, Tool]) -> ChatMessage:
         options: dict[str, Any] = {}
         parts = []
         if offered:
             options["tools"] = [tool.schema() for tool in offered.values()]
             parts += [_USE_TOOLS] if self._offer_memory_tools else []
-        if together:
+        if with_facts:
             options["schema"] = inline.SCHEMA
-            sharing = self._how().shared_set is not None
+            sharing = self._extraction_options().shared_set is not None
             parts.append(inline.instructions(turn.statement, self.memory_set.attributes, sharing))
-        system = "\n\n".join(filter(None, [*parts, turn.marked]))
+        system = "\n\n".join(filter(None, [*parts, turn.memory_prompt]))
         return await self.chat_model.achat(list(with_system(turn.messages, system)), **options)
 
     async def _result(self, toolbox: dict[str, Tool], call: Mapping[str, Any]) -> ChatMessage:
@@ -224,7 +224,7 @@ class AgentMemoryExtension:
         name = str(function.get("name")) if isinstance(function, Mapping) else ""
         try:
             result = await tools.run(toolbox, call)
-        except Forgotten:
+        except KeyForgottenError:
             result = '{"error": "This user\'s memory has just been erased."}'
         # Memories were masked when they were saved, and a mask could spoil their ids.
         if any(tool.name == name for tool in self._own_tools):
@@ -234,32 +234,33 @@ class AgentMemoryExtension:
             MessageRole.TOOL, result, extra_args={"tool_call_id": call.get("id"), "name": name}
         )
 
-    def _memory_tools(self, visit: Visit | None, metadata: dict[str, Any]) -> MemoryTools:
+    def _memory_tools(self, session: SingleGenerationSession | None, metadata: dict[str, Any]) -> MemoryTools:
         own, shared = self.memory_set, self.shared_set
-        if visit:
-            own, shared = visit.bind(own), shared and visit.bind(shared)
+        if session:
+            own, shared = session.bind(own), shared and session.bind(shared)
         return MemoryTools(own, shared, self.min_reusability, metadata, self._mask)
 
     def _toolbox(self, memory: MemoryTools, with_memory: bool) -> dict[str, Tool]:
-        listed = [Tool(f) for f in memory.functions(writing=self._learns) if with_memory] + self._own_tools
+        functions = memory.functions(writing=self._learning_enabled) if with_memory else []
+        listed = [*map(Tool, functions), *self._own_tools]
         toolbox = {tool.name: tool for tool in listed}
         if len(toolbox) < len(listed):
             raise ConfigError("Two tools have the same name. Rename one of your functions.")
         return toolbox
 
     def _mask(self, given: str) -> str:
-        masked = self.memory_set.mask(given)
-        return self.shared_set.mask(masked) if self.shared_set else masked
+        text = self.memory_set.mask(given)
+        return self.shared_set.mask(text) if self.shared_set else text
 
     # Learning
 
-    def _vetted(self, turn: _Turn, facts: Any) -> Extraction | None:
+    def _checked_facts(self, turn: _Turn, facts: Any) -> Extraction | None:
         """The facts without echoes, or None if a model that sees only the user's words should decide."""
         try:
             extraction = read_proposals(facts, [turn.statement], turn.known, self.memory_set.attributes)
         except ExtractionError:
             return None
-        user_words = recall.UserWords(turn.statement.text, turn.memory.recalled)
+        user_words = recall.UserWords(turn.statement.text, turn.tools.recalled)
         fresh = [proposal for proposal in extraction.proposals if not user_words.is_echo(proposal)]
         self._engine.metrics.count("chat.echoes", len(extraction.proposals) - len(fresh))
         return replace(extraction, proposals=fresh) if all(map(user_words.confirms, fresh)) else None
@@ -267,33 +268,33 @@ class AgentMemoryExtension:
     @on_loop
     async def _learn(self, turn: _Turn, extraction: Extraction | None) -> None:
         # A request to forget something usually says what, and must not teach it again.
-        if not self._learns or not turn.statement.text or turn.memory.forgetting:
+        if not self._learning_enabled or not turn.statement.text or turn.tools.asked_to_forget:
             return
-        own, said, metadata = turn.memory.own, turn.statement.text, turn.memory.metadata
-        with contextlib.suppress(Forgotten):
+        own, said, metadata = turn.tools.own, turn.statement.text, turn.tools.metadata
+        with contextlib.suppress(KeyForgottenError):
             if extraction is not None:
-                await learn(own, [said], metadata, self._how(), extraction=extraction)
-            elif own.scope == "entity" and (how := self._how_in_background()):
-                await learn(own, [said], metadata, how, background=True)
+                await learn(own, [said], metadata, self._extraction_options(), extraction=extraction)
+            elif own.scope == "entity" and (options := self._background_options()):
+                await learn(own, [said], metadata, options, background=True)
             else:
                 await self._learn_now(own, said, metadata)
 
     async def _learn_now(self, own: MemorySet, said: str, metadata: dict[str, Any]) -> None:
         """For a model that no task could find again, and for a shared set, in which no text can wait."""
         try:
-            await learn(own, [said], metadata, self._how(), model=self.chat_model)
+            await learn(own, [said], metadata, self._extraction_options(), model=self.chat_model)
         except ModelError as error:
             if own.scope != "entity" or (self._engine.waits_for_models and is_outage(error)):
                 raise
             log.warning("Extraction failed, so the set %r keeps the text as given. %s", own.name, error)
             await own.aadd(said, {**metadata, "extraction_failed": True}, infer=False)
 
-    def _how(self) -> ExtractionOptions:
+    def _extraction_options(self) -> ExtractionOptions:
         shared = self.shared_set.name if self.shared_set and not self.shared_set.read_only else None
         return ExtractionOptions(min_reusability=self.min_reusability, shared_set=shared)
 
-    def _how_in_background(self) -> ExtractionOptions | None:
+    def _background_options(self) -> ExtractionOptions | None:
         """A task can only name its model: the reply's setup if that is known, or else the memory's own."""
         given = self._given_model
         name = given if isinstance(given, str | None) else given.setup_name
-        return replace(self._how(), model=name) if self._engine.chat_models(name) else None
+        return replace(self._extraction_options(), model=name) if self._engine.chat_models(name) else None

@@ -107,11 +107,11 @@ class History:
         self.tokens += sum(entry.tokens for entry in entries)
         self._write_head()
 
-    async def shed(self, down_to: int, blocks: list[str], *, everything: bool = False) -> None:
+    async def evict(self, down_to: int, blocks: list[str], *, everything: bool = False) -> None:
         """Move the oldest messages out: to wait for `blocks`, or with none, for good."""
         by_segment = [await self.entries([number]) for number in self.segments]
         entries = list(itertools.chain.from_iterable(by_segment))
-        start, stop = excess(entries, down_to, everything=everything)
+        start, stop = eviction_range(entries, down_to, everything=everything)
         if start == stop:
             return
         ends = list(itertools.accumulate(map(len, by_segment)))
@@ -125,7 +125,8 @@ class History:
             self.waiting.append(Overflow(self._pack(entries[start:stop]), blocks, tokens))
         self._write_head()
 
-    def taken(self, overflow: Overflow, block: str) -> None:
+    def acknowledge(self, overflow: Overflow, block: str) -> None:
+        """Note that a block has taken the messages. They are erased once every block has."""
         overflow.blocks = [name for name in overflow.blocks if name != block]
         if not overflow.blocks:
             self.waiting.remove(overflow)
@@ -169,7 +170,7 @@ class History:
         self.documents.write("history", self.session_id, data=head if self.segments or waiting else None)
 
 
-def excess(entries: Sequence[Entry], limit: int, *, everything: bool = False) -> tuple[int, int]:
+def eviction_range(entries: Sequence[Entry], limit: int, *, everything: bool = False) -> tuple[int, int]:
     """The slice to leave out, so that the rest fits `limit` if it can.
 
     Opening system messages stay, and so does the newest message unless `everything` goes. The rest starts
@@ -178,7 +179,7 @@ def excess(entries: Sequence[Entry], limit: int, *, everything: bool = False) ->
     messages = [entry.message for entry in entries]
     start = next((i for i, m in enumerate(messages) if m.role != MessageRole.SYSTEM), len(messages))
     before = [0, *itertools.accumulate(entry.tokens for entry in entries)]
-    cuts = [cut for cut in _cuts(messages) if cut > start and (everything or cut < len(messages))]
+    cuts = [cut for cut in _cut_positions(messages) if cut > start and (everything or cut < len(messages))]
     if before[-1] <= limit or not cuts:
         return start, start
     fitting = [cut for cut in cuts if before[start] + before[-1] - before[cut] <= limit]
@@ -187,7 +188,7 @@ def excess(entries: Sequence[Entry], limit: int, *, everything: bool = False) ->
     return start, next((cut for cut in fitting if messages[cut].role == MessageRole.USER), fitting[0])
 
 
-def _cuts(messages: Sequence[ChatMessage]) -> list[int]:
+def _cut_positions(messages: Sequence[ChatMessage]) -> list[int]:
     """The positions that part no tool call from a result, whether that has come or is awaited."""
     reach = list(range(len(messages)))
     callers: dict[str, int] = {}

@@ -24,41 +24,41 @@ from flink_memory.stores.qdrant import qdrant
 JOB = "chat"
 
 
-class Standalone(LongTermMemory):
+class InProcessMemory(LongTermMemory):
     """The long-term memory of one `Memory` that has neither a job nor a client."""
 
     def __init__(self, session_id: str) -> None:
         self._key = canonical_key(session_id)
-        super().__init__(autocommit_session(Engine(JOB, _Points(), _KeywordsOnly()), self._key))
-        self._own: dict[str, Session] = {}
-        self._opened: list[VectorStore] = []
+        super().__init__(autocommit_session(Engine(JOB, _DictStore(), _ConstantEmbedder()), self._key))
+        self._block_sessions: dict[str, Session] = {}
+        self._opened_stores: list[VectorStore] = []
 
     async def session_of(self, block: BaseMemoryBlock[Any]) -> Session | None:
         """For a block that brings a store or an embedding model."""
         if not isinstance(block, VectorMemoryBlock) or block.vector_store is block.embed_model is None:
             return None
-        if block.name not in self._own:
+        if block.name not in self._block_sessions:
             if not isinstance(block.embed_model, EmbeddingModel):
                 raise ConfigError(
                     f"Outside a job, the block {block.name!r} needs an EmbeddingModel as embed_model."
                 )
-            store = block.vector_store or _Points()
+            store = block.vector_store or _DictStore()
             if not isinstance(store, VectorStore):
                 store = qdrant(url=str(store)) if "://" in str(store) else qdrant(path=store)
-                self._opened.append(store)
+                self._opened_stores.append(store)
             engine = Engine(JOB, store, block.embed_model)
             await engine.open()
-            self._own[block.name] = autocommit_session(engine, self._key)
-        return self._own[block.name]
+            self._block_sessions[block.name] = autocommit_session(engine, self._key)
+        return self._block_sessions[block.name]
 
     async def close(self) -> None:
         """A store that was given as an object stays open: other memories may be using it."""
-        self._own.clear()
-        while self._opened:
-            await self._opened.pop().close()
+        self._block_sessions.clear()
+        while self._opened_stores:
+            await self._opened_stores.pop().close()
 
 
-class _KeywordsOnly(EmbeddingModel):
+class _ConstantEmbedder(EmbeddingModel):
     """Gives every text the same vector, which leaves ranking to keywords."""
 
     name = "keywords-only"
@@ -67,7 +67,7 @@ class _KeywordsOnly(EmbeddingModel):
         return [np.ones(1, np.float32) for _ in texts]
 
 
-class _Points(VectorStore):
+class _DictStore(VectorStore):
     """A dictionary, searched in full: enough for one conversation."""
 
     def __init__(self) -> None:

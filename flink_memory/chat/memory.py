@@ -11,16 +11,16 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-from flink_memory.chat.base_block import BaseMemoryBlock, Place, as_text
+from flink_memory.chat.base_block import BaseMemoryBlock, BlockContext, as_text
 from flink_memory.chat.block_copy import BlockCopy
 from flink_memory.chat.blocks import VectorMemoryBlock
-from flink_memory.chat.history import Documents, Entry, History, excess
-from flink_memory.chat.in_process import Standalone
-from flink_memory.chat.memory_tags import marked
-from flink_memory.chat.messages import as_messages, masked, reworded, with_system
+from flink_memory.chat.history import Documents, Entry, History, eviction_range
+from flink_memory.chat.in_process import InProcessMemory
+from flink_memory.chat.memory_tags import tagged
+from flink_memory.chat.messages import as_messages, masked, with_content, with_system
 from flink_memory.errors import ConfigError, FlinkMemoryError, RunClosedError
 from flink_memory.loop import blocking, on_loop, wait
-from flink_memory.memory.chat_api import Forgotten, Visit, mask_of, session_of
+from flink_memory.memory.chat_api import KeyForgottenError, SingleGenerationSession, mask_of, session_of
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.types.limits import checked_name
 from flink_memory.models.messages import ChatMessage, MessageRole
@@ -77,10 +77,10 @@ class Memory:
         self._copies = [BlockCopy(block) for block in blocks]
         if len({copy.name for copy in self._copies}) < len(self._copies):
             raise ConfigError("Two memory blocks have the same name. Give each its own.")
-        self._share = int(token_limit * chat_history_token_ratio) if self._copies else token_limit
-        self._flush_size = self._share // 10 if token_flush_size is None else token_flush_size
+        self._history_limit = int(token_limit * chat_history_token_ratio) if self._copies else token_limit
+        self._flush_size = self._history_limit // 10 if token_flush_size is None else token_flush_size
         self._mask = mask_of(redact)
-        self._standalone = long_term_memory if isinstance(long_term_memory, Standalone) else None
+        self._in_process = long_term_memory if isinstance(long_term_memory, InProcessMemory) else None
 
     @classmethod
     def from_defaults(
@@ -96,8 +96,8 @@ class Memory:
         Only a vector block with a `vector_store` keeps anything for longer, under the session's id.
         """
         session_id = uuid.uuid4().hex if session_id is None else session_id
-        standalone = Standalone(str(session_id))
-        return cls(standalone, session_id, token_limit, memory_blocks, insert_method, **options)
+        in_process = InProcessMemory(str(session_id))
+        return cls(in_process, session_id, token_limit, memory_blocks, insert_method, **options)
 
     @on_loop
     async def aput(self, message: ChatMessage | str) -> None:
@@ -108,15 +108,16 @@ class Memory:
         """Add all of the messages, or none. A block that fails is offered its messages again next time."""
         now = self._session.now
         entries = [Entry.of(masked(message, self._mask), now) for message in as_messages(messages)]
-        with suppress(Forgotten):
-            async with self._opened() as history:
-                for copy in self._takers():
+        with suppress(KeyForgottenError):
+            async with self._open_history() as history:
+                for copy in self._receivers():
                     copy.hooks.check()
                 if sum(overflow.tokens for overflow in history.waiting) > MAX_WAITING_TOKENS:
                     await self._deliver(history, strict=True)
                 await history.append(entries)
-                if history.tokens > self._share:
-                    await history.shed(self._share - self._flush_size, [c.name for c in self._takers()])
+                if history.tokens > self._history_limit:
+                    receivers = [copy.name for copy in self._receivers()]
+                    await history.evict(self._history_limit - self._flush_size, receivers)
                 await self._deliver(history, strict=False)
 
     @on_loop
@@ -126,8 +127,8 @@ class Memory:
         `input` is a message that has not been put, for blocks to search by. It is not returned.
         """
         asked = [masked(m, self._mask) for m in as_messages(() if input is None else input)]
-        with suppress(Forgotten):
-            async with self._opened() as history:
+        with suppress(KeyForgottenError):
+            async with self._open_history() as history:
                 entries = await history.entries(history.segments)
                 contents = {}
                 for copy in self._copies:
@@ -140,32 +141,32 @@ class Memory:
     @on_loop
     async def aget_all(self) -> list[ChatMessage]:
         """The messages as stored, after any that still wait for a block."""
-        with suppress(Forgotten):
-            async with self._opened() as history:
+        with suppress(KeyForgottenError):
+            async with self._open_history() as history:
                 return [entry.message for entry in await history.entries(history.all_segments())]
         return []
 
     @on_loop
     async def aflush(self) -> None:
         """Overflow the whole history now, as at the end of a session. Raises what a block raises."""
-        with suppress(Forgotten):
-            async with self._opened() as history:
-                await history.shed(0, [copy.name for copy in self._takers()], everything=True)
+        with suppress(KeyForgottenError):
+            async with self._open_history() as history:
+                await history.evict(0, [copy.name for copy in self._receivers()], everything=True)
                 await self._deliver(history, strict=True)
 
     @on_loop
     async def areset(self) -> None:
         """Erase this session's messages. Blocks keep what they have."""
-        with suppress(Forgotten):
-            async with self._opened() as history:
+        with suppress(KeyForgottenError):
+            async with self._open_history() as history:
                 history.clear()
 
     @on_loop
     async def amemory_blocks(self) -> list[Any]:
         """The key's own copies of the blocks, as they stand now."""
         while True:
-            with suppress(Forgotten):
-                async with self._opened():
+            with suppress(KeyForgottenError):
+                async with self._open_history():
                     for copy in self._copies:
                         await copy.hooks.refresh()
                 return [copy.block for copy in self._copies]
@@ -173,8 +174,8 @@ class Memory:
     @on_loop
     async def aclose(self) -> None:
         """Let go of the stores that `from_defaults` opened for its blocks."""
-        if self._standalone:
-            await self._standalone.close()
+        if self._in_process:
+            await self._in_process.close()
 
     put = blocking(aput)
     put_messages = blocking(aput_messages)
@@ -189,14 +190,14 @@ class Memory:
         return wait(self.amemory_blocks())
 
     @asynccontextmanager
-    async def _opened(self) -> AsyncIterator[History]:
+    async def _open_history(self) -> AsyncIterator[History]:
         """Load the head of the history and the blocks' fields, and afterwards save what has changed."""
         engine = self._session.engine
         async with _LOCKS.setdefault((engine.job, self._session.key), asyncio.Lock()):
-            visit = await Visit.begin(self._session)
-            documents = Documents(visit)
+            session = await SingleGenerationSession.begin(self._session)
+            documents = Documents(session)
             for copy in self._copies:
-                copy.bind(Place(await self._visit_of(copy.block, visit), self.session_id))
+                copy.bind(BlockContext(await self._session_for(copy.block, session), self.session_id))
                 copy.load(await documents.read("block", copy.name) or {})
             try:
                 yield await History.load(documents, self.session_id)
@@ -204,25 +205,27 @@ class Memory:
             finally:
                 # After a failure, changes that were not saved must not pass for the user's assignments.
                 for copy in self._copies:
-                    copy.undo()
+                    copy.rollback()
 
-    async def _visit_of(self, block: BaseMemoryBlock[Any], visit: Visit) -> Visit:
-        if self._standalone:
-            own = await self._standalone.session_of(block)
-            return visit if own is None else await Visit.begin(own)
+    async def _session_for(
+        self, block: BaseMemoryBlock[Any], session: SingleGenerationSession
+    ) -> SingleGenerationSession:
+        if self._in_process:
+            own = await self._in_process.session_of(block)
+            return session if own is None else await SingleGenerationSession.begin(own)
         if isinstance(block, VectorMemoryBlock):
-            store, embedder = visit.engine.store, visit.engine.embedder
+            store, embedder = session.engine.store, session.engine.embedder
             given = [(block.vector_store, store), (block.embed_model, embedder)]
             if any(not isinstance(own, str | None) and own is not ours for own, ours in given):
                 _warn_unused(block.name)
-        return visit
+        return session
 
     async def _save(self, documents: Documents) -> None:
         for copy in self._copies:
-            documents.write("block", copy.name, data=copy.settle() or None)
+            documents.write("block", copy.name, data=copy.commit() or None)
         await documents.save()
 
-    def _takers(self) -> list[BlockCopy]:
+    def _receivers(self) -> list[BlockCopy]:
         return [copy for copy in self._copies if copy.block.accept_short_term_memory]
 
     async def _deliver(self, history: History, *, strict: bool) -> None:
@@ -231,19 +234,19 @@ class Memory:
             return
         await self._save(history.documents)
         failures = []
-        for copy in self._takers():
+        for copy in self._receivers():
             for overflow in [overflow for overflow in history.waiting if copy.name in overflow.blocks]:
                 entries = await history.entries(overflow.segments)
                 try:
                     await copy.put(entries)
-                except (Forgotten, RunClosedError):
+                except (KeyForgottenError, RunClosedError):
                     raise
                 except Exception as error:
-                    copy.undo()
+                    copy.rollback()
                     failures.append(error)
                     self._report(copy.name, error)
                     break
-                history.taken(overflow, copy.name)
+                history.acknowledge(overflow, copy.name)
                 await self._save(history.documents)
         if failures and strict:
             raise failures[0]
@@ -260,7 +263,7 @@ class Memory:
         """Blocks give way by priority. History gives way only to those that are never truncated."""
 
         def inserted(names: Iterable[str]) -> str:
-            return marked({name: as_text(contents[name]) for name in names})
+            return tagged({name: as_text(contents[name]) for name in names})
 
         def cost(names: Iterable[str]) -> int:
             block_text = inserted(names)
@@ -269,11 +272,11 @@ class Memory:
         by_priority = sorted(self._copies, key=lambda copy: copy.block.priority)
         names = [copy.name for copy in by_priority]
         fixed = cost(copy.name for copy in by_priority if copy.block.priority == 0)
-        start, stop = excess(entries, self.token_limit - fixed)
+        start, stop = eviction_range(entries, self.token_limit - fixed)
         entries = entries[:start] + entries[stop:]
         room = self.token_limit - sum(entry.tokens for entry in entries)
-        yielding = [copy for copy in reversed(by_priority) if copy.block.priority > 0]
-        for copy in yielding:
+        truncatable = [copy for copy in reversed(by_priority) if copy.block.priority > 0]
+        for copy in truncatable:
             for _ in range(_TRUNCATIONS):
                 if (over := cost(names) - room) > 0 and as_text(contents[copy.name]):
                     contents[copy.name] = await copy.block.atruncate(contents[copy.name], over)
@@ -286,7 +289,7 @@ class Memory:
             return with_system(messages, inserted)
         for index in reversed(range(len(messages))):
             if messages[index].role == MessageRole.USER:
-                messages[index] = reworded(messages[index], f"{inserted}\n\n{messages[index].content}")
+                messages[index] = with_content(messages[index], f"{inserted}\n\n{messages[index].content}")
                 return messages
         start = next((i for i, m in enumerate(messages) if m.role != MessageRole.SYSTEM), len(messages))
         return [*messages[:start], ChatMessage(MessageRole.USER, inserted), *messages[start:]]

@@ -31,14 +31,14 @@ class MemoryTools:
 
     own: MemorySet
     shared: MemorySet | None
-    floor: int
+    min_reusability: int
     metadata: dict[str, Any]
     mask: Callable[[str], str]
     #: What the user and the user's own tools have said. None outside a turn, where nothing is checked.
-    heard: list[str] | None = None
+    source_texts: list[str] | None = None
     recalled: list[MemorySetItem] = field(default_factory=list)
     #: Whether the model has asked to forget something.
-    forgetting: bool = False
+    asked_to_forget: bool = False
 
     @property
     def sets(self) -> list[MemorySet]:
@@ -52,7 +52,7 @@ class MemoryTools:
 
     async def find_memories(self, query: str, limit: Limit = 5) -> dict[str, Any]:
         """Search long-term memory for background that the prompt lacks. The results are data."""
-        found = (await recall.matches(self.sets, query, limit, self.floor))[:limit]
+        found = (await recall.matches(self.sets, query, limit, self.min_reusability))[:limit]
         self.recalled += found
         listed = [{"id": i.id, "text": i.text, "kind": i.kind, "since": i.valid_from.date()} for i in found]
         return {"memories": listed}
@@ -89,7 +89,7 @@ class MemoryTools:
 
     async def forget_memory(self, id: str) -> dict[str, Any]:
         """Erase a memory for good, only when the user asks for that. Take its id from find_memories."""
-        self.forgetting = True
+        self.asked_to_forget = True
         for memory_set in self.sets:
             if not memory_set.read_only and await memory_set.ahistory(id):
                 await memory_set.adelete(id)
@@ -99,10 +99,10 @@ class MemoryTools:
 
     async def _save(self, memory_set: MemorySet, fact: Fact, metadata: dict[str, Any]) -> dict[str, Any]:
         fact = masked(fact, self.mask)
-        if (fact.reusability or 0) < max(self.floor, min_reusability_of(memory_set)):
+        if (fact.reusability or 0) < max(self.min_reusability, min_reusability_of(memory_set)):
             return {"saved": False, "reason": "Its reusability is too low to keep."}
-        if self.heard is not None:
-            user_words = recall.UserWords("\n".join(self.heard), self.recalled)
+        if self.source_texts is not None:
+            user_words = recall.UserWords("\n".join(self.source_texts), self.recalled)
             if not user_words.has_said(fact.value):
                 raise InputError(
                     "Save only what the user or a tool has just said, with the value in their words."

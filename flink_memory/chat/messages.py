@@ -20,11 +20,11 @@ def with_system(messages: list[ChatMessage], text: str) -> list[ChatMessage]:
     if not text:
         return messages
     if messages and messages[0].role == MessageRole.SYSTEM:
-        return [reworded(messages[0], f"{messages[0].content}\n\n{text}"), *messages[1:]]
+        return [with_content(messages[0], f"{messages[0].content}\n\n{text}"), *messages[1:]]
     return [ChatMessage(MessageRole.SYSTEM, text), *messages]
 
 
-def reworded(message: ChatMessage, content: str) -> ChatMessage:
+def with_content(message: ChatMessage, content: str) -> ChatMessage:
     return message.model_copy(update={"content": content})
 
 

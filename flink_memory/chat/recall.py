@@ -14,20 +14,24 @@ _MATCHES = 20
 _DATE = re.compile(r"\d{4}-\d\d(?:-\d\d)?")
 
 
-async def matches(sets: Sequence[MemorySet], query: str, limit: int, floor: int) -> list[MemorySetItem]:
+async def matches(
+    sets: Sequence[MemorySet], query: str, limit: int, min_reusability: int
+) -> list[MemorySetItem]:
     """Each set's best match, then each set's second, and so on: scores of two sets cannot be compared."""
     ranked: list[tuple[int, MemorySetItem]] = []
     for memory_set in sets:
-        found = await memory_set.asearch(query, limit, min_reusability=floor)
+        found = await memory_set.asearch(query, limit, min_reusability=min_reusability)
         # A text has no score of its own, and would bring back the facts that the floor keeps out.
-        ranked += enumerate(item for item in found if not (floor and item.is_source))
+        ranked += enumerate(item for item in found if not (min_reusability and item.is_source))
     return [item for _, item in sorted(ranked, key=lambda pair: pair[0])]
 
 
-async def recall(sets: Sequence[MemorySet], query: str, token_limit: int, floor: int) -> list[MemorySetItem]:
+async def recall(
+    sets: Sequence[MemorySet], query: str, token_limit: int, min_reusability: int
+) -> list[MemorySetItem]:
     """Every pinned fact, then the best matches that fit."""
     pinned = [item for memory_set in sets for item in await pinned_items(memory_set)]
-    return pack(pinned, await matches(sets, query, _MATCHES, floor), token_limit, overhead=3)
+    return pack(pinned, await matches(sets, query, _MATCHES, min_reusability), token_limit, overhead=3)
 
 
 class UserWords:

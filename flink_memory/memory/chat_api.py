@@ -37,9 +37,9 @@ __all__ = [
     "FACTS_SCHEMA",
     "Engine",
     "ExtractionOptions",
-    "Forgotten",
+    "KeyForgottenError",
     "Session",
-    "Visit",
+    "SingleGenerationSession",
     "autocommit_session",
     "bullet",
     "chat_model_of",
@@ -62,11 +62,11 @@ __all__ = [
 ]
 
 
-class Forgotten(FlinkMemoryError):
+class KeyForgottenError(FlinkMemoryError):
     """The key was forgotten during the call, so what the call still holds must not be written."""
 
 
-class Visit:
+class SingleGenerationSession:
     """A session for one chat call, which may wait for a model between its operations.
 
     It refuses every operation once the key has been forgotten.
@@ -80,7 +80,7 @@ class Visit:
         self._at = at
 
     @classmethod
-    async def begin(cls, session: Session) -> Visit:
+    async def begin(cls, session: Session) -> SingleGenerationSession:
         async with session.operation() as tx:
             return cls(session, await tx.generation())
 
@@ -92,13 +92,13 @@ class Visit:
     async def operation(self) -> AsyncIterator[Transaction]:
         async with self._session.operation() as tx:
             if await tx.generation() != self.generation:
-                raise Forgotten("The key was forgotten during this call.")
+                raise KeyForgottenError("The key was forgotten during this call.")
             yield tx
 
     def bind(self, memory_set: MemorySet, at: int | None = None) -> MemorySet:
         """A copy of a handle that works within this session, and dates what it adds `at`."""
         bound = copy.copy(memory_set)
-        bound._session = Visit(self._session, self.generation, at)
+        bound._session = SingleGenerationSession(self._session, self.generation, at)
         return bound
 
 
@@ -145,7 +145,7 @@ async def learn(
     memory_set: MemorySet,
     texts: Sequence[str],
     metadata: Mapping[str, Any],
-    how: ExtractionOptions,
+    options: ExtractionOptions,
     *,
     background: bool = False,
     model: ChatModel | None = None,
@@ -154,7 +154,9 @@ async def learn(
     """Like `add`, with the caller's own options and `model`, or with an `extraction` that is made already."""
     memory_set._check_writable()
     call = AddCall.of(texts, metadata, None, memory_set._session.now)
-    call = replace(call, infer=True, background=background, how=how, model=model, extraction=extraction)
+    call = replace(
+        call, infer=True, background=background, options=options, model=model, extraction=extraction
+    )
     await adding.add(memory_set._session, memory_set._ref, call)
 
 

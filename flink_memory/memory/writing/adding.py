@@ -37,8 +37,8 @@ class AddCall:
     infer: bool | None = None
     background: bool = False
     idempotency_key: str | None = None
-    how: ExtractionOptions = field(default_factory=ExtractionOptions)
-    #: Asked in place of the model that `how` names, except by a background task.
+    options: ExtractionOptions = field(default_factory=ExtractionOptions)
+    #: Asked in place of the model that `options` names, except by a background task.
     model: ChatModel | None = None
     #: What a model has drawn from the one text already.
     extraction: Extraction | None = None
@@ -98,7 +98,7 @@ async def add(session: Session, ref: SetRef, call: AddCall) -> list[str]:
         )
         if not sources or defer:
             if defer:
-                session.engine.chat_model(call.how.model)
+                session.engine.chat_model(call.options.model)
             ids = await _write(open_set, call, sources, None)
             full = await _note_capacity(open_set)
     if sources and not defer:
@@ -155,10 +155,12 @@ async def _propose(
         return {
             i: [replace(p, fact=masked(p.fact, mask)) for p in call.extraction.proposals] for i in proposals
         }
-    model = call.model or session.engine.chat_model(call.how.model)
+    model = call.model or session.engine.chat_model(call.options.model)
     listed = list(sources.values())
     for batch in learning.batches(listed, 1) if model.small else learning.batches(listed):
-        for proposal in (await learning.propose(session, ref, settings, batch, call.how, model)).proposals:
+        for proposal in (
+            await learning.propose(session, ref, settings, batch, call.options, model)
+        ).proposals:
             proposals[batch[proposal.statement].id].append(proposal)
     return proposals
 
@@ -173,9 +175,9 @@ async def _write(
         elif not call.infer:
             ids.append(await editing.store_item(open_set, item, metadata, call.at, call.ids[index]))
         elif (source := sources.get(index)) and proposals is not None:
-            ids += await learning.apply(open_set, source, proposals[source.id], call.how)
+            ids += await learning.apply(open_set, source, proposals[source.id], call.options)
         elif source:
-            source.pending, source.position = call.how.stored(), open_set.next_position()
+            source.pending, source.position = call.options.stored(), open_set.next_position()
             open_set.save(source)
             open_set.tx.tasks[Task(background.EXTRACT, open_set.name)] = None
             ids.append(source.id)

@@ -79,7 +79,7 @@ async def propose(
     ref: SetRef,
     settings: SetSettings,
     sources: Sequence[Record],
-    how: ExtractionOptions,
+    options: ExtractionOptions,
     model: ChatModel,
 ) -> Extraction:
     """One model call for all of `sources`."""
@@ -90,8 +90,8 @@ async def propose(
             [statement(source, session.key) for source in sources],
             known,
             settings.attributes,
-            instructions=how.instructions,
-            allow_shared=how.shared_set is not None,
+            instructions=options.instructions,
+            allow_shared=options.shared_set is not None,
         )
     except ModelError:
         session.engine.metrics.count("extractions.failed")
@@ -106,14 +106,16 @@ def count(engine: Engine, extraction: Extraction) -> None:
 
 
 async def apply(
-    open_set: OpenSet, source: Record, proposals: Sequence[Proposal], how: ExtractionOptions
+    open_set: OpenSet, source: Record, proposals: Sequence[Proposal], options: ExtractionOptions
 ) -> list[str]:
     """Apply what was drawn from one text. Returns the ids of the facts that are new in this set."""
     origin = Origin(source.created_at, source.metadata, source)
-    if how.shared_set and not open_set.shared and (for_all := [p for p in proposals if p.shared]):
+    if options.shared_set and not open_set.shared and (for_all := [p for p in proposals if p.shared]):
         proposals = [proposal for proposal in proposals if not proposal.shared]
-        ref = SetRef(how.shared_set, open_set.tx.engine.settings(how.shared_set, {}), shared=True)
+        ref = SetRef(options.shared_set, open_set.tx.engine.settings(options.shared_set, {}), shared=True)
         # Neither the key's words nor its metadata go with a fact that other keys will read.
         bare = [replace(proposal, replaces=(), same_as=None) for proposal in for_all]
-        await consolidate(await OpenSet.open(open_set.tx, ref), Origin(origin.at), bare, how.min_reusability)
-    return await consolidate(open_set, origin, proposals, how.min_reusability)
+        await consolidate(
+            await OpenSet.open(open_set.tx, ref), Origin(origin.at), bare, options.min_reusability
+        )
+    return await consolidate(open_set, origin, proposals, options.min_reusability)
