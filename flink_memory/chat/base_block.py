@@ -41,21 +41,56 @@ class BlockHooks(NamedTuple):
 
 
 class BaseMemoryBlock(BaseModel, Generic[T]):
-    """Takes the messages that leave the chat history, and gives text for the prompt.
+    """The base of memory blocks, which take what overflows from a chat history and add text to the prompt.
 
-    A `Memory` never changes the object that it is given. It works on a copy, and stores the fields that the
-    copy changes under the key and the block's `name`. Models, stores, functions and fields declared with
-    `Field(exclude=True)` are neither copied nor stored.
+    A block is a pydantic model, so its fields are also its keyword arguments. To write your own, define two
+    coroutines:
+
+    - `_aput(self, messages)` takes the messages that have left the history. If it raises, the block's
+      fields are rolled back, and the messages are offered again later.
+    - `_aget(self, messages=None, **block_kwargs)` is given the history and the keyword arguments of
+      `Memory.get`. It returns what goes into the prompt: text, or a list of messages.
+
+    One object can serve every key, because a `Memory` works on a copy of it. The fields that the copy
+    changes are stored as JSON, under the key and the block's `name`. Models, stores, functions and fields
+    declared with `Field(exclude=True)` are neither copied nor stored, so all keys share them.
+
+    Attributes:
+        name: Names the block in the prompt and in the store, in at most 200 characters. By default it is
+            the name of the class.
+        description: A note for your own use. It does not go into the prompt.
+        priority: When the prompt is too long, the block with the highest number is truncated first. 0, the
+            default, is never truncated.
+        accept_short_term_memory: Whether the block is given the messages that leave the history. The
+            default is True.
+
+    Example:
+        ```python
+        from flink_memory import BaseMemoryBlock, Memory
+
+
+        class Refunds(BaseMemoryBlock[str]):
+            count: int = 0
+
+            async def _aput(self, messages):
+                self.count += sum("refund" in message.content for message in messages)
+
+            async def _aget(self, messages=None, **block_kwargs):
+                return f"Requests for a refund: {self.count}"
+
+
+        memory = Memory.from_defaults(memory_blocks=[Refunds()])
+        memory.put("I want a refund")
+        memory.flush()
+        assert "Requests for a refund: 1" in memory.get()[0].content
+        ```
     """
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
-    #: By default, the name of the class.
     name: str = Field(default="", max_length=200)
     description: str | None = None
-    #: 0 is never truncated. Of the others, the highest number is truncated first.
     priority: int = Field(default=0, ge=0)
-    #: Whether the block is given the messages that leave the history.
     accept_short_term_memory: bool = True
 
     _block_context: BlockContext | None = PrivateAttr(default=None)
@@ -69,7 +104,18 @@ class BaseMemoryBlock(BaseModel, Generic[T]):
         """Take messages that have left the history. If this raises, they are offered again later."""
 
     async def atruncate(self, content: T, tokens_to_truncate: int) -> T | None:
-        """Shorten what `_aget` gave. By default: whole lines from the end, or the end of a single line."""
+        """Shorten the block's content, when the prompt is too long. Override this to choose what gives way.
+
+        By default, whole lines go from the end, or the end of a single line. A block that is still too long
+        after three calls is left out of the prompt.
+
+        Args:
+            content: What `_aget` returned, or what the previous call left of it.
+            tokens_to_truncate: By how many tokens the prompt is too long.
+
+        Returns:
+            The shorter content. None or empty text leaves the block out.
+        """
         text = as_text(content)
         kept = clip_tokens(text, count_tokens(text) - tokens_to_truncate)
         if "\n" in text and not text.startswith("\n", len(kept)):
@@ -78,7 +124,11 @@ class BaseMemoryBlock(BaseModel, Generic[T]):
 
     @property
     def long_term_memory(self) -> LongTermMemory:
-        """The key's memory sets, for use within `_aget` and `_aput`."""
+        """The key's memory sets, for use within `_aget` and `_aput`.
+
+        Raises:
+            ConfigError: This is the block that you made, and not a key's copy of it.
+        """
         return LongTermMemory(self._bound_context.session)
 
     def bind_to_key(self, context: BlockContext | None) -> BlockHooks:

@@ -29,7 +29,21 @@ log = logging.getLogger(__name__)
 
 
 class StaticMemoryBlock(BaseMemoryBlock[str]):
-    """The same text in every prompt."""
+    """A block that puts the same text into every prompt. It also has the fields of `BaseMemoryBlock`.
+
+    Attributes:
+        static_content: The text. It is required.
+        accept_short_term_memory: False by default, since the block has no use for messages.
+
+    Example:
+        ```python
+        from flink_memory import Memory, StaticMemoryBlock
+
+        shop = StaticMemoryBlock(name="shop", static_content="We open at nine.")
+        memory = Memory.from_defaults(memory_blocks=[shop])
+        assert "We open at nine." in memory.get()[0].content
+        ```
+    """
 
     static_content: str
     accept_short_term_memory: bool = False
@@ -42,29 +56,57 @@ class StaticMemoryBlock(BaseMemoryBlock[str]):
 
 
 class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
-    """Draws facts from the user's messages into the key's set of the block's name."""
+    """A block that extracts facts from the user's messages as they overflow, and lists them in the prompt.
 
-    #: A model, or the name of a chat model setup. By default, the memory's own.
+    The facts are kept in the key's memory set of the block's `name`, where you can search, correct and
+    erase them. The block also has the fields of `BaseMemoryBlock`.
+
+    Attributes:
+        llm: A `ChatModel`, or the name of a chat model setup. By default it is the memory's own model.
+        max_facts: Past this many facts, 50 by default, older ones are condensed into a summary. Pinned
+            facts, the values of `fields` and facts that the summary leaves out all stay, so the count can
+            be higher. A newer value does not supersede a fact that has been condensed.
+        prompt: What to extract, in place of the default rule. It does not change the form of the model's
+            reply. It can also be given as `fact_extraction_prompt_template`.
+        fields: Names or `Attribute` objects for the model to fill in, to be read from `field_values`. They
+            become the set's `attributes`, and so are fixed when the key's set is made.
+
+    Example:
+        ```python
+        from flink_memory import Fact, FactExtractionMemoryBlock, Memory
+        from flink_memory.testing import ScriptedChatModel, facts_reply
+
+        model = ScriptedChatModel(facts_reply(Fact("city", "Graz")))
+        block = FactExtractionMemoryBlock(name="facts", llm=model, fields=["city", "diet"])
+        memory = Memory.from_defaults(memory_blocks=[block])
+        memory.put("I live in Graz")
+        memory.flush()
+
+        assert memory.memory_blocks[0].facts == ["city: Graz"]
+        assert memory.memory_blocks[0].field_values == {"city": "Graz", "diet": None}
+        ```
+    """
+
     llm: ChatModel | str | None = Field(default=None, exclude=True)
-    #: Past this, facts are condensed. Pinned facts and the values of `fields` never are.
     max_facts: int = Field(default=50, ge=1)
-    #: What to extract, in place of the default rule. The form of the model's reply stays the same.
     prompt: str | None = Field(
         default=None, validation_alias=AliasChoices("prompt", "fact_extraction_prompt_template")
     )
-    #: Attributes for the model to fill in.
     fields: Sequence[Attribute | str] = Field(default=(), exclude=True)
 
     _items: list[MemorySetItem] = PrivateAttr(default_factory=list)
 
     @property
     def facts(self) -> list[str]:
-        """The key's current facts, oldest first."""
+        """The key's current facts as text, oldest first. Read this on the copy in `Memory.memory_blocks`."""
         return [item.text for item in self._items]
 
     @property
     def field_values(self) -> dict[str, str | list[str] | None]:
-        """Each of `fields`: its value or None, or a list if it takes many."""
+        """The user's current value for each of `fields`, by name. Read this on the copy in `memory_blocks`.
+
+        A field with no value gives None. One that is declared with `many=True` gives a list.
+        """
         values: dict[str, str | list[str] | None] = {}
         for field in self._attributes():
             slot = (attribute_name(field.name), "user")
@@ -120,16 +162,38 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
 
 
 class VectorMemoryBlock(BaseMemoryBlock[str]):
-    """Keeps old turns in the key's set of the block's name, and recalls those that match the latest messages.
+    """A block that keeps the turns which overflow, and recalls those that match the user's latest messages.
 
-    `vector_store` (a store or a folder) and `embed_model` serve `Memory.from_defaults`. A job or a client
-    uses its own, since only those are journalled and erased with the key.
+    The turns are kept in the key's memory set of the block's `name`. The block also has the fields of
+    `BaseMemoryBlock`.
+
+    `vector_store` and `embed_model` serve only `Memory.from_defaults`, where a block with neither searches
+    by keyword. A job or a client uses its own store and embedding model, since only that store is part of
+    its commits and of `forget`.
+
+    Attributes:
+        vector_store: A `VectorStore`, the folder of an embedded store, or the URL of a Qdrant server. It
+            needs `embed_model`. The session id is the key in it. By default the turns stay in the process.
+        embed_model: The `EmbeddingModel` with which to search by meaning.
+        similarity_top_k: How many turns to recall. The default is 2.
+        retrieval_context_window: How many of the user's latest messages make the query. The default is 1.
+
+    Example:
+        ```python
+        from flink_memory import Memory, VectorMemoryBlock
+
+        memory = Memory.from_defaults(memory_blocks=[VectorMemoryBlock(name="old_turns")])
+        memory.put("My boiler hums at night")
+        memory.flush()
+
+        memory.put("Any news on the boiler?")
+        assert "My boiler hums at night" in memory.get()[0].content
+        ```
     """
 
     vector_store: VectorStore | str | Path | None = Field(default=None, exclude=True)
     embed_model: EmbeddingModel | str | None = Field(default=None, exclude=True)
     similarity_top_k: int = Field(default=2, ge=1)
-    #: How many of the user's latest messages make the query.
     retrieval_context_window: int = Field(default=1, ge=1)
 
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> str:

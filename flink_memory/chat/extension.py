@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import enum
 import logging
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from flink_memory.chat import inline, recall, tools
@@ -42,11 +43,19 @@ _USE_TOOLS = "Before a task that needs background which you lack, look for it wi
 
 
 class MemoryExtractionMode(str, enum.Enum):
-    #: One model call gives the reply and the facts.
+    """How an `AgentMemoryExtension` learns from a turn.
+
+    Attributes:
+        INLINE: One model call gives both the reply and the facts. A turn is handled out of band instead if
+            it is streamed, if the model is a small one, or if the facts are unreadable or not in the user's
+            words.
+        OUT_OF_BAND: The reply goes first, and a background task extracts the facts. In a job, the task
+            survives a crash.
+        DISABLED: Memory is only read.
+    """
+
     INLINE = "inline"
-    #: The reply goes first, and a background task extracts the facts.
     OUT_OF_BAND = "out_of_band"
-    #: Memory is only read.
     DISABLED = "disabled"
 
 
@@ -63,7 +72,59 @@ class _Turn:
 
 
 class AgentMemoryExtension:
-    """Bound to the key of its set. Each method that waits has an awaitable twin that starts with `a`."""
+    """Replies to a conversation with a key's memories in the prompt, and learns from what the user said.
+
+    The prompt gets every pinned item, and then the best matches for the user's words that fit. The extension
+    keeps no history: pass it the messages from `Memory.get` for that. It is bound to the key of its set, so
+    in an action make one for each run. Each method that waits has a blocking form, such as `chat`, and an
+    awaitable one, such as `achat`.
+
+    Args:
+        memory_set: The set to recall from and to learn into. Its `redact` option masks every message before
+            a model sees it.
+        chat_model: A `ChatModel`, or the name of a chat model setup. By default it is the memory's own.
+        extraction_mode: A `MemoryExtractionMode`, or its name. A read-only set implies `DISABLED`.
+        min_reusability: Facts scored below this, from 0 to 10, are neither saved nor recalled. Pinned and
+            unscored facts pass.
+        shared_set: A set with `scope="agent"` to recall from as well, got from the same key's memory. Unless
+            it is read-only, the model may save knowledge there, **which other keys will read**.
+        tools: Plain or async functions that the model may call. The signature gives the schema, and the
+            docstring the description. Bad arguments and an `InputError` go back to the model; any other
+            exception reaches the caller.
+        memory_tools: Whether `chat` offers the model `find_memories`, `save_memory`, `forget_memory` and,
+            with `shared_set`, `save_shared_memory`. With learning disabled it offers only the first, and a
+            small model gets none. Turn this off if a provider cannot take tools and a JSON schema at once.
+        max_tool_rounds: After this many rounds of tool calls, the model is asked once more without tools.
+        token_limit: The most tokens for the memories in the prompt. Pinned items go in even past it.
+
+    Attributes:
+        memory_set (MemorySet): The set that it recalls from and learns into.
+        shared_set (MemorySet | None): The shared set, if there is one.
+        chat_model (ChatModel): The model that replies.
+        extraction_mode (MemoryExtractionMode): The mode that is in effect.
+        min_reusability (int): The lowest score of a fact that is saved or recalled.
+
+    Raises:
+        ConfigError: There is no chat model, or a set, the mode, `min_reusability` or a tool is not valid.
+        InputError: `max_tool_rounds` or `token_limit` is not a whole number of 0 or more.
+
+    Example:
+        ```python
+        from tempfile import mkdtemp
+
+        from flink_memory import AgentMemoryExtension, MemoryClient
+        from flink_memory.testing import HashingEmbedder, ScriptedChatModel
+
+        facts = [{"attribute": "city", "value": "Graz"}]
+        model = ScriptedChatModel({"reply": "Enjoy Graz!", "facts": facts})
+        with MemoryClient(mkdtemp(), HashingEmbedder(), model) as client:
+            profile = client.for_key("customer-1").get_memory_set("profile")
+            reply = AgentMemoryExtension(profile).chat("I have moved to Graz")
+
+            assert reply.content == "Enjoy Graz!"
+            assert [item.text for item in profile.get()] == ["city: Graz"]
+        ```
+    """
 
     def __init__(
         self,
@@ -78,11 +139,6 @@ class AgentMemoryExtension:
         max_tool_rounds: int = 5,
         token_limit: int = 1000,
     ) -> None:
-        """`chat_model` is a model, a setup's name, or None for the memory's own.
-
-        With `shared_set`, the model may save knowledge there for all keys. `tools` are functions of your
-        own. `token_limit` bounds the memories in the prompt.
-        """
         if not isinstance(memory_set, MemorySet):
             raise ConfigError("memory_set is a MemorySet, from long_term_memory.get_memory_set(name).")
         if shared_set is not None and not (
@@ -112,7 +168,24 @@ class AgentMemoryExtension:
 
     @on_loop
     async def achat(self, messages: Messages, metadata: Mapping[str, Any] | None = None) -> ChatMessage:
-        """The reply to a conversation, after any tool calls. Facts get `metadata`."""
+        """Reply to a conversation, running any tools that the model calls on the way.
+
+        Facts are learned only from what the user has said since the last reply.
+
+        Args:
+            messages: One message or the whole conversation. Each is a `ChatMessage`, a user's text, or a
+                dictionary with `role` and `content`. What the user has said since the last reply is at most
+                100,000 characters in all.
+            metadata: Metadata for the facts that are learned from this turn.
+
+        Returns:
+            The model's final reply, which has no tool calls.
+
+        Raises:
+            InputError: There is no message, or a message or the metadata is malformed or too long.
+            ModelError: A model failed, or the reply was empty.
+            ConfigError: Two tools have the same name.
+        """
         turn = await self._begin(messages, metadata)
         with_facts = (
             self.extraction_mode is MemoryExtractionMode.INLINE
@@ -136,7 +209,22 @@ class AgentMemoryExtension:
     async def astream(
         self, messages: Messages, metadata: Mapping[str, Any] | None = None
     ) -> AsyncIterator[str]:
-        """The reply in pieces, without tools. Extraction follows out of band, when the stream ends."""
+        """Reply to a conversation piece by piece, for use with `async for`.
+
+        The model is offered no tools. Unless learning is disabled, facts are extracted out of band once the
+        stream has ended or been closed.
+
+        Args:
+            messages: The conversation, as for `chat`.
+            metadata: Metadata for the facts that are learned from this turn.
+
+        Yields:
+            The pieces of the reply's text.
+
+        Raises:
+            InputError: There is no message, or a message or the metadata is malformed or too long.
+            ModelError: A model failed.
+        """
         turn = await self._begin(messages, metadata)
         pieces: Any = self.chat_model.astream(with_system(turn.messages, turn.memory_prompt))
         try:
@@ -149,17 +237,58 @@ class AgentMemoryExtension:
         await self._learn(turn, None)
 
     def tools(self) -> list[dict[str, Any]]:
-        """The memory tools, and any of your own, as function-calling schemas in OpenAI's form."""
+        """Describe the tools, for a tool loop of your own. Run the model's calls with `call_tool`.
+
+        Returns:
+            The memory tools, whatever `memory_tools` says, and then your own. Each is a function-calling
+                schema in OpenAI's form.
+
+        Raises:
+            ConfigError: Two tools have the same name.
+        """
         return [tool.schema() for tool in self._toolbox(self._memory_tools(None, {}), True).values()]
 
     @on_loop
     async def acall_tool(self, call: Mapping[str, Any]) -> ChatMessage:
-        """Run one of a reply's `tool_calls`, for a loop of your own. Returns the message with its result."""
+        """Run one tool call of a model, for a tool loop of your own.
+
+        `chat` checks that the user really said a value that the model saves. This method has no conversation
+        to check against, and saves the value as given.
+
+        Args:
+            call: One of a reply's `tool_calls`: a dictionary with an `id`, and a `function` that has `name`
+                and `arguments`.
+
+        Returns:
+            The message with the role `tool` to send back to the model. For an unknown tool or bad arguments,
+                it says what was wrong.
+
+        Raises:
+            ConfigError: Two tools have the same name.
+        """
         return await self._result(self._toolbox(self._memory_tools(None, {}), True), call)
 
     chat = blocking(achat)
-    stream = _blocking_stream(astream)
     call_tool = blocking(acall_tool)
+
+    def stream(self, messages: Messages, metadata: Mapping[str, Any] | None = None) -> Iterator[str]:
+        """Reply to a conversation piece by piece. This is the blocking form of `astream`.
+
+        The model is offered no tools. Unless learning is disabled, facts are extracted out of band once the
+        stream has ended or been closed.
+
+        Args:
+            messages: The conversation, as for `chat`.
+            metadata: Metadata for the facts that are learned from this turn.
+
+        Yields:
+            The pieces of the reply's text.
+
+        Raises:
+            InputError: There is no message, or a message or the metadata is malformed or too long.
+            ModelError: A model failed.
+        """
+        return _blocking_stream(partial(AgentMemoryExtension.astream, metadata=metadata))(self, messages)
 
     # Replying
 

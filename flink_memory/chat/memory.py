@@ -38,9 +38,57 @@ _LOCKS: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary
 
 
 class Memory:
-    """History is kept per key and session; a block's fields per key, across its sessions.
+    """One session's chat history, kept under a token limit, and the memory blocks that it overflows into.
 
-    Each method that waits has an awaitable twin that starts with `a`.
+    Get one from `ctx.chat_memory(...)` in an action, or from `client.for_key(key).chat_memory(...)`: both
+    take the arguments below, from `session_id` on. `Memory.from_defaults` needs neither a job nor a client.
+
+    A history belongs to a key and a session. The state of a block belongs to the key, and so carries over
+    from one session to the next. `LongTermMemory.forget` erases both. Each method has a blocking form, such
+    as `put`, and an awaitable one, such as `aput`.
+
+    Args:
+        long_term_memory: The memory of the key, which stores the history.
+        session_id: Names the conversation, in at most 256 characters. A number becomes text. None is a
+            session too, for a key that has only one.
+        token_limit: The most tokens that `get` returns, as estimated without a tokenizer.
+        memory_blocks: The blocks that take the messages which overflow, and add text to the prompt. Each
+            needs a name of its own. With no blocks, overflow is discarded.
+        insert_method: Where the blocks' text goes: `"system"` for the system message, or `"user"` for the
+            latest user message.
+        chat_history_token_ratio: The history's share of `token_limit`, above 0 and at most 1. With no
+            blocks, the history gets the whole limit.
+        token_flush_size: How many tokens of room an overflow makes below the history's share. By default
+            it is a tenth of that share.
+        redact: Masks messages and their tool arguments as they are put. True masks e-mail addresses, phone
+            numbers and card numbers. A function from text to text, or its name as `"module:function"`, is
+            a mask of your own.
+
+    Attributes:
+        session_id (str | None): The session's id.
+        token_limit (int): The most tokens that `get` returns.
+        insert_method (str): `"system"` or `"user"`.
+
+    Raises:
+        ConfigError: An argument is out of its range, two blocks have the same name, or a field of a block
+            cannot be stored as JSON.
+        InputError: The session id is empty or too long.
+
+    Example:
+        ```python
+        from tempfile import mkdtemp
+
+        from flink_memory import ChatMessage, MemoryClient
+        from flink_memory.testing import HashingEmbedder
+
+        with MemoryClient(mkdtemp(), HashingEmbedder()) as client:
+            history = client.for_key("customer-1").chat_memory("monday", token_limit=4000)
+            history.put("Where is my parcel?")
+            history.put(ChatMessage("assistant", "It arrives tomorrow."))
+
+            later = client.for_key("customer-1").chat_memory("monday")
+            assert [message.role.value for message in later.get()] == ["user", "assistant"]
+        ```
     """
 
     def __init__(
@@ -55,11 +103,6 @@ class Memory:
         token_flush_size: int | None = None,
         redact: Any = None,
     ) -> None:
-        """With blocks, history gets `chat_history_token_ratio` of the limit; without, all of it.
-
-        When it is full, `token_flush_size` more tokens leave than have to: by default a tenth of its share.
-        `redact` is True for the built-in mask, or a function from text to text.
-        """
         if not isinstance(token_limit, int) or token_limit < 1:
             raise ConfigError("token_limit is a whole number, 1 or more.")
         if insert_method not in ("system", "user"):
@@ -91,9 +134,33 @@ class Memory:
         insert_method: str = "system",
         **options: Any,
     ) -> Memory:
-        """A memory that needs no job and no client, and lasts as long as the object.
+        """Make a memory that needs no job and no client, and lasts as long as the object.
 
-        Only a vector block with a `vector_store` keeps anything for longer, under the session's id.
+        Only a `VectorMemoryBlock` with a `vector_store` keeps anything for longer. A
+        `FactExtractionMemoryBlock` needs a `ChatModel` object as its `llm` here.
+
+        Args:
+            session_id: Names the conversation, and is the key in a block's own store. Random by default.
+            token_limit: The most tokens that `get` returns.
+            memory_blocks: The blocks that take the messages which overflow.
+            insert_method: Where the blocks' text goes: `"system"` or `"user"`.
+            **options: `chat_history_token_ratio`, `token_flush_size` and `redact`, as for `Memory`.
+
+        Returns:
+            A memory with an empty history.
+
+        Raises:
+            ConfigError: An argument or a block is not valid, as for `Memory`.
+            InputError: The session id is empty or too long.
+
+        Example:
+            ```python
+            from flink_memory import Memory
+
+            memory = Memory.from_defaults(token_limit=4000)
+            memory.put("Where is my parcel?")
+            assert memory.get()[0].content == "Where is my parcel?"
+            ```
         """
         session_id = uuid.uuid4().hex if session_id is None else session_id
         in_process = InProcessMemory(str(session_id))
@@ -101,11 +168,30 @@ class Memory:
 
     @on_loop
     async def aput(self, message: ChatMessage | str) -> None:
+        """Add one message to the history. See `put_messages` for overflow and for what is raised.
+
+        Args:
+            message: A `ChatMessage`, a user's text, or a dictionary with `role` and `content`.
+        """
         await self.aput_messages(message)
 
     @on_loop
     async def aput_messages(self, messages: Iterable[ChatMessage | str] | ChatMessage | str) -> None:
-        """Add all of the messages, or none. A block that fails is offered its messages again next time."""
+        """Add messages to the history: all of them, or none.
+
+        If the history then exceeds its share of the limit, its oldest turns overflow into the blocks. A tool
+        call is never parted from its results. If a block fails, that is logged, and the block is offered its
+        messages again with the next call. Once over 200,000 tokens are waiting, the call raises the block's
+        error and adds nothing.
+
+        Args:
+            messages: One message or several. Each is a `ChatMessage`, a user's text, or a dictionary with
+                `role` and `content`, and has at most 100,000 characters.
+
+        Raises:
+            InputError: A message is malformed or too long.
+            ConfigError: A block cannot work here, such as a fact block that has no chat model.
+        """
         now = self._session.now
         entries = [Entry.of(masked(message, self._mask), now) for message in as_messages(messages)]
         with suppress(KeyForgottenError):
@@ -122,9 +208,22 @@ class Memory:
 
     @on_loop
     async def aget(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
-        """The messages for a prompt: the history with the blocks' text, within the token limit.
+        """Build the messages for a prompt: the history with the blocks' text, within the token limit.
 
-        `input` is a message that has not been put, for blocks to search by. It is not returned.
+        To make them fit, blocks are truncated, the highest `priority` number first. Opening system messages,
+        the newest message and blocks of priority 0 are never cut, so only they can exceed the limit. An
+        error that a block raises reaches the caller.
+
+        Args:
+            input: A message that has not been put, for the blocks to search by. It is neither stored nor
+                returned.
+            **block_kwargs: Passed on to the `_aget` of every block.
+
+        Returns:
+            The messages, oldest first. The blocks' text is in tags that mark it as data.
+
+        Raises:
+            InputError: `input` is malformed or too long.
         """
         asked = [masked(m, self._mask) for m in as_messages(() if input is None else input)]
         with suppress(KeyForgottenError):
@@ -140,7 +239,11 @@ class Memory:
 
     @on_loop
     async def aget_all(self) -> list[ChatMessage]:
-        """The messages as stored, after any that still wait for a block."""
+        """List the session's stored messages, without the blocks' text and whatever the token limit.
+
+        Returns:
+            The messages that still wait for a block which failed, and then the history, oldest first.
+        """
         with suppress(KeyForgottenError):
             async with self._open_history() as history:
                 return [entry.message for entry in await history.entries(history.all_segments())]
@@ -148,7 +251,14 @@ class Memory:
 
     @on_loop
     async def aflush(self) -> None:
-        """Overflow the whole history now, as at the end of a session. Raises what a block raises."""
+        """Overflow the whole history into the blocks, or discard it if no block takes messages.
+
+        Call this when a session ends, or its last turns never reach the blocks. Opening system messages stay,
+        and so does a tool call that awaits its results.
+
+        Raises:
+            Exception: Whatever a block raises. Its messages are kept, and offered to it again later.
+        """
         with suppress(KeyForgottenError):
             async with self._open_history() as history:
                 await history.evict(0, [copy.name for copy in self._receivers()], everything=True)
@@ -156,14 +266,19 @@ class Memory:
 
     @on_loop
     async def areset(self) -> None:
-        """Erase this session's messages. Blocks keep what they have."""
+        """Erase this session's messages, also those that wait for a block. Blocks keep what they have."""
         with suppress(KeyForgottenError):
             async with self._open_history() as history:
                 history.clear()
 
     @on_loop
     async def amemory_blocks(self) -> list[Any]:
-        """The key's own copies of the blocks, as they stand now."""
+        """Load the key's own copies of the blocks. The blocking form is the property `memory_blocks`.
+
+        Returns:
+            The copies with their current state, in the order in which the blocks were given. A field that
+                you assign on a copy is stored by this memory's next call.
+        """
         while True:
             with suppress(KeyForgottenError):
                 async with self._open_history():
@@ -173,7 +288,10 @@ class Memory:
 
     @on_loop
     async def aclose(self) -> None:
-        """Let go of the stores that `from_defaults` opened for its blocks."""
+        """Close the stores that `from_defaults` opened for blocks that were given a folder or a URL.
+
+        A store that was given as an object stays open. In a job or with a client, this does nothing.
+        """
         if self._in_process:
             await self._in_process.close()
 
@@ -187,6 +305,7 @@ class Memory:
 
     @property
     def memory_blocks(self) -> list[Any]:
+        """The key's own copies of the blocks, loaded at each use. See `amemory_blocks`."""
         return wait(self.amemory_blocks())
 
     @asynccontextmanager

@@ -12,13 +12,26 @@ from flink_memory.models.messages import ChatMessage
 
 
 class DatetimeRange(NamedTuple):
+    """The span of event time that a summary covers.
+
+    Attributes:
+        start: When the oldest item in the summary was created, in UTC.
+        end: When the newest one was created, in UTC.
+    """
+
     start: datetime
     end: datetime
 
 
 @dataclass(frozen=True)
 class Source:
-    """Where a fact came from. `text` is None for a fact that was given as such, or whose text is erased."""
+    """Where a fact came from.
+
+    Attributes:
+        text: The source text. It is None if the fact was added as a `Fact`, or the text was erased.
+        session: The `session` field of the fact's metadata, or None.
+        id: The id of the source text, or None if there was none.
+    """
 
     text: str | None
     session: Any = None
@@ -27,22 +40,68 @@ class Source:
 
 @dataclass
 class MemorySetItem:
+    """Anything that a set returns: a fact, an item stored as given, a summary or a source text.
+
+    It is a snapshot, so changing it does not change the set: use `MemorySet.update`. All times are in UTC.
+
+    Attributes:
+        memory_set_name: The name of its set.
+        id: Its id, which `get`, `history`, `update` and `delete` take.
+        value: Readable text, such as `city: Berlin`, or a `ChatMessage` if one was stored as given.
+        created_at: The event time at which it was added.
+        updated_at: When it was last changed under this id, or else `created_at`.
+        additional_metadata: The metadata that it was given.
+        score: How well it matches, if it comes from a search, or else None. Higher is better. Scores can be
+            compared only within one result.
+        attribute: A fact's attribute, in lower case and with underscores. It is None for a fact without
+            one, and for what is not a fact.
+        subject: Whom a fact is about, or None for what is not a fact.
+        fact_value: A fact's bare value, such as `Berlin`, or None for what is not a fact.
+        many: Whether other values of its attribute can be current beside it.
+        source: Where a fact came from. It is None for what is not a fact, and for a fact that another key
+            wrote to a shared set.
+        is_source: Whether this is a source text. Searches return those, and `get()` does not list them.
+        valid_from: The event time from which it holds.
+        valid_to: The event time at which it was superseded or retracted, or None while it is current.
+        expires_at: When the set's retention ends it, or None if it does not expire.
+        kind: `"semantic"`, `"episodic"` or `"procedural"`. See `Fact`.
+        reusability: How lasting a fact's use is, from 0 to 10, or None if it was not scored.
+        pinned: Whether it is in every `context`, never expires, and is left out of compaction.
+        compacted: Whether it is a summary.
+        created_time: For a summary, the span that it covers. Otherwise, the same as `created_at`.
+        last_accessed_time: When `get` or `search` last returned it. Only a set with a `capacity` notes
+            this; elsewhere it is `created_at`.
+
+    Example:
+        ```python
+        from tempfile import mkdtemp
+
+        from flink_memory import Fact, MemoryClient
+        from flink_memory.testing import HashingEmbedder
+
+        with MemoryClient(mkdtemp(), HashingEmbedder()) as client:
+            profile = client.for_key("customer-1").get_memory_set("profile")
+            profile.add(Fact("Home City", "Berlin"), {"session": "s1"})
+
+            (item,) = profile.get()
+            assert (item.attribute, item.fact_value) == ("home_city", "Berlin")
+            assert item.source.session == "s1"
+            assert item.valid_to is None
+        ```
+    """
+
     memory_set_name: str
     id: str
-    #: Readable text; or a `ChatMessage`, if one was stored as given.
     value: Any
     created_at: datetime
     updated_at: datetime
     additional_metadata: dict[str, Any]
-    #: From a search: higher is better. Comparable only within one result.
     score: float | None
     attribute: str | None
     subject: str | None
-    #: A fact's bare value: `Berlin`, where `value` is `city: Berlin`.
     fact_value: str | None
     many: bool
     source: Source | None
-    #: Whether this is a text that facts were drawn from. Such texts appear in searches only.
     is_source: bool
     valid_from: datetime
     valid_to: datetime | None
@@ -56,14 +115,14 @@ class MemorySetItem:
 
     @property
     def text(self) -> str:
-        """`value` as text."""
+        """`value` as text: for a `ChatMessage`, its content."""
         return self.value.content if isinstance(self.value, ChatMessage) else self.value
 
     @classmethod
     def of(
         cls, record: Record, set_name: str, reader: str | None, score: float | None = None
     ) -> MemorySetItem:
-        """In a shared set, only the key that wrote a fact is shown the words that it came from."""
+        """Internal. In a shared set, only the key that wrote a fact is shown its source text."""
         created = to_datetime(record.created_at)
         fact = record.role == FACT
         source = None

@@ -18,18 +18,106 @@ from flink_memory.stores.filters import Compare, Owner, Scope
 
 
 class LongTermMemory:
-    """Bound to one key when it is made. Each method has an awaitable twin that starts with `a`."""
+    """All the memory sets of one key.
+
+    An action gets it as `ctx.long_term_memory`, and a script as `MemoryClient.for_key(key)`; do not call the
+    constructor. No method takes a key, so it cannot reach the sets of another key.
+
+    Each method has a blocking form, such as `forget`, and an awaitable one, such as `aforget`. Any of them
+    raises `RunClosedError` once the run has ended or the client is closed, and `StoreError` if the store
+    fails.
+
+    Example:
+        ```python
+        from tempfile import mkdtemp
+
+        from flink_memory import Fact, MemoryClient
+        from flink_memory.testing import HashingEmbedder
+
+        with MemoryClient(mkdtemp(), HashingEmbedder()) as client:
+            memory = client.for_key("customer-1")
+            memory.get_memory_set("profile").add(Fact("city", "Berlin"))
+            assert memory.list_memory_sets() == ["profile"]
+            assert client.for_key("customer-2").list_memory_sets() == []
+
+            memory.forget()
+            assert memory.list_memory_sets() == []
+        ```
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
 
     @property
     def key(self) -> Any:
+        """The key that this memory belongs to, with its type: `1` and `"1"` are different keys."""
         return key_value(self._session.key)
 
     @on_loop
     async def aget_memory_set(self, name: str, *, scope: str = "entity", **options: Any) -> MemorySet:
-        """Get a set, or make it with these options. `scope="agent"` is one set for all keys."""
+        """Get a set by its name, and make it if it does not exist. By default its `add` extracts facts.
+
+        Options come from this call and from `long-term-memory.sets.NAME` in the job file. The call wins,
+        except where it passes None. **A set keeps the options that it was made with**, so a changed option
+        affects only the sets made afterwards. `read_only` and `redact` also apply to the handle that is
+        given them.
+
+        Args:
+            name: The set's name, of 1 to 256 characters.
+            scope: `"entity"` for the key's own set. `"agent"` for one set that all the job's keys share,
+                which is append-only: it has no `update` and no `capacity`.
+            **options: The set options, which are listed next.
+
+        Other Parameters:
+            attributes (list[Attribute | str | dict]): What the set expects to learn, as `Attribute`
+                objects, names or dictionaries. The chat model is told of them. By default there are none.
+            retention (Retention | dict): How long memories last after they were last stated, such as
+                `Retention(facts="365d", transcripts="30d")`. `transcripts` covers source texts and items
+                stored as given. By default nothing expires, and pinned items never do.
+            on_conflict (str): With `"supersede"`, the default, a newer value of an attribute ends the
+                older one. With `"append"`, every value stays current.
+            min_reusability (int): Facts scored below this, from 0 (the default) to 10, are neither saved
+                nor found by a search. Pinned and unscored facts pass.
+            keep_sources (str): Which source texts stay searchable: `"with-facts"` (the default) for those
+                that gave a new fact, `"all"` or `"none"`. A fact quotes its text in `source` regardless.
+            infer (bool): Whether `add` extracts facts unless its call says otherwise. The default is True.
+            item_type (type): What a set with `infer=False` stores: `str` (the default) or `ChatMessage`.
+            capacity (int): When the set reaches this size, a chat model replaces its unpinned items with
+                summaries. It must be above the `limit` of `compaction_config`. By default there is none.
+            compaction_config (CompactionConfig | dict): The chat model setup that writes the summaries,
+                and how many it may write. By default, the memory's own model writes one.
+            redact (bool | Callable[[str], str] | str): Masks texts, facts and queries before a model or
+                the store sees them, but not metadata. True masks e-mail addresses, phone numbers and card
+                numbers. A function of your own, or its name as `"module:function"`, is not stored: give it
+                to every handle that adds to the set. By default nothing is masked.
+            read_only (bool): The handle refuses changes, and a missing set is not made. The default is
+                False.
+
+        Returns:
+            A handle on the set.
+
+        Raises:
+            InputError: The name or the scope is not valid, or a shared set is given a `capacity`.
+            ConfigError: An option is unknown, or its value is not valid.
+
+        Example:
+            ```python
+            from tempfile import mkdtemp
+
+            from flink_memory import Attribute, Fact, MemoryClient, Retention
+            from flink_memory.testing import HashingEmbedder
+
+            with MemoryClient(mkdtemp(), HashingEmbedder()) as client:
+                profile = client.for_key("customer-1").get_memory_set(
+                    "profile",
+                    attributes=["city", Attribute("allergy", many=True, pinned=True)],
+                    retention=Retention(facts="365d"),
+                    redact=True,
+                )
+                profile.add(Fact("email", "someone@example.com"))
+                assert profile.get()[0].text == "email: [email]"
+            ```
+        """
         name = checked_name(name, "A set's name")
         ref = SetRef(name, self._session.engine.settings(name, options), _is_shared(scope))
         if ref.shared and ref.wanted.capacity is not None:
@@ -52,13 +140,57 @@ class LongTermMemory:
         compaction_config: CompactionConfig | None = None,
         **options: Any,
     ) -> MemorySet:
-        """A set that stores items as given, and summarises them on reaching `capacity`."""
+        """Get a set by its name, and make it if it does not exist. By default it stores items as given.
+
+        This is `get_memory_set` with `infer=False`. A set that exists keeps the options that it has.
+
+        Args:
+            name: The set's name, of 1 to 256 characters.
+            item_type: What the set stores: `str` or `ChatMessage`.
+            capacity: When the set reaches this size, a chat model replaces its unpinned items with
+                summaries. By default it is never compacted.
+            compaction_config: The chat model setup that writes the summaries, and how many it may write.
+            **options: `scope`, and any other option of `get_memory_set`.
+
+        Returns:
+            A handle on the set.
+
+        Raises:
+            InputError: The name or the scope is not valid, or a shared set is given a `capacity`.
+            ConfigError: An option is unknown, or its value is not valid.
+
+        Example:
+            ```python
+            from tempfile import mkdtemp
+
+            from flink_memory import MemoryClient
+            from flink_memory.testing import HashingEmbedder
+
+            with MemoryClient(mkdtemp(), HashingEmbedder()) as client:
+                notes = client.for_key("customer-1").get_or_create_memory_set("notes")
+                notes.add("The boiler hums at night")
+                assert notes.search("boiler")[0].value == "The boiler hums at night"
+            ```
+        """
         options |= {"item_type": item_type, "capacity": capacity, "compaction_config": compaction_config}
         return await self.aget_memory_set(name, **{"infer": False, **options})
 
     @on_loop
     async def adelete_memory_set(self, name: str) -> bool:
-        """Erase one of the key's sets, with its settings. Returns whether there was one."""
+        """Erase one of the key's own sets, with its items, its history and its options.
+
+        A handle on the set stays usable: its next `add` makes the set again.
+
+        Args:
+            name: The set's name. A shared set of this name is not touched.
+
+        Returns:
+            Whether the set existed.
+
+        Raises:
+            InputError: The name is not valid.
+            ReadOnlyError: The configuration declares the set as `read_only`.
+        """
         ref = SetRef(checked_name(name, "A set's name"), self._session.engine.settings(name, {}))
         if ref.wanted.read_only:
             raise ReadOnlyError(f"The set {name!r} is configured as read_only.")
@@ -70,7 +202,17 @@ class LongTermMemory:
 
     @on_loop
     async def alist_memory_sets(self, *, scope: str = "entity") -> list[str]:
-        """The names of the key's sets, or of the shared ones, sorted."""
+        """List the sets that exist.
+
+        Args:
+            scope: `"entity"` for the key's own sets, or `"agent"` for the shared ones.
+
+        Returns:
+            Their names, sorted.
+
+        Raises:
+            InputError: The scope is neither of the two.
+        """
         async with self._session.operation() as tx:
             if _is_shared(scope):
                 whose = Owner(owner_of(tx.engine.job, None)) & Scope(catalog_of(tx.engine.job))
@@ -82,7 +224,12 @@ class LongTermMemory:
 
     @on_loop
     async def aforget(self) -> None:
-        """Erase all that the key has: sets, short-term and chat memory, and its writes to shared sets."""
+        """Erase all that the key has, for good.
+
+        That is its sets, its short-term and chat memory, its background tasks, and what it wrote to shared
+        sets. In an action the erasure is part of the run, so a run that fails erases nothing. The job's
+        input is not erased: the key's later records are learned from as new.
+        """
         async with self._session.operation() as tx:
             await tx.forget()
 

@@ -42,7 +42,41 @@ _LARGE_LIMIT = 1000
 
 
 class MemorySet:
-    """Bound to its job, key and name. Each method that waits has an awaitable twin that starts with `a`."""
+    """One named set of a key's memories: its facts, and the items that it stores as given.
+
+    Get one from `LongTermMemory.get_memory_set` or `get_or_create_memory_set`, not from the constructor. The
+    handle is bound to its job and its key. In an action it lasts for the run, and its changes are part of
+    that run's transaction. From a `MemoryClient`, each call is committed before it returns.
+
+    Each method that waits has a blocking form, such as `search`, and an awaitable one, such as `asearch`.
+    Any of them raises `RunClosedError` once the run has ended or the client is closed, `StoreError` if the
+    store fails, and `ModelError` if the embedding model does.
+
+    Attributes:
+        name (str): The set's name.
+        scope (str): `"entity"` for a key's own set, or `"agent"` for a set that all keys share.
+        read_only (bool): Whether this handle refuses changes.
+        item_type (type): `str` or `ChatMessage`: what a set with `infer=False` stores.
+        capacity (int | None): The size at which the set is compacted, or None if it never is.
+        compaction_config (CompactionConfig | None): How it is compacted, or None for the defaults.
+        attributes (tuple[Attribute, ...]): The attributes that the set declares.
+
+    Example:
+        ```python
+        from tempfile import mkdtemp
+
+        from flink_memory import Fact, MemoryClient
+        from flink_memory.testing import HashingEmbedder
+
+        with MemoryClient(mkdtemp(), HashingEmbedder()) as client:
+            profile = client.for_key("customer-1").get_memory_set("profile")
+            profile.add(Fact("city", "Pune"))
+            (city,) = profile.add(Fact("city", "Berlin"))
+
+            assert [item.text for item in profile.get()] == ["city: Berlin"]
+            assert [item.fact_value for item in profile.history(city)] == ["Pune", "Berlin"]
+        ```
+    """
 
     def __init__(self, session: Session, ref: SetRef, settings: SetSettings) -> None:
         self._session = session
@@ -71,10 +105,60 @@ class MemorySet:
         background: bool = False,
         idempotency_key: str | None = None,
     ) -> list[str]:
-        """Add all of the items, or none. Returns the ids of what is new.
+        """Add facts, texts or messages: all of them, or none if the call fails.
 
-        With `background`, a text's id is returned at once and its facts follow. A repeated
-        `idempotency_key` adds nothing, and returns what the first call did.
+        A `Fact` is stored with no call to the chat model. A text or a message is either read by the chat
+        model, which extracts its facts, or stored as given: see `infer`.
+
+        Args:
+            items: One text, `ChatMessage` or `Fact`, or a list of them. A text has at most 100,000
+                characters. Extraction reads only the messages whose role is `user`.
+            metadatas: One dictionary for all the items, or a list with one for each. Each is at most 16 KiB
+                of plain JSON, 8 levels deep. A fact inherits the metadata of its source text.
+            ids: Your own ids, one for each item, for items that a key's own set stores as given. They
+                imply `infer=False`. An id that is in use gets a new version, and the one with the latest
+                event time is current.
+            infer: True extracts facts, and False stores texts and messages as given. By default, the
+                set's `infer` option decides.
+            at: The event time of the items. A time with no zone is in UTC. By default it is the time of
+                the run's record, or of the client's clock.
+            background: Return at once, and leave extraction to a background task. The text can be
+                searched meanwhile. While 256 texts are waiting in the set, the call extracts before it
+                returns. A shared set does not allow this.
+            idempotency_key: A name for this call, of at most 256 characters. A later call with the same
+                name adds nothing, and returns what the first one did.
+
+        Returns:
+            The ids of the new facts and of the items stored as given, or with `background` the ids of the
+                waiting texts. A fact that is known already, or a text with nothing to remember, gives no id.
+
+        Raises:
+            InputError: An argument is malformed or past a limit, or an item is not of the set's `item_type`.
+            ReadOnlyError: The handle is read-only.
+            ConfigError: Extraction has no chat model, or the set was made with a `redact` function that
+                this handle was not given.
+            ModelError: A model failed. If its reply was unreadable, this is an `ExtractionError`.
+
+        Example:
+            ```python
+            from tempfile import mkdtemp
+
+            from flink_memory import Fact, MemoryClient
+            from flink_memory.testing import HashingEmbedder, ScriptedChatModel, facts_reply
+
+            model = ScriptedChatModel(facts_reply(Fact("city", "Berlin")))
+            with MemoryClient(mkdtemp(), HashingEmbedder(), model) as client:
+                profile = client.for_key("customer-1").get_memory_set("profile")
+                profile.add("I moved to Berlin last week")
+                profile.add(Fact("allergy", "peanuts", many=True), {"topic": "health"})
+                profile.add("Asked for a call on Monday", ids="note-1")
+
+                assert [item.text for item in profile.get()] == [
+                    "city: Berlin",
+                    "allergy: peanuts",
+                    "Asked for a call on Monday",
+                ]
+            ```
         """
         self._check_writable()
         call = AddCall.of(items, metadatas, ids, self._time(at))
@@ -90,7 +174,41 @@ class MemorySet:
         *,
         as_of: datetime | None = None,
     ) -> list[MemorySetItem]:
-        """What holds now, or held at `as_of`, oldest first. Unknown ids are left out."""
+        """List the current facts and items, or those that held at an earlier time.
+
+        Args:
+            ids: One id or a list of them. Unknown ids are left out. By default, everything is listed
+                except source texts.
+            filters: Conditions on metadata, such as `{"topic": "work", "rank": {"gte": 2}}`. The operators
+                are `eq`, `ne`, `in`, `nin`, `gt`, `gte`, `lt`, `lte` and `exists`. `AND`, `OR` and `NOT`
+                each take a list of filters, and `"outer.inner"` names a nested field.
+            limit: Return only the oldest so many. By default there is no limit.
+            as_of: An event time. What held then is listed, in place of what holds now. A time with no zone
+                is in UTC.
+
+        Returns:
+            The items, oldest first. Nothing that has expired or been erased is among them.
+
+        Raises:
+            InputError: An argument is malformed, or the filter has over 1,000 terms or 8 levels.
+
+        Example:
+            ```python
+            from datetime import datetime
+            from tempfile import mkdtemp
+
+            from flink_memory import Fact, MemoryClient
+            from flink_memory.testing import HashingEmbedder
+
+            with MemoryClient(mkdtemp(), HashingEmbedder()) as client:
+                profile = client.for_key("customer-1").get_memory_set("profile")
+                profile.add(Fact("city", "Pune"), at=datetime(2025, 1, 1))
+                profile.add(Fact("city", "Berlin"), at=datetime(2025, 7, 20))
+
+                assert profile.get()[0].fact_value == "Berlin"
+                assert profile.get(as_of=datetime(2025, 3, 1))[0].fact_value == "Pune"
+            ```
+        """
         where, moment = compile_filters(filters), None if as_of is None else to_micros(as_of)
         async with opened(self._session, self._ref) as open_set:
             where &= LISTED if ids is None else reading.by_ids(open_set, id_list(ids), moment)
@@ -109,7 +227,41 @@ class MemorySet:
         as_of: datetime | None = None,
         min_reusability: int = 0,
     ) -> list[MemorySetItem]:
-        """The best matches, by meaning and by keyword, among what holds now or held at `as_of`."""
+        """Find the items that best match a query, by meaning and by keyword.
+
+        Args:
+            query: What to look for, in at most 100,000 characters. A blank query finds nothing.
+            limit: The most items to return.
+            filters: Conditions on metadata, as for `get`.
+            as_of: An event time. What held then is searched, in place of what holds now. A time with no
+                zone is in UTC.
+            min_reusability: Leave out the facts scored below this, on the scale from 0 to 10. The set's
+                own `min_reusability` applies if it is higher. Pinned and unscored items always pass.
+
+        Returns:
+            The matches, best first, each with a `score`. They can include source texts, which have
+                `is_source` set.
+
+        Raises:
+            InputError: An argument is malformed or past a limit.
+
+        Example:
+            ```python
+            from tempfile import mkdtemp
+
+            from flink_memory import Fact, MemoryClient
+            from flink_memory.testing import HashingEmbedder
+
+            with MemoryClient(mkdtemp(), HashingEmbedder()) as client:
+                profile = client.for_key("customer-1").get_memory_set("profile")
+                profile.add(Fact("city", "Berlin"), {"topic": "home"})
+                profile.add(Fact("allergy", "peanuts"), {"topic": "health"})
+
+                (best,) = profile.search("are peanuts safe?", limit=1)
+                assert best.text == "allergy: peanuts"
+                assert profile.search("peanuts", filters={"topic": "work"}) == []
+            ```
+        """
         where = compile_filters(filters) & self._floor(min_reusability)
         hits = await self._hits(
             query, checked_count(limit, "limit"), where, None if as_of is None else to_micros(as_of)
@@ -123,7 +275,36 @@ class MemorySet:
 
     @on_loop
     async def acontext(self, query: str, token_limit: int = 1000, *, min_reusability: int = 0) -> str:
-        """Lines for a prompt: every pinned fact, even past the limit, then the best matches that fit."""
+        """Write the memories for a prompt: every pinned item, then the best matches that fit.
+
+        Args:
+            query: What the prompt is about, usually the user's latest message. With a blank query, only
+                the pinned items are given.
+            token_limit: The most tokens to use, as estimated without a tokenizer. Pinned items count
+                towards it, but are included even past it.
+            min_reusability: Leave out the matches scored below this, as for `search`.
+
+        Returns:
+            One line for each item, starting with a dash. The text is empty if there is no item.
+
+        Raises:
+            InputError: An argument is malformed or past a limit.
+
+        Example:
+            ```python
+            from tempfile import mkdtemp
+
+            from flink_memory import Fact, MemoryClient
+            from flink_memory.testing import HashingEmbedder
+
+            with MemoryClient(mkdtemp(), HashingEmbedder()) as client:
+                profile = client.for_key("customer-1").get_memory_set("profile")
+                profile.add([Fact("city", "Berlin"), Fact("allergy", "peanuts", pinned=True)])
+
+                lines = profile.context("dinner in my city", token_limit=100).splitlines()
+                assert lines == ["- allergy: peanuts", "- city: Berlin"]
+            ```
+        """
         checked_count(token_limit, "token_limit")
         hits = await self._hits(
             query, _CONTEXT_MATCHES, self._floor(min_reusability), None, covered_sources=False
@@ -135,7 +316,18 @@ class MemorySet:
 
     @on_loop
     async def ahistory(self, id: str) -> list[MemorySetItem]:
-        """Every version of a memory, and every value that its attribute has had, oldest first."""
+        """List every version of an item, or every value that a fact's attribute has had.
+
+        Args:
+            id: The id of the item or fact. It need not be the current one.
+
+        Returns:
+            The versions, oldest first. `valid_from` and `valid_to` say when each one held. The list is
+                empty if the id is unknown.
+
+        Raises:
+            InputError: The id is not text.
+        """
         async with opened(self._session, self._ref) as open_set:
             versions = await reading.history(open_set, checked_text(id, "An id"))
         return [MemorySetItem.of(record, self.name, self._session.key) for record in versions]
@@ -149,7 +341,22 @@ class MemorySet:
         *,
         pinned: bool | None = None,
     ) -> MemorySetItem:
-        """Change a memory under its id. The old value goes into its history; `metadata` is merged in."""
+        """Correct a fact or an item. It keeps its id, and its old value goes into its history.
+
+        Args:
+            id: The id of the fact or item.
+            value: The new text or message. For a fact this is the new value, with or without the
+                `attribute: ` in front. By default the value stays.
+            metadata: Fields to merge into the item's metadata.
+            pinned: True pins the item, and False unpins it. By default it stays as it is.
+
+        Returns:
+            The item as it stands after the change.
+
+        Raises:
+            InputError: The set has no fact or item with this id, or an argument is malformed.
+            ReadOnlyError: The handle is read-only, or the set is shared and so append-only.
+        """
         self._check_writable()
         if self._ref.shared:
             raise ReadOnlyError(
@@ -172,7 +379,25 @@ class MemorySet:
     async def aretract(
         self, attribute: str, value: str | None = None, *, subject: str = "user", at: datetime | None = None
     ) -> list[str]:
-        """End one value of an attribute, or all of them, and keep the history. Returns the ids that ended."""
+        """End a fact that has stopped being true, and keep it in the history.
+
+        The retraction also ends a fact that was stated before it but arrives later. To remove a fact
+        altogether, use `delete`.
+
+        Args:
+            attribute: The attribute, such as `"allergy"`.
+            value: The one value to end. By default, all the values of the attribute end.
+            subject: Whom the fact is about.
+            at: The event time at which it ends. By default it is the time of the run's record, or of the
+                client's clock.
+
+        Returns:
+            The ids of the facts that ended.
+
+        Raises:
+            InputError: The attribute or the subject is empty or over 256 characters, or `at` is no datetime.
+            ReadOnlyError: The handle is read-only.
+        """
         self._check_writable()
         name, moment = attribute_name(checked_name(attribute, "An attribute")), self._time(at)
         subject = self.mask(checked_name(subject, "A subject"))
@@ -186,7 +411,20 @@ class MemorySet:
 
     @on_loop
     async def adelete(self, ids: str | Sequence[str] | None = None) -> None:
-        """Erase these memories, or with no ids all, history too. In a shared set, only the key's own."""
+        """Erase some items for good, or everything in the set.
+
+        An item takes with it its earlier versions and any summary that covers it. A fact takes its source
+        texts, and a source text takes its facts. The earlier values of an attribute are facts of their
+        own, and stay. In a shared set, only what this key wrote is erased.
+
+        Args:
+            ids: One id or a list of them. Unknown ids and an empty list erase nothing. **None, the default,
+                erases everything**, history too. The set keeps its options.
+
+        Raises:
+            InputError: An id is not text.
+            ReadOnlyError: The handle is read-only.
+        """
         self._check_writable()
         async with opened(self._session, self._ref) as open_set:
             if ids is not None:
@@ -199,7 +437,11 @@ class MemorySet:
 
     @on_loop
     async def asize(self) -> int:
-        """How many items `get()` would return."""
+        """Count the current facts and items. The blocking form is the property `size`.
+
+        Returns:
+            How many items `get()` would return.
+        """
         async with opened(self._session, self._ref) as open_set:
             if open_set.shared:
                 return len(await reading.listed(open_set, LISTED))
@@ -216,10 +458,22 @@ class MemorySet:
 
     @property
     def size(self) -> int:
+        """How many items `get()` would return. Each use asks the store; `asize` is the awaitable form."""
         return wait(self.asize())
 
     def mask(self, text: str) -> str:
-        """A text as this set's `redact` leaves it."""
+        """Apply the set's `redact` option to a text.
+
+        Args:
+            text: The text, of at most 100,000 characters.
+
+        Returns:
+            The text as the set would store it. Without `redact`, it is unchanged.
+
+        Raises:
+            InputError: `text` is not text, or is too long.
+            ConfigError: The set was made with a `redact` function that this handle was not given.
+        """
         return adding.mask_of(self._ref, self._settings)(text)
 
     async def _hits(

@@ -24,7 +24,36 @@ def comparable(text: str) -> str:
 
 @dataclass(frozen=True)
 class Attribute:
-    """Something that a set expects to learn. What it declares overrides what a model or a `Fact` says."""
+    """Something that a set expects to learn, declared in its `attributes` option.
+
+    The chat model is told of the declared attributes when it extracts facts. The arguments are also the
+    object's fields, which cannot be changed.
+
+    Args:
+        name: Its name, such as `"city"`. `Home City`, `home-city` and `home_city` are the same name.
+        many: True if values stand side by side, as allergies do. False if the newest value supersedes the
+            others. This overrides what a model or a `Fact` says.
+        pinned: Whether every fact of this attribute is pinned. See `Fact`.
+        description: What the attribute means, for the chat model.
+
+    Raises:
+        InputError: The name is empty, or is not text.
+
+    Example:
+        ```python
+        from tempfile import mkdtemp
+
+        from flink_memory import Attribute, Fact, MemoryClient
+        from flink_memory.testing import HashingEmbedder
+
+        with MemoryClient(mkdtemp(), HashingEmbedder()) as client:
+            allergy = Attribute("allergy", many=True, description="A food that the user must avoid")
+            profile = client.for_key("customer-1").get_memory_set("profile", attributes=[allergy])
+            profile.add([Fact("allergy", "peanuts"), Fact("allergy", "sesame")])
+
+            assert [item.fact_value for item in profile.get()] == ["peanuts", "sesame"]
+        ```
+    """
 
     name: str
     many: bool = False
@@ -38,11 +67,37 @@ class Attribute:
 
 @dataclass(frozen=True)
 class Fact:
-    """A fact that is already extracted.
+    """A fact that you know already, which `MemorySet.add` stores with no call to the chat model.
 
-    With `many`, values stand side by side; otherwise the newest holds. `text` is how the fact reads,
-    by default `attribute: value`. A fact with no attribute is a plain statement, which only a model's
-    proposal can replace.
+    Of the values of one subject's attribute, the newest by event time is current, and the others are
+    history. The arguments are also the object's fields, which cannot be changed.
+
+    Args:
+        attribute: What the fact is about, such as `"city"`. None makes a plain statement, which no newer
+            value supersedes, though a model can propose to replace it.
+        value: The bare value, such as `"Berlin"`. A number becomes text. Letter case, spacing and a closing
+            full stop do not make a value new.
+        subject: Whom the fact is about.
+        many: Whether the attribute's values stand side by side, so that none supersedes another.
+        pinned: A pinned fact is in every `MemorySet.context`, never expires, and is left out of compaction.
+            A newer value still supersedes it.
+        kind: `"semantic"` for something that is so, `"episodic"` for an event, or `"procedural"` for how
+            to do something.
+        reusability: From 0 (of use only now) to 10 (of lasting use), to be compared with a
+            `min_reusability`. None leaves the fact unscored, and it passes every minimum.
+        text: How the fact reads in results and prompts. By default it reads `attribute: value`.
+
+    Raises:
+        InputError: The attribute, the value or the subject is empty, or an argument is out of its range.
+
+    Example:
+        ```python
+        from flink_memory import Fact
+
+        assert Fact("city", "Berlin").readable == "city: Berlin"
+        assert Fact("city", "Graz", subject="sister").readable == "sister's city: Graz"
+        assert Fact("diet", "vegan", text="Eats vegan food").readable == "Eats vegan food"
+        ```
     """
 
     attribute: str | None
@@ -73,7 +128,7 @@ class Fact:
 
     @property
     def readable(self) -> str:
-        """Text for people and prompts. It always contains the value."""
+        """How the fact reads in results and prompts. If `text` lacks the value, that follows in brackets."""
         if self.text:
             return (
                 self.text if self.value.casefold() in self.text.casefold() else f"{self.text} ({self.value})"
