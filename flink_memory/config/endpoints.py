@@ -2,28 +2,152 @@
 
 from __future__ import annotations
 
-import codecs
-import io
 import os
 from dataclasses import dataclass, field
+from datetime import timezone, tzinfo
 from pathlib import Path
-from typing import Any
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
 
 from flink_memory.config import values
+from flink_memory.config.fields import (
+    MAPPING,
+    NAMES,
+    Boolean,
+    Duration,
+    Section,
+    Text,
+    Timeout,
+    choice,
+    dashed,
+    deferred,
+    read_by,
+    single,
+)
 from flink_memory.config.yaml_file import Node
 from flink_memory.errors import ConfigError, InputError
 from flink_memory.inputs import times
 from flink_memory.inputs.source import FileSource
 from flink_memory.inputs.times import TimeReader
 
-_RECORD_KEYS = ("key", "time", "date-order", "time-format", "timezone")
-_FILE_KEYS = ("path", "format", "encoding", "quoting", *_RECORD_KEYS)
-_STREAM_KEYS = ("kafka", *_RECORD_KEYS, "out-of-orderness", "idleness")
+_FILE_KEYS = {"path", "format", "encoding", "quoting"}
+_KAFKA_KEYS = {"kafka", "out-of-orderness", "idleness"}
+
+
+def absolute(path: str | os.PathLike[str], folder: Path) -> Path:
+    return Path(os.path.abspath(folder / os.path.expanduser(path)))
+
+
+def flat(node: Node, prefix: str = "") -> dict[str, str]:
+    """Nested or dotted settings, as Flink and Kafka take them: dotted keys with text values."""
+    settings: dict[str, str] = {}
+    for name, child in node.items().items():
+        if child.is_mapping:
+            found = flat(child, f"{prefix}{name}.")
+        else:
+            found = {} if child.is_empty else {prefix + name: ";".join(e.text() for e in child.elements())}
+        if twice := found.keys() & settings.keys():
+            raise child.error(f"{min(twice)!r} is set twice. Keep one.")
+        settings |= found
+    return settings
+
+
+def _names(node: Node) -> tuple[str, ...]:
+    """A list of names, or names with commas between them."""
+    names = [name.strip() for item in node.elements() for name in item.word().split(",") if name.strip()]
+    if not names:
+        raise node.error(f"{node.name} must not be empty.")
+    return tuple(names)
+
+
+def _local_path(node: Node) -> str:
+    if "://" in (path := node.word()):
+        raise node.error("path must be on this machine, not a URL.")
+    return path
+
+
+class _Kafka(Section):
+    model_config = ConfigDict(alias_generator=dashed)
+
+    bootstrap_servers: Annotated[str, read_by(lambda node: ",".join(_names(node)), NAMES)]
+    """The brokers, each as host:port, in a list or with commas between them."""
+    properties: Annotated[dict[str, str], read_by(flat, MAPPING)] = Field(default={}, repr=False)
+    """Settings for Kafka's client, nested or dotted."""
+
+
+class KafkaTopics(_Kafka):
+    """The `kafka:` section of a source."""
+
+    topics: Annotated[tuple[str, ...], read_by(_names, NAMES)]
+    """The topics to read, in a list or with commas between them. Each message is one JSON object."""
+    group: Text | None = None
+    """The consumer group."""
+    start: Annotated[Node, deferred({"type": ["string", "number", "object"]})] | None = None
+    """Where to start: earliest (the default), latest, committed, a time, or offsets as in {0: 120, 1: 98}."""
+    bounded: Boolean = False
+    """Whether to stop at the offsets that were the latest at the start."""
+
+
+class KafkaSink(_Kafka):
+    """A Kafka topic that takes a job's outputs or failures."""
+
+    topic: Text
+    """The topic to write to."""
+    key: Text | None = None
+    """The field of the output that becomes the message's key."""
+    delivery_guarantee: Annotated[str, choice("none", "at-least-once", "exactly-once")] = "at-least-once"
+    """What the sink promises after a crash. exactly-once needs checkpoints and transactional-id-prefix."""
+    transactional_id_prefix: Text | None = None
+    """Starts the ids of the sink's transactions. No other sink on the cluster may use it."""
+
+
+class SourceSection(Section):
+    """The `source:` section, as it is written."""
+
+    model_config = ConfigDict(alias_generator=dashed)
+
+    path: Annotated[str, read_by(_local_path, {"type": "string"})] | None = None
+    """A JSON Lines or CSV file, or a folder of them. Give either path or kafka."""
+    kafka: KafkaTopics | None = None
+    """The Kafka topics to read. Give either path or kafka."""
+    key: Text
+    """The field that says whose memory a record belongs to. user.id is the field id inside user."""
+    time: Text | None = None
+    """The field with the event time. If it is set, every record must have it."""
+    date_order: Annotated[str, choice(*times.DATE_ORDERS)] | None = None
+    """How to read dates such as 01/02/2025."""
+    time_format: Annotated[str, single(times.time_format)] | None = None
+    """A strptime pattern, epoch-seconds, epoch-millis, or spreadsheet (days since 1899-12-30)."""
+    timezone: Annotated[tzinfo, single(times.zone)] | None = None
+    """The zone of times that name none, such as Europe/Berlin or +05:30. The default is UTC."""
+    format: Annotated[str, choice("jsonl", "csv")] | None = None
+    """For files: their format. The default goes by a file's suffix, or else by its first line."""
+    encoding: Annotated[str, single(values.encoding)] = "utf-8"
+    """For files: their encoding, by Python's name for it, such as cp1252, utf-16 or shift_jis."""
+    quoting: Boolean | None = None
+    """For CSV files: whether quotes enclose values. Set it if a row is refused for stray quotes."""
+    out_of_orderness: Duration = 0
+    """For Kafka: how far the watermark trails the newest time. It needs time."""
+    idleness: Timeout | None = None
+    """For Kafka: after how long a silent partition stops holding the watermark back. It needs time."""
+
+
+class SinkSection(Section):
+    """The `sink:` or `failures:` section, as it is written."""
+
+    path: Annotated[str, read_by(_local_path, {"type": "string"})] | None = None
+    """A folder, which is filled with JSON Lines files. Give either path or kafka."""
+    kafka: KafkaSink | None = None
+    """The Kafka topic to write to. Give either path or kafka."""
 
 
 @dataclass(frozen=True)
 class KafkaSource:
-    """Kafka topics whose values are JSON objects."""
+    """Kafka topics whose values are JSON objects.
+
+    `flink-memory run` finds an interrupted run by the `repr` of its source, so that must not change.
+    """
 
     bootstrap_servers: str
     topics: tuple[str, ...]
@@ -49,78 +173,16 @@ class FileSink:
     path: Path
 
 
-@dataclass(frozen=True)
-class KafkaSink:
-    """A Kafka topic. `key` names the field of the output that becomes the message's key."""
-
-    bootstrap_servers: str
-    topic: str
-    key: str | None = None
-    #: "none", "at-least-once" or "exactly-once".
-    delivery_guarantee: str = "at-least-once"
-    transactional_id_prefix: str | None = None
-    properties: dict[str, str] = field(default_factory=dict, repr=False)
-
-
 Source = FileSource | KafkaSource
 Sink = FileSink | KafkaSink
 
 
-def absolute(path: str | os.PathLike[str], folder: Path) -> Path:
-    return Path(os.path.abspath(folder / os.path.expanduser(path)))
-
-
-def flat(node: Node, prefix: str = "") -> dict[str, str]:
-    """Nested or dotted settings, as Flink and Kafka take them: dotted keys with text values."""
-    settings: dict[str, str] = {}
-    for name, child in node.items().items():
-        if child.is_mapping:
-            found = flat(child, f"{prefix}{name}.")
-        else:
-            found = {} if child.is_empty else {prefix + name: ";".join(e.text() for e in child.elements())}
-        if twice := found.keys() & settings.keys():
-            raise child.error(f"{min(twice)!r} is set twice. Keep one.")
-        settings |= found
-    return settings
-
-
-def _optional(fields: dict[str, Node], readers: dict[str, Any]) -> dict[str, Any]:
-    """Keyword arguments from the keys that are present, so that the others keep their defaults."""
-    return {key.replace("-", "_"): fields[key].read(read) for key, read in readers.items() if key in fields}
-
-
-def _names(node: Node) -> list[str]:
-    """A list of names, or names with commas between them."""
-    names = [name.strip() for item in node.elements() for name in item.word().split(",") if name.strip()]
-    if not names:
-        raise node.error(f"{node.name} must not be empty.")
-    return names
-
-
-def _path(node: Node, folder: Path) -> Path:
-    if "://" in (path := node.word()):
-        raise node.error("path must be on this machine, not a URL.")
-    return absolute(path, folder)
-
-
-def text_encoding(value: Any) -> str:
-    """Python's own name for an encoding."""
-    name = values.text(value).strip()
-    try:
-        # Unlike `codecs.lookup`, this refuses codecs that do not give text, such as base64.
-        io.TextIOWrapper(io.BytesIO(), name)
-    except (LookupError, ValueError):
-        raise ConfigError(
-            f"cannot be {name[:60]!r}. Name an encoding such as utf-8, cp1252, utf-16 or shift_jis."
-        ) from None
-    return codecs.lookup(name).name
-
-
-def _is_kafka(node: Node) -> bool:
-    given = node.fields({*_FILE_KEYS, *_STREAM_KEYS} if node.name == "source" else ("path", "kafka"))
+def _path_or_kafka(node: Node, section: type[Section]) -> str:
+    """Refuse a section that has both or neither, and say which one it has."""
+    given = node.fields(section.known_keys())
     if ("path" in given) == ("kafka" in given):
         raise node.error(f"{node.name} needs exactly one of 'path' and 'kafka'.")
-    return "kafka" in given
+    return "path" if "path" in given else "kafka"
 
 
 def read_source(node: Node, folder: Path, instead: Path | None = None) -> Source:
@@ -128,45 +190,33 @@ def read_source(node: Node, folder: Path, instead: Path | None = None) -> Source
 
     The source's encoding does not pass to another file, where it could garble the text without an error.
     """
-    if instead:
-        fields = node.fields({*_FILE_KEYS, *_STREAM_KEYS}, ["key"])
-    else:
-        fields = node.fields(_STREAM_KEYS if _is_kafka(node) else _FILE_KEYS, ["key"])
-    reader = TimeReader(
-        **_optional(
-            fields,
-            {
-                "date-order": values.one_of(*times.DATE_ORDERS),
-                "time-format": times.time_format,
-                "timezone": times.zone,
-            },
+    if not instead:
+        unsuited = _FILE_KEYS if _path_or_kafka(node, SourceSection) == "kafka" else _KAFKA_KEYS
+        node.fields(SourceSection.known_keys().keys() - unsuited)
+    source = SourceSection.read(node, skip=(_FILE_KEYS | _KAFKA_KEYS) - {"quoting"} if instead else ())
+    reader = TimeReader(source.date_order, source.time_format, source.timezone or timezone.utc)
+    if (kafka := source.kafka) is None:
+        path = instead or absolute(str(source.path), folder)
+        return FileSource(
+            path, source.key, source.time, source.format, reader, source.encoding, source.quoting
         )
-    )
-    record = _optional(fields, {"key": values.text, "time": values.text, "quoting": values.boolean})
-    record["times"] = reader
-    if instead:
-        return FileSource(instead, **record)
-    if "path" in fields:
-        record |= _optional(fields, {"format": values.one_of("jsonl", "csv"), "encoding": text_encoding})
-        return FileSource(_path(fields["path"], folder), **record)
-    kafka = fields["kafka"].fields(
-        ("bootstrap-servers", "topics", "group", "start", "bounded", "properties"),
-        ("bootstrap-servers", "topics"),
-    )
-    topics = tuple(_names(kafka["topics"]))
-    start = _start(kafka["start"], topics, reader) if "start" in kafka else "earliest"
-    if start == "committed" and "group" not in kafka:
-        raise kafka["start"].error("'start: committed' needs a 'group', whose offsets it reads.")
-    if "timezone" in fields and "/" in (zone := fields["timezone"].word()):
-        record["zone_name"] = zone
+    start = _start(kafka.start, kafka.topics, reader) if kafka.start else "earliest"
+    if start == "committed" and not kafka.group:
+        raise kafka.given["start"].error("'start: committed' needs a 'group', whose offsets it reads.")
+    zone = source.given["timezone"].word() if source.timezone else ""
     return KafkaSource(
-        ",".join(_names(kafka["bootstrap-servers"])),
-        topics,
+        kafka.bootstrap_servers,
+        kafka.topics,
+        source.key,
+        source.time,
+        group=kafka.group,
         start=start,
-        properties=flat(kafka["properties"]) if "properties" in kafka else {},
-        **record,
-        **_optional(kafka, {"group": values.text, "bounded": values.boolean}),
-        **_optional(fields, {"out-of-orderness": values.duration, "idleness": values.timeout}),
+        bounded=kafka.bounded,
+        properties=kafka.properties,
+        out_of_orderness=source.out_of_orderness,
+        idleness=source.idleness,
+        times=reader,
+        zone_name=zone if "/" in zone else None,
     )
 
 
@@ -201,30 +251,18 @@ def _offsets(node: Node, topics: tuple[str, ...]) -> dict[tuple[str, int], int]:
 
 
 def read_sink(node: Node, folder: Path) -> Sink:
-    if not _is_kafka(node):
-        path = _path(node.items()["path"], folder)
+    _path_or_kafka(node, SinkSection)
+    sink = SinkSection.read(node)
+    if (kafka := sink.kafka) is None:
+        path = absolute(str(sink.path), folder)
         if path.is_file():
             raise node.error(f"{path} is a file, but {node.name} writes a folder of files. Name a folder.")
         return FileSink(path)
-    readers = {
-        "topic": values.text,
-        "key": values.text,
-        "delivery-guarantee": values.one_of("none", "at-least-once", "exactly-once"),
-        "transactional-id-prefix": values.text,
-    }
-    kafka = node.items()["kafka"].fields(
-        ("bootstrap-servers", "properties", *readers), ("bootstrap-servers", "topic")
-    )
-    sink = KafkaSink(
-        ",".join(_names(kafka["bootstrap-servers"])),
-        properties=flat(kafka["properties"]) if "properties" in kafka else {},
-        **_optional(kafka, readers),
-    )
-    if sink.delivery_guarantee == "exactly-once" and not sink.transactional_id_prefix:
-        raise kafka["delivery-guarantee"].error(
+    if kafka.delivery_guarantee == "exactly-once" and not kafka.transactional_id_prefix:
+        raise kafka.given["delivery-guarantee"].error(
             "exactly-once needs a 'transactional-id-prefix' that no other sink on the cluster uses."
         )
-    return sink
+    return kafka
 
 
 def check_together(

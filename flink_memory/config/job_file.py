@@ -1,55 +1,27 @@
-"""A job as YAML: agents, resources, options, and where records come from and go to."""
+"""A job file, turned into plans, a source and sinks. `layout` says what the file may hold."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from flink_memory.api.events import InputEvent, OutputEvent
-from flink_memory.api.options import AgentConfiguration, LongTermMemoryOptions, option_key
+from flink_memory.api.options import AgentConfiguration, LongTermMemoryOptions
 from flink_memory.api.resources import ResourceDescriptor, ResourceType
-from flink_memory.config import descriptors, endpoints, values
+from flink_memory.config import descriptors, endpoints, overrides, values
+from flink_memory.config.agent_section import option_layer
 from flink_memory.config.descriptors import ResourceError
 from flink_memory.config.endpoints import FileSink, FileSource, Sink, Source, absolute
-from flink_memory.config.options import SETS, OptionError, flink_layer, is_group, merge, read_option
+from flink_memory.config.layers import OptionError, merge
+from flink_memory.config.layout import AgentEntry, Job, Scope
+from flink_memory.config.options import flink_layer
 from flink_memory.config.plan import Action, DeclaredAgent, Plan
 from flink_memory.config.yaml_file import Node
 from flink_memory.errors import ConfigError
 from flink_memory.inputs.files import is_passed_over
 
-#: The version of the file's layout that this release reads.
-VERSION = 1
-
-_RESOURCE_SECTIONS = {
-    "chat_model_connections": ResourceType.CHAT_MODEL_CONNECTION,
-    "chat_model_setups": ResourceType.CHAT_MODEL,
-    "embedding_model_setups": ResourceType.EMBEDDING_MODEL,
-    "rerankers": ResourceType.RERANKER,
-    "vector_stores": ResourceType.VECTOR_STORE,
-}
-_SECTIONS = ("version", "modules", "agents", "agent", "flink", "source", "sink", "failures")
-_EVENT_NAMES = {
-    "input": InputEvent.EVENT_TYPE,
-    "inputevent": InputEvent.EVENT_TYPE,
-    "output": OutputEvent.EVENT_TYPE,
-    "outputevent": OutputEvent.EVENT_TYPE,
-}
-#: Arguments that belong to one provider, and must not follow `model=` to another.
-_PROVIDER_ARGUMENTS = ("api_", "base_url", "extra_headers", "custom_llm_provider")
-
-#: Set options that are not text, however they are spelt: `yes`, say, or a variable.
-_SET_READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("infer", "many", "pinned", "read_only"), values.boolean),
-    **dict.fromkeys(("capacity", "limit", "min_reusability"), values.count(0)),
-}
-
 StrPath = str | os.PathLike[str]
-_Entries = dict[tuple[ResourceType, str], Node]
 
 
 class JobFile:
@@ -64,16 +36,13 @@ class JobFile:
         import_actions: bool,
         encoding: str | None = None,
     ) -> None:
-        self._root = Node.load(path)
-        self._sections = self._root.fields((*_SECTIONS, *_RESOURCE_SECTIONS))
-        if not self._sections:
+        self._job = job = Job.read(Node.load(path))
+        if not job.given:
             raise ConfigError(f"{path} is empty. A job file starts with 'agents:'.")
-        if "version" in self._sections and self._sections["version"].text() != str(VERSION):
-            raise self._sections["version"].error(f"This release reads job files of version {VERSION}.")
         self._import_actions = import_actions
         self._input = None if input is None else absolute(input, Path.cwd())
         try:
-            self._encoding = None if encoding is None else endpoints.text_encoding(encoding)
+            self._encoding = None if encoding is None else values.encoding(encoding)
         except ConfigError as error:
             raise ConfigError(f"The encoding {error}") from None
         self._plans: dict[str | None, Plan] = {}
@@ -82,30 +51,22 @@ class JobFile:
         #: Where relative paths start.
         self.folder = self.path.parent
         #: Where the job's Python modules are: `folder`, unless the file has `modules:`.
-        self.modules = self.folder
-        if node := self._sections.get("modules"):
-            self.modules = absolute(node.word(), self.folder)
-            if import_actions and not self.modules.is_dir():
-                raise node.error(f"There is no folder {self.modules}.")
-
-        # By agent name; None stands for the top level of the file.
-        self._option_nodes: dict[str | None, dict[str, Node]] = {None: _option_nodes(self._sections)}
-        self._entries: dict[str | None, _Entries] = {None: _entries(self._sections)}
-        self._action_nodes: dict[str, dict[str, Node]] = {}
-        self._agent_nodes = _named(self._sections.get("agents"))
+        self.modules = absolute(job.modules or ".", self.folder)
+        if import_actions and job.modules and not self.modules.is_dir():
+            raise job.given["modules"].error(f"There is no folder {self.modules}.")
 
         #: The `agent:` section.
-        self.config: AgentConfiguration = merge(_options(self._option_nodes[None]))
-        self.agents: dict[str, DeclaredAgent] = {
-            name: self._agent(name, node) for name, node in self._agent_nodes.items()
-        }
-        self._store, self._model = store, model
+        self.config: AgentConfiguration = merge(option_layer(job.agent))
+        self._entries = {entry.name: entry for entry in job.agents}
+        self.agents: dict[str, DeclaredAgent] = {entry.name: self._agent(entry) for entry in job.agents}
+        self._store = None if store is None else absolute(store, Path.cwd())
+        self._model = model
         self._replaced_stores = self._replaced(LongTermMemoryOptions.VECTOR_STORE.key, store)
         self._replaced_models = self._replaced(LongTermMemoryOptions.CHAT_MODEL_SETUP.key, model)
         #: The resources at the top level, which all agents share. An agent holds its own.
-        self.resources = self._descriptors(None)
+        self.resources = self._descriptors(job)
         for name, agent in self.agents.items():
-            for (kind, resource), descriptor in self._descriptors(name).items():
+            for (kind, resource), descriptor in self._descriptors(self._entries[name]).items():
                 agent.add_resource(resource, kind, descriptor)
 
     @classmethod
@@ -145,7 +106,7 @@ class JobFile:
 
     def agent(self, agent_name: str | None = None) -> DeclaredAgent:
         """The named agent, or the only one."""
-        path = self._root.path
+        path = self._job.node.path
         if agent_name is None and len(self.agents) > 1:
             raise ConfigError(f"{path} has several agents. Name one of: {', '.join(self.agents)}.")
         if agent_name is None and not self.agents:
@@ -157,15 +118,15 @@ class JobFile:
     @cached_property
     def flink(self) -> dict[str, str]:
         """The `flink:` section, with dotted keys."""
-        return endpoints.flat(self._sections["flink"]) if "flink" in self._sections else {}
+        return endpoints.flat(self._job.flink) if self._job.flink else {}
 
     @cached_property
     def source(self) -> Source | None:
-        node = self._sections.get("source")
+        node = self._job.source
         if node is None:
             if self._input:
                 raise ConfigError(
-                    f"{self._root.path} must name the input's key field: 'source: {{key: user}}'."
+                    f"{self._job.node.path} must name the input's key field: 'source: {{key: user}}'."
                 )
             return None
         source = endpoints.read_source(node, self.folder, self._input)
@@ -190,23 +151,18 @@ class JobFile:
     @cached_property
     def sink(self) -> Sink | None:
         """Where outputs go. None is the terminal."""
-        return self._sink("sink")
+        return endpoints.read_sink(self._job.sink, self.folder) if self._job.sink else None
 
     @cached_property
     def failures(self) -> Sink | None:
         """Where failed records go. None is the terminal."""
-        return self._sink("failures")
-
-    def _sink(self, section: str) -> Sink | None:
-        return (
-            endpoints.read_sink(self._sections[section], self.folder) if section in self._sections else None
-        )
+        return endpoints.read_sink(self._job.failures, self.folder) if self._job.failures else None
 
     def _plan(self, name: str | None) -> Plan:
         agent = self.agents[name] if name else None
         if agent and self._import_actions:
-            for action in agent.actions:
-                with self._action_nodes[agent.name][action.name].blamed():
+            for action, entry in zip(agent.actions, self._entries[agent.name].actions, strict=True):
+                with entry.node.blamed():
                     action.load()
         try:
             return Plan.of(
@@ -217,25 +173,22 @@ class JobFile:
                 import_actions=self._import_actions,
             )
         except ConfigError as error:
-            if node := self._place_of(error, name):
+            if node := self._place_of(error, self._entries[name] if name else self._job):
                 raise node.error(str(error)) from error.__cause__
-            raise ConfigError(f"{self._root.path}: {error}") from error.__cause__
+            raise ConfigError(f"{self._job.node.path}: {error}") from error.__cause__
 
-    def _place_of(self, error: ConfigError, agent: str | None) -> Node | None:
+    def _place_of(self, error: ConfigError, scope: Scope) -> Node | None:
         if isinstance(error, ResourceError) and error.key:
-            return (self._entries[None] | self._entries[agent]).get(error.key)
+            entry = (self._job.resources | scope.resources).get(error.key)
+            return entry.node if entry else None
         if isinstance(error, OptionError):
-            nodes = self._option_nodes[None] | self._option_nodes[agent]
+            nodes = self._job.agent | scope.agent
             return next((node for key, node in nodes.items() if key.startswith(error.key)), None)
-        return self._agent_nodes.get(agent or "")
+        return None if scope is self._job else scope.node
 
-    def _agent(self, name: str, node: Node) -> DeclaredAgent:
-        fields = node.fields(("name", "description", "actions", "agent", *_RESOURCE_SECTIONS))
-        self._option_nodes[name] = _option_nodes(fields)
-        self._entries[name] = _entries(fields)
-        self._action_nodes[name] = _named(fields.get("actions"))
-        actions = [_action(item, self.modules) for item in self._action_nodes[name].values()]
-        return DeclaredAgent(name, self.modules, actions, _options(self._option_nodes[name]))
+    def _agent(self, entry: AgentEntry) -> DeclaredAgent:
+        actions = [Action(a.name, a.listen_to, a.function, a.config, self.modules) for a in entry.actions]
+        return DeclaredAgent(entry.name, self.modules, actions, option_layer(entry.agent))
 
     def _replaced(self, key: str, replacement: object) -> set[str]:
         """The names that an option has in this file. An agent that lacks it is given one."""
@@ -247,9 +200,9 @@ class JobFile:
             self.config.set(key, "default")
         return {"default" if name is None else str(name) for name in names}
 
-    def _descriptors(self, agent: str | None) -> dict[tuple[ResourceType, str], ResourceDescriptor]:
-        entries = {key: _arguments(node) for key, node in self._entries[agent].items()}
-        if agent is None:
+    def _descriptors(self, scope: Scope) -> dict[tuple[ResourceType, str], ResourceDescriptor]:
+        entries = {key: entry.arguments for key, entry in scope.resources.items()}
+        if scope is self._job:
             # What is replaced need not have been declared. An agent's own entry goes above these.
             entries = (
                 {(ResourceType.VECTOR_STORE, name): {} for name in self._replaced_stores}
@@ -258,20 +211,13 @@ class JobFile:
             )
         found: dict[tuple[ResourceType, str], ResourceDescriptor] = {}
         for (kind, name), nodes in entries.items():
-            if (
-                self._store is not None
-                and kind is ResourceType.VECTOR_STORE
-                and name in self._replaced_stores
-            ):
-                kept = {key: node.plain() for key, node in nodes.items() if key == "embedding_model"}
-                found[kind, name] = ResourceDescriptor(
-                    "qdrant", kept, path=str(absolute(self._store, Path.cwd()))
-                )
+            if self._store and kind is ResourceType.VECTOR_STORE and name in self._replaced_stores:
+                found[kind, name] = overrides.with_store(nodes, self._store)
             elif (
                 self._model is not None and kind is ResourceType.CHAT_MODEL and name in self._replaced_models
             ):
-                found[kind, name] = _with_model(
-                    nodes, self._entries[None] | self._entries[agent], self._model
+                found[kind, name] = overrides.with_model(
+                    nodes, self._job.resources | scope.resources, self._model
                 )
             else:
                 arguments = {key: node.plain() for key, node in nodes.items() if key != "clazz"}
@@ -282,111 +228,3 @@ class JobFile:
                     kind, ResourceDescriptor(clazz, arguments), self.folder
                 )
         return found
-
-
-def _named(node: Node | None) -> dict[str, Node]:
-    """The entries of a list by their `name`."""
-    found: dict[str, Node] = {}
-    for item in node.elements() if node else []:
-        if not item.is_mapping or "name" not in item.items():
-            raise item.error(f"Each entry of {item.name} needs a name, as in '- name: example'.")
-        name = item.items()["name"].word()
-        if name in found:
-            raise item.error(f"The name {name!r} is already used on line {found[name].line}. Rename one.")
-        found[name] = item
-    return found
-
-
-def _entries(fields: dict[str, Node]) -> _Entries:
-    return {
-        (kind, name): node
-        for section, kind in _RESOURCE_SECTIONS.items()
-        for name, node in _named(fields.get(section)).items()
-    }
-
-
-def _arguments(entry: Node) -> dict[str, Node]:
-    fields = entry.fields([key.replace("-", "_") for key in entry.items()])
-    return {key: node for key, node in fields.items() if key != "name"}
-
-
-def _with_model(nodes: dict[str, Node], entries: _Entries, model: str) -> ResourceDescriptor:
-    """A chat setup for another model, with those of its arguments that still apply."""
-    if "connection" in nodes:
-        connection = entries.get((ResourceType.CHAT_MODEL_CONNECTION, nodes["connection"].word()))
-        nodes = (_arguments(connection) if connection else {}) | nodes
-    clazz = nodes["clazz"].word().lower() if "clazz" in nodes else ""
-    if clazz != "litellm" and not clazz.endswith("litellmchatmodel"):
-        return ResourceDescriptor("litellm", model=model)
-    dropped: tuple[str, ...] = ("clazz", "connection", "model")
-    if "model" not in nodes or _provider(nodes["model"].text()) != _provider(model):
-        dropped += _PROVIDER_ARGUMENTS
-    kept = {key: node.plain() for key, node in nodes.items() if not key.startswith(dropped)}
-    return ResourceDescriptor("litellm", kept, model=model)
-
-
-def _provider(model: str) -> str:
-    """The prefix of a litellm name, or else the family that it starts with."""
-    if "/" in model:
-        return model.partition("/")[0]
-    return "openai" if model.startswith("gpt-") else model.partition("-")[0]
-
-
-def _action(node: Node, folder: Path) -> Action:
-    fields = node.fields(
-        ("name", "description", "function", "listen_to", "config"), ("function", "listen_to")
-    )
-    events = [item.word() for item in fields["listen_to"].elements()]
-    if not events:
-        raise fields["listen_to"].error("listen_to must name an event type, as in [input].")
-    config = (
-        {key: child.plain() for key, child in fields["config"].items().items()} if "config" in fields else {}
-    )
-    types = tuple(dict.fromkeys(_EVENT_NAMES.get(event.lower(), event) for event in events))
-    return Action(fields["name"].word(), types, fields["function"].word(), config, folder)
-
-
-def _option_nodes(fields: dict[str, Node]) -> dict[str, Node]:
-    """The `agent:` section by dotted key."""
-    found: dict[str, Node] = {}
-
-    def gather(parent: Node, prefix: str) -> None:
-        for name, node in parent.items().items():
-            key = option_key(prefix + name)
-            if is_group(key):
-                gather(node, f"{key}.")
-            elif key in found:
-                raise node.error(f"{key!r} is already set on line {found[key].line}. Keep one.")
-            else:
-                found[key] = node
-
-    if "agent" in fields:
-        gather(fields["agent"], "")
-    return found
-
-
-def _set_option(node: Node) -> Any:
-    if node.is_mapping:
-        return {key: _set_option(child) for key, child in node.items().items()}
-    if node.is_list:
-        return [_set_option(child) for child in node.elements()]
-    reader = _SET_READERS.get(node.name.rpartition(".")[2].replace("-", "_"))
-    if reader and not node.is_empty:
-        # What is not a number or a boolean is left for the set's own check.
-        with suppress(ConfigError):
-            return node.read(reader)
-    return node.plain()
-
-
-def _options(nodes: dict[str, Node]) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    for key, node in nodes.items():
-        if key.startswith(f"{SETS}."):
-            options[key] = _set_option(node)
-        else:
-            given = node.plain() if node.is_mapping or node.is_list or node.is_empty else node.text()
-            with node.blamed():
-                checked = read_option(key, given)
-            # A duration keeps its unit.
-            options[key] = given if isinstance(checked, float) else checked
-    return options

@@ -15,7 +15,8 @@ from flink_memory.api.options import AgentConfiguration
 from flink_memory.api.resources import ResourceDescriptor, ResourceType
 from flink_memory.config import descriptors, modules
 from flink_memory.config.descriptors import Descriptors
-from flink_memory.config.options import BACKEND, MEMORY, Layer, OptionError, Options, flink_layer, merge
+from flink_memory.config.layers import MEMORY, Layer, OptionError, merge
+from flink_memory.config.options import Options, flink_layer
 from flink_memory.errors import ConfigError
 
 
@@ -94,7 +95,7 @@ class Plan:
             layers.append(agent.options)
         merged = merge(*layers)
         found = _resources(agent, resources or {})
-        options = _with_memory(Options.of(merged), found, backend=BACKEND in merged)
+        options = _with_memory(Options.of(merged), found)
         actions = tuple(_actions(agent, folder))
         for kind, resource in found:
             descriptors.check(found, kind, resource, folder, users=import_actions)
@@ -166,11 +167,11 @@ def _resources(agent: Any, shared: Descriptors) -> dict[tuple[ResourceType, str]
     return {key: descriptors.anchored(key[0], descriptor, Path.cwd()) for key, descriptor in found.items()}
 
 
-def _with_memory(options: Options, resources: Descriptors, *, backend: bool) -> Options:
+def _with_memory(options: Options, resources: Descriptors) -> Options:
     """Check the names in the memory options. The store's descriptor may supply the embedding model."""
     store = resources.get((ResourceType.VECTOR_STORE, options.vector_store or ""))
     if store is not None and options.embedding_model_setup is None:
-        options = replace(options, embedding_model_setup=store.arguments.get("embedding_model"))
+        options = options.model_copy(update={"embedding_model_setup": store.arguments.get("embedding_model")})
     named = {
         "vector-store": (ResourceType.VECTOR_STORE, options.vector_store),
         "embedding-model-setup": (ResourceType.EMBEDDING_MODEL, options.embedding_model_setup),
@@ -184,7 +185,7 @@ def _with_memory(options: Options, resources: Descriptors, *, backend: bool) -> 
             except ConfigError as error:
                 raise OptionError(f"{MEMORY}.{key}: {error}", f"{MEMORY}.{key}") from None
     missing = [f"{MEMORY}.{key}" for key in ("embedding-model-setup", "vector-store") if not named[key][1]]
-    if missing and (backend or options.sets or any(name for _, name in named.values())):
+    if missing and (options.backend or options.sets or any(name for _, name in named.values())):
         raise OptionError(
             f"Long-term memory is only partly set up. Also set {' and '.join(missing)}.", MEMORY
         )

@@ -5,7 +5,9 @@ A reader takes a value as YAML, the environment or code gives it. Its error comp
 
 from __future__ import annotations
 
+import codecs
 import difflib
+import io
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -93,3 +95,16 @@ def size(value: Any) -> int:
     if not 0 < amount < 2**63:
         raise ConfigError("must be a size, such as 512 kb, 64 mb or 1 gb.")
     return amount
+
+
+def encoding(value: Any) -> str:
+    """Python's own name for an encoding."""
+    name = text(value).strip()
+    try:
+        # Unlike `codecs.lookup`, this refuses codecs that do not give text, such as base64.
+        io.TextIOWrapper(io.BytesIO(), name)
+    except (LookupError, ValueError):
+        raise ConfigError(
+            f"cannot be {name[:60]!r}. Name an encoding such as utf-8, cp1252, utf-16 or shift_jis."
+        ) from None
+    return codecs.lookup(name).name

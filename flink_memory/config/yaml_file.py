@@ -142,7 +142,10 @@ class Node:
         return merged | own
 
     def fields(self, known: Collection[str], required: Collection[str] = ()) -> dict[str, Node]:
-        """A mapping with a fixed set of keys, in which '-' and '_' are alike. Empty values are left out."""
+        """A mapping with a fixed set of keys, in which '-' and '_' are alike.
+
+        Empty values are left out, except that an entry may be named `null`.
+        """
         spellings = {name.replace("_", "-"): name for name in known}
         found: dict[str, Node] = {}
         for key, child in self.items().items():
@@ -151,7 +154,7 @@ class Node:
                 raise child.error(f"Unknown key {key[:60]!r} in {self.name}. {values.advice(key, known)}")
             if name in found:
                 raise child.error(f"{name!r} is already set on line {found[name].line}. Keep one.")
-            if not child.is_empty:
+            if not child.is_empty or name == "name":
                 found[name] = child
         for name in required:
             if name not in found:

@@ -9,7 +9,7 @@ from typing import Any
 from flink_memory.api.options import AgentConfigOptions, LongTermMemoryOptions
 from flink_memory.api.resources import ResourceDescriptor, ResourceType
 from flink_memory.config.descriptors import Descriptors
-from flink_memory.config.options import Layer
+from flink_memory.config.layers import Layer
 from flink_memory.config.plan import Plan
 from flink_memory.errors import ConfigError
 from flink_memory.models.chat import ChatModel

@@ -1,4 +1,5 @@
 import re
+import traceback
 from pathlib import Path
 
 import cloudpickle
@@ -104,6 +105,12 @@ def test_a_job_is_read_with_paths_from_its_own_folder(text, tmp_path):
         ("tone: dry", "tone: " + "[" * 5000, 4, "32 levels"),
         ("tone: dry", "tone: &self [*self]", 4, "32 levels"),
         ("sink: {path: out}", "version: 2", 23, "version 1"),
+        ("agents:\n", "version: 2\nagents:\n  - {name: a, later: 1}\n", 1, "version 1"),
+        ("job-identifier: 007", "max_retries: 1", 12, "Did you mean 'max-retries'"),
+        ("job-identifier: 007", "max-retries: secret", 12, "whole number"),
+        ("time: time", "idleness: 1 min", 22, "Unknown key 'idleness'"),
+        ("time: time", "quoting: secret", 22, "true or false"),
+        ("listen_to: [input]", "listen_to: [input], listen-to: [input]", 4, "already set on line 4"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -112,7 +119,31 @@ def test_a_mistake_is_one_line_with_its_place(old, new, line, message):
     with pytest.raises(ConfigError, match=rf"job\.yaml, line {line}: .*{re.escape(message)}") as caught:
         JobFile.load(write(JOB.replace(old, new)))
     assert "\n" not in str(caught.value)
-    assert "secret" not in str(caught.value)
+    assert "secret" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(
+    ("spelt", "value"),
+    [
+        *[(text, text) for text in ("yes", "on", "010", "0x1F", "1e3", "12:30", "2025-03-14")],
+        ("TRUE", True),
+        ("1_000", 1000),
+        ("1.5e+3", 1500.0),
+        ("'5'", "5"),
+        ("{a:, b: ~}", {"a": None, "b": None}),
+    ],
+)
+def test_only_plain_numbers_and_booleans_are_not_text(spelt, value):
+    config = JobFile.load(write(JOB.replace("dry", spelt))).plan().actions[0].config
+    assert repr(config) == repr({"tone": value})
+
+
+def test_keys_take_a_dash_or_an_underscore_and_an_empty_value_is_left_out():
+    text = JOB.replace("listen_to", "listen-to").replace("vector_stores", "vector-stores")
+    text = text.replace("time: time", "date_order: DAY_FIRST, time:").replace("name: assistant", "name: null")
+    job = JobFile.load(write(text + "failures:"))
+    assert (job.source.time, job.source.times.date_order, job.failures) == (None, "day-first", None)
+    assert job.plan("null").options.has_memory
 
 
 def test_an_alias_bomb_is_refused_while_ordinary_aliases_work():
@@ -262,7 +293,28 @@ failures:
     assert job.source == KafkaSource(
         "a:1,b:2", ("chat",), "user", start=start, properties=properties, out_of_orderness=2
     )
-    assert job.failures == KafkaSink("a:1", "dead", None, "exactly-once", "p")
+    assert isinstance(job.failures, KafkaSink)
+    assert dict(job.failures) == {
+        "bootstrap_servers": "a:1",
+        "topic": "dead",
+        "key": None,
+        "delivery_guarantee": "exactly-once",
+        "transactional_id_prefix": "p",
+        "properties": {},
+    }
+
+
+def test_a_kafka_source_keeps_the_repr_by_which_an_interrupted_run_is_found():
+    kafka = "bootstrap-servers: a, properties: {password: secret}"
+    job = JobFile.load(
+        write(f"source: {{key: k, kafka: {{{kafka}, topics: t}}}}\nsink: {{kafka: {{{kafka}, topic: t}}}}")
+    )
+    assert repr(job.source) == (
+        "KafkaSource(bootstrap_servers='a', topics=('t',), key='k', time=None, group=None, start='earliest', "
+        "bounded=False, out_of_orderness=0, idleness=None, times=TimeReader(date_order=None, "
+        "time_format=None, timezone=datetime.timezone.utc), zone_name=None)"
+    )
+    assert "secret" not in repr(job.sink)
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,20 @@ from datetime import timedelta
 import pytest
 
 from flink_memory import AgentConfigOptions, ConfigError, ConfigOption
-from flink_memory.config.options import Options, merge
+from flink_memory.config.layers import merge
+from flink_memory.config.options import Options
 from flink_memory.config.plan import Plan
 
 
 def test_the_defaults_that_users_read_are_those_that_apply():
     declared = {o: o.default for o in vars(AgentConfigOptions).values() if isinstance(o, ConfigOption)}
     assert Options.of(declared) == Options() == pickle.loads(pickle.dumps(Options()))
+    keys = {field.alias for field in Options.model_fields.values()}
+    assert {option.key for option in declared} == {key for key in keys if "." not in key}
+
+
+def test_a_key_spelt_like_a_field_is_the_users_own():
+    assert Options.of({"max_retries": "many", "reranker": "mine", "sets": 3}) == Options()
 
 
 @pytest.mark.parametrize(
@@ -44,6 +51,8 @@ def test_sizes_are_spelt_as_in_flink(spelt):
         ("run-timeout", "0 s", "longer than 0"),
         ("max-in-flight", 0, "whole number from 1"),
         ("max-retries", True, "whole number"),
+        ("max-retries", "1.0", "whole number"),
+        ("allow-store-mismatch", "t", "true or false"),
         ("max-journal-size", "5 parsecs", "must be a size"),
         ("allow-store-mismatch", "maybe", "true or false"),
         ("error-handling-strategy", "deadletter", "Did you mean 'dead-letter'"),

@@ -6,9 +6,9 @@ import difflib
 import functools
 import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal, get_args
 
 import orjson
 
@@ -20,14 +20,47 @@ from flink_memory.models.messages import ChatMessage
 
 _BUILT_IN_MASK = "contact-details"
 _ITEM_TYPES = {"str": str, "ChatMessage": ChatMessage}
+OnConflict = Literal["supersede", "append"]
+KeepSources = Literal["with-facts", "all", "none"]
 
 
 @dataclass(frozen=True)
 class Retention:
-    """How long facts, and texts kept as given, last after their event time. None is for ever."""
+    """How long the items of a memory set last.
 
-    facts: timedelta | str | None = None
-    transcripts: timedelta | str | None = None
+    Each period counts from the last event time at which the item was stated, so a repeat renews it.
+    An expired item is gone from every read, including `history`. Pinned items never expire.
+
+    Args:
+        facts: How long facts last, as a `timedelta` or as text with a unit, such as `"365d"`, `"12 h"` or
+            `"PT30M"`. It must be above zero and at most 100 years. `None` keeps them for ever.
+        transcripts: How long source texts and items stored as given last, in the same form. A fact
+            quotes its source text for as long as the fact itself lasts, whatever this says.
+
+    Attributes:
+        facts: The period for facts as a `timedelta`, however it was given, or `None`.
+        transcripts: The period for texts as a `timedelta`, however it was given, or `None`.
+
+    Raises:
+        ConfigError: If a period has no unit, is not above zero, or is longer than 100 years.
+
+    Example:
+        ```python
+        from flink_memory import Retention
+
+        retention = Retention(facts="365d", transcripts="30d")
+        assert retention.transcripts.days == 30
+        ```
+
+        Pass it when the set is made, as in `get_memory_set("profile", retention=retention)`.
+    """
+
+    facts: timedelta | str | None = field(
+        default=None, metadata={"description": "How long facts last, such as 365d."}
+    )
+    transcripts: timedelta | str | None = field(
+        default=None, metadata={"description": "How long source texts and items stored as given last."}
+    )
 
     def __post_init__(self) -> None:
         for name in ("facts", "transcripts"):
@@ -39,16 +72,54 @@ class Retention:
                 object.__setattr__(self, name, duration(given))
 
     def expiry(self, since: int, *, fact: bool) -> int | None:
+        """Work out when an item expires.
+
+        Args:
+            since: When the item was last stated, in microseconds since 1970.
+            fact: Whether the period for facts applies, and not the one for transcripts.
+
+        Returns:
+            The time in microseconds since 1970, or `None` if the item is kept for ever.
+        """
         kept = self.facts if fact else self.transcripts
         return None if kept is None else since + duration(kept) // timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
 class CompactionConfig:
-    """`model` names the chat model setup that writes summaries; `limit` is how many it may write."""
+    """How a memory set is summarised when it reaches its `capacity`.
 
-    model: str | None = None
-    limit: int = 1
+    A chat model replaces the set's unpinned items with summaries. A set without a capacity is not
+    compacted when items are added.
+
+    Args:
+        model: The name of the chat model setup that writes the summaries. `None` is the one that the
+            option `long-term-memory.chat-model-setup` names.
+        limit: The most summaries that one compaction writes. It is 1 or more, and below the set's capacity.
+
+    Attributes:
+        model: The name of the chat model setup, or `None`.
+        limit: The most summaries that one compaction writes.
+
+    Raises:
+        ConfigError: If `model` is not a name, or `limit` is not a whole number of 1 or more.
+
+    Example:
+        ```python
+        from flink_memory import CompactionConfig
+
+        compaction = CompactionConfig(model="chat", limit=2)
+        ```
+
+        Pass it when the set is made, as in
+        `get_memory_set("log", capacity=50, compaction_config=compaction)`.
+    """
+
+    model: str | None = field(
+        default=None,
+        metadata={"description": "The chat model that writes summaries. The default is the memory's."},
+    )
+    limit: int = field(default=1, metadata={"description": "The most summaries that one compaction writes."})
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str | None):
@@ -59,25 +130,49 @@ class CompactionConfig:
 
 @dataclass(frozen=True)
 class SetSettings:
-    """A set keeps the settings that it was made with. `read_only` and `redact` also belong to a handle."""
+    """A set keeps the settings that it was made with. `read_only` and `redact` also belong to a handle.
 
-    attributes: tuple[Attribute, ...] = ()
-    retention: Retention = Retention()
-    on_conflict: str = "supersede"
-    min_reusability: int = 0
-    #: Which added texts stay searchable: those that gave a new fact, `all`, or `none`.
-    keep_sources: str = "with-facts"
-    #: Whether `add` extracts facts, unless a call says otherwise.
-    infer: bool = True
-    item_type: type = str
-    capacity: int | None = None
-    compaction_config: CompactionConfig | None = None
-    redact: Callable[[str], str] | None = None
-    read_only: bool = False
+    The job file's schema is generated from these fields and their descriptions.
+    """
+
+    attributes: tuple[Attribute, ...] = field(
+        default=(), metadata={"description": "What the set expects to learn, in a list or by name."}
+    )
+    retention: Retention = field(
+        default=Retention(), metadata={"description": "How long items last. The default is for ever."}
+    )
+    on_conflict: OnConflict = field(
+        default="supersede", metadata={"description": "Whether a new value replaces the old or joins it."}
+    )
+    min_reusability: int = field(
+        default=0,
+        metadata={"description": "Facts scored below this, from 0 to 10, are not saved or recalled."},
+    )
+    keep_sources: KeepSources = field(
+        default="with-facts", metadata={"description": "Which added texts stay searchable."}
+    )
+    infer: bool = field(
+        default=True, metadata={"description": "Whether add extracts facts, unless a call says otherwise."}
+    )
+    item_type: type = field(
+        default=str, metadata={"description": "The type of the items that are stored as given."}
+    )
+    capacity: int | None = field(
+        default=None, metadata={"description": "The number of items at which the set is compacted."}
+    )
+    compaction_config: CompactionConfig | None = field(
+        default=None, metadata={"description": "How a full set is summarised."}
+    )
+    redact: Callable[[str], str] | None = field(
+        default=None, metadata={"description": "true to mask contact details, or module:function."}
+    )
+    read_only: bool = field(
+        default=False, metadata={"description": "Whether changes to the set are refused."}
+    )
 
     def __post_init__(self) -> None:
-        _choice("on_conflict", self.on_conflict, ("supersede", "append"))
-        _choice("keep_sources", self.keep_sources, ("with-facts", "all", "none"))
+        _choice("on_conflict", self.on_conflict, get_args(OnConflict))
+        _choice("keep_sources", self.keep_sources, get_args(KeepSources))
         _choice("infer", self.infer, (True, False))
         _choice("read_only", self.read_only, (True, False))
         if self.item_type not in _ITEM_TYPES.values():
@@ -156,7 +251,7 @@ def _choice(name: str, given: object, choices: tuple[object, ...]) -> None:
 
 
 def _arguments(cls: type, given: Mapping[str, Any], what: str) -> dict[str, Any]:
-    names = [field.name for field in fields(cls)]
+    names = [option.name for option in fields(cls)]
     arguments = {str(name).replace("-", "_"): value for name, value in given.items() if value is not None}
     for name in arguments.keys() - names:
         nearest = difflib.get_close_matches(name, names, n=1)
@@ -169,7 +264,7 @@ def _build(cls: type, given: Any, what: str) -> Any:
     if isinstance(given, cls):
         return given
     if not isinstance(given, Mapping):
-        names = " and ".join(field.name for field in fields(cls))
+        names = " and ".join(option.name for option in fields(cls))
         raise ConfigError(f"Give {what} as a {cls.__name__}, or as a mapping with {names}.")
     try:
         return cls(**_arguments(cls, given, f"{what} option"))

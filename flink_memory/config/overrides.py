@@ -1,0 +1,40 @@
+"""The resources that `--store` and `--model` put in place of a job file's own."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from flink_memory.api.resources import ResourceDescriptor, ResourceType
+from flink_memory.config.layout import ResourceEntries
+from flink_memory.config.yaml_file import Node
+
+#: Arguments that belong to one provider, and must not follow `model=` to another.
+_PROVIDER_ARGUMENTS = ("api_", "base_url", "extra_headers", "custom_llm_provider")
+
+
+def with_store(nodes: dict[str, Node], path: Path) -> ResourceDescriptor:
+    """An embedded store, with the embedding model that the file's store names."""
+    kept = {key: node.plain() for key, node in nodes.items() if key == "embedding_model"}
+    return ResourceDescriptor("qdrant", kept, path=str(path))
+
+
+def with_model(nodes: dict[str, Node], entries: ResourceEntries, model: str) -> ResourceDescriptor:
+    """A chat setup for another model, with those of its arguments that still apply."""
+    if "connection" in nodes:
+        connection = entries.get((ResourceType.CHAT_MODEL_CONNECTION, nodes["connection"].word()))
+        nodes = (connection.arguments if connection else {}) | nodes
+    clazz = nodes["clazz"].word().lower() if "clazz" in nodes else ""
+    if clazz != "litellm" and not clazz.endswith("litellmchatmodel"):
+        return ResourceDescriptor("litellm", model=model)
+    dropped: tuple[str, ...] = ("clazz", "connection", "model")
+    if "model" not in nodes or _provider(nodes["model"].text()) != _provider(model):
+        dropped += _PROVIDER_ARGUMENTS
+    kept = {key: node.plain() for key, node in nodes.items() if not key.startswith(dropped)}
+    return ResourceDescriptor("litellm", kept, model=model)
+
+
+def _provider(model: str) -> str:
+    """The prefix of a litellm name, or else the family that it starts with."""
+    if "/" in model:
+        return model.partition("/")[0]
+    return "openai" if model.startswith("gpt-") else model.partition("-")[0]
