@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,7 @@ class ResourceError(ConfigError):
 
 def declared(descriptors: Descriptors, kind: ResourceType, name: str) -> ResourceDescriptor:
     """The descriptor of that name, or an error that names the nearest."""
-    if (kind, name) not in descriptors:
+    if not isinstance(name, Hashable) or (kind, name) not in descriptors:
         names = [other for other_kind, other in descriptors if other_kind is kind]
         raise ConfigError(f"There is no {kind.label} named {name!r}. {values.advice(str(name), names)}")
     return descriptors[kind, name]

@@ -107,11 +107,11 @@ class Section(BaseModel):
     @classmethod
     def _from_node(cls, node: Any, handler: Any, info: Any) -> Any:
         known = cls.known_keys()
-        others = (
-            [key.replace("-", "_") for key in node.items()] if cls.model_config["extra"] == "allow" else []
-        )
+        takes_others = cls.model_config["extra"] == "allow"
+        others = [key.replace("-", "_") for key in node.items() if takes_others]
         given = node.fields([*known, *others], [key for key, required in known.items() if required])
-        section = handler({key: child for key, child in given.items() if key not in info.context["skip"]})
+        wanted = (given.keys() & known).difference(info.context["skip"])
+        section = handler({key: given[key] for key in wanted})
         section._node, section._given = node, given
         return section
 

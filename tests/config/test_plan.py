@@ -114,6 +114,7 @@ def test_wrong_memory_options_are_refused(config, message):
         (ResourceDescriptor(clazz=Echo, host="h", temperature="warm"), "temperature must be a number"),
         (ResourceDescriptor(clazz=Echo), "'host' is missing"),
         (ResourceDescriptor(connection="sever"), "Did you mean 'server'"),
+        (ResourceDescriptor(connection=["server"]), "no chat model connection named"),
         (ResourceDescriptor(model="m"), "'clazz' is missing"),
         (ResourceDescriptor(clazz="absent.Model"), "no module 'absent'"),
         (
