@@ -14,7 +14,7 @@ from pathlib import Path
 
 import httpx
 
-from flink_memory.cli.opening import JobMemory
+from flink_memory.cli.job_memory import JobMemory
 from flink_memory.inspector.server import Inspector
 
 PLACE = {"key": "s:user-777", "set": "profile"}

@@ -11,7 +11,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from flink_memory.cli import changing, exits, jobs, moving, reading, running, submit, ui
+from flink_memory.cli import exits
+from flink_memory.cli.commands import check, edit, run, store, submit, ui, view
 from flink_memory.cli.output import note
 from flink_memory.errors import FlinkMemoryError
 
@@ -63,10 +64,10 @@ def _root(
 
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Run a job": [running.run, submit.submit, jobs.check, submit.prepare_cluster],
-    "Look at memories": [reading.show, reading.search, reading.history, ui.ui],
-    "Change them": [changing.correct, changing.forget],
-    "Look after the store": [moving.export, moving.import_, moving.reindex, moving.purge],
+    "Run a job": [run.run, submit.submit, check.check, submit.prepare_cluster],
+    "Look at memories": [view.show, view.search, view.history, ui.ui],
+    "Change them": [edit.correct, edit.forget],
+    "Look after the store": [store.export, store.import_, store.reindex, store.purge],
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:

@@ -9,7 +9,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from flink_memory.cli.naming import short_id
+from flink_memory.cli.lookup import short_id
 from flink_memory.cli.output import harmless, out
 from flink_memory.memory.admin import catalog
 from flink_memory.memory.admin.catalog import CatalogItem

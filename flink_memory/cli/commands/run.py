@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from flink_memory.cli import jobs, options
+from flink_memory.cli import job_loader, options
 from flink_memory.cli.output import err, note
 from flink_memory.cli.progress import Progress, conclude
 from flink_memory.errors import DiskFullError, JobFailedError
@@ -29,11 +29,11 @@ Fresh = Annotated[
 
 def run(
     job: options.Job,
-    input: jobs.Input = None,
-    model: jobs.Model = None,
+    input: job_loader.Input = None,
+    model: job_loader.Model = None,
     store: options.Store = None,
     agent: options.Agent = None,
-    encoding: jobs.Encoding = None,
+    encoding: job_loader.Encoding = None,
     fresh: Fresh = False,
 ) -> None:
     """Run the job on a local Flink. After an interruption, the same command goes on where it stopped.
@@ -44,7 +44,7 @@ def run(
     from flink_memory.flink.resuming import JobFolder
     from flink_memory.memory.types.hashing import digest
 
-    file, plan = jobs.load(job, store=store, model=model, input=input, agent=agent, encoding=encoding)
+    file, plan = job_loader.load(job, store=store, model=model, input=input, agent=agent, encoding=encoding)
     preflight.java()
     preflight.jar()
     found = preflight.local_job(plan)
@@ -53,12 +53,12 @@ def run(
     _require_room(written)
     with ExitStack() as cleanup:
         cleanup.callback(folder.clean_up)
-        spool = jobs.spooled(file, plan, folder.temporary)
+        spool = job_loader.spooled(file, plan, folder.temporary)
         if spool and not spool.records:
             note("The input has no records, so there is nothing to run.")
             return
         input_id = digest(plan.name, spool.path.stem if spool else repr(file.source), size=8)
-        local = cleanup.enter_context(folder.run_of(input_id, bounded=jobs.is_bounded(file)))
+        local = cleanup.enter_context(folder.run_of(input_id, bounded=job_loader.is_bounded(file)))
         if not _choose_start(folder, local, fresh=fresh, store_is_new=found.store_is_new):
             return
         if spool:
@@ -125,7 +125,7 @@ def _execute(
     restores = local.checkpoint() is not None
     try:
         with err.status("Starting Flink and loading the models") as status:
-            from flink_memory.cli.following import follow
+            from flink_memory.cli.live_output import follow
             from flink_memory.flink import gateway
             from flink_memory.flink.job import Terminal, build, probe
 

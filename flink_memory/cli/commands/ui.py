@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Option
 
 from flink_memory.cli import options
-from flink_memory.cli.opening import JobMemory
+from flink_memory.cli.job_memory import JobMemory
 from flink_memory.cli.output import note
 from flink_memory.errors import InputError
 from flink_memory.loop import wait

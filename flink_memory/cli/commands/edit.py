@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from flink_memory.cli import naming, options
+from flink_memory.cli import lookup, options
 from flink_memory.cli.exits import NotFoundError
-from flink_memory.cli.opening import opened
+from flink_memory.cli.job_memory import opened
 from flink_memory.cli.output import confirm, counted, json_line, note, say
 from flink_memory.cli.tables import print_memories
 from flink_memory.errors import InputError
@@ -50,8 +50,8 @@ def correct(
     if retract == (value is not None or pinned is not None):
         raise InputError("Give a new VALUE, --pin or --unpin; or else --retract alone.")
     with opened(job, store, agent, job_identifier, embeds=True) as memory:
-        whose = naming.find_key(memory, key, key_type, to_change=True)
-        found = _the_one(memory, naming.find_sets(memory, None if shared else whose, set_name), what, whose)
+        whose = lookup.find_key(memory, key, key_type, to_change=True)
+        found = _the_one(memory, lookup.find_sets(memory, None if shared else whose, set_name), what, whose)
         if retract:
             changed = wait(corrections.retract(memory, found, whose))
         else:
@@ -64,13 +64,13 @@ def correct(
 
 
 def _the_one(memory: AutocommitMemory, sets: list[StoredSet], what: str, key: str) -> CatalogItem:
-    found = naming.find_by_id(memory, sets, what) or [
-        one for one in naming.find_by_attribute(memory, sets, what) if one.item.valid_to is None
+    found = lookup.find_by_id(memory, sets, what) or [
+        one for one in lookup.find_by_attribute(memory, sets, what) if one.item.valid_to is None
     ]
     if not found:
-        raise naming.no_such_memory(key)
+        raise lookup.no_such_memory(key)
     if len(found) > 1:
-        ids = ", ".join(naming.short_id(one.item.id) for one in found[:10])
+        ids = ", ".join(lookup.short_id(one.item.id) for one in found[:10])
         raise InputError(f"That attribute has {len(found)} values. Name one by its id: {ids}.")
     return found[0]
 
@@ -100,9 +100,9 @@ def forget(
       flink-memory forget job.yaml priya --set notes --yes
     """
     with opened(job, store, agent, job_identifier) as memory:
-        whose = naming.find_key(memory, key, key_type, to_change=True)
-        name = naming.key_name(whose)
-        sets = naming.find_sets(memory, None if shared else whose, set_name)
+        whose = lookup.find_key(memory, key, key_type, to_change=True)
+        name = lookup.key_name(whose)
+        sets = lookup.find_sets(memory, None if shared else whose, set_name)
         if ids:
             found = [_by_id(memory, sets, one, whose) for one in dict.fromkeys(ids)]
             erased = counted(count := len(found), "memory")
@@ -131,15 +131,15 @@ def forget(
 
 
 def _by_id(memory: AutocommitMemory, sets: list[StoredSet], what: str, key: str) -> CatalogItem:
-    found = naming.find_by_id(memory, sets, what)
+    found = lookup.find_by_id(memory, sets, what)
     if not found or found[0].key != key:
-        raise NotFoundError(f"No memory of {naming.key_name(key)} has the id {what!r}. Nothing was erased.")
+        raise NotFoundError(f"No memory of {lookup.key_name(key)} has the id {what!r}. Nothing was erased.")
     return found[0]
 
 
 def _forget_key(memory: AutocommitMemory, key: str, holdings: str, yes: bool) -> None:
     """A key with nothing in the store is forgotten all the same: a job may hold more in its state."""
-    name = naming.key_name(key)
+    name = lookup.key_name(key)
     if not wait(catalog.is_known(memory.engine, key)):
         note(f"The store has nothing of {name}. Check the spelling, --key-type and --job-identifier.")
     confirm(

@@ -16,8 +16,8 @@ from typing import IO, Annotated, TextIO
 
 from typer import Argument, Option
 
-from flink_memory.cli import naming, options
-from flink_memory.cli.opening import JobMemory, opened
+from flink_memory.cli import lookup, options
+from flink_memory.cli.job_memory import JobMemory, opened
 from flink_memory.cli.output import confirm, counted, json_bytes, json_line, note, progress, say
 from flink_memory.errors import InputError
 from flink_memory.loop import wait
@@ -56,7 +56,7 @@ def export(
     """
     with opened(job, store, agent, job_identifier) as memory, _destination(output) as file:
         engine = memory.engine
-        whose = None if key is None else naming.find_key(memory, key, key_type)
+        whose = None if key is None else lookup.find_key(memory, key, key_type)
 
         async def write(done: Callable[[int], None]) -> exporting.Line:
             sets = 0
@@ -135,7 +135,7 @@ def import_(
     now = to_micros(utc_now())
     with JobMemory(job, store, agent, job_identifier) as target, _source(file) as (text, size):
         mem0 = Mem0Reader(target.engine, now, set_name, key_from.value if key_from else None)
-        mem0.key_of = lambda given: naming.typed_key(given, key_type)
+        mem0.key_of = lambda given: lookup.typed_key(given, key_type)
         exported = importing.read(text, "Standard input" if str(file) == "-" else str(file), mem0.read)
         # A file that is wrong from its start leaves no new store behind.
         first = list(itertools.islice(exported, 1))

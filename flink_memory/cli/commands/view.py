@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from flink_memory.cli import naming, options
+from flink_memory.cli import lookup, options
 from flink_memory.cli.exits import NoStoreError
-from flink_memory.cli.opening import opened
+from flink_memory.cli.job_memory import opened
 from flink_memory.cli.output import json_line, note, say
 from flink_memory.cli.tables import print_memories
 from flink_memory.errors import InputError
@@ -39,17 +39,17 @@ def show(
       flink-memory show job.yaml priya --as-of 2025-03-01
       flink-memory show job.yaml priya --json | jq -r .value
     """
-    moment = naming.moment(as_of)
+    moment = lookup.moment(as_of)
     try:
         with opened(job, store, agent, job_identifier) as memory:
-            whose = None if key is None else naming.find_key(memory, key, key_type)
+            whose = None if key is None else lookup.find_key(memory, key, key_type)
             owners: list[str | None] = [None] if shared else [whose]
             everyone = whose is None and not shared
             if everyone:
                 owners = [*wait(catalog.keys(memory.engine)), None]
             shown = 0
             for owner in owners:
-                sets = naming.find_sets(memory, owner, None if everyone else set_name)
+                sets = lookup.find_sets(memory, owner, None if everyone else set_name)
                 sets = [stored for stored in sets if set_name in (None, stored.name)]
                 found = [one for stored in sets for one in wait(catalog.current(memory, stored, moment))]
                 found = [one for one in found if whose in (None, one.key)]
@@ -85,13 +85,13 @@ def search(
       flink-memory search job.yaml priya "dinner near me"
       flink-memory search job.yaml priya "dinner near me" --context
     """
-    moment = naming.moment(as_of)
+    moment = lookup.moment(as_of)
     if context and moment:
         raise InputError("An agent's context is always of the present. Leave out --as-of or --context.")
     with opened(job, store, agent, job_identifier, embeds=True) as memory:
-        whose = naming.find_key(memory, key, key_type)
+        whose = lookup.find_key(memory, key, key_type)
         found: list[CatalogItem] = []
-        sets = naming.find_sets(memory, None if shared else whose, set_name)
+        sets = lookup.find_sets(memory, None if shared else whose, set_name)
         for stored in sets:
             handle = wait(stored.handle(memory, whose))
             if not context:
@@ -131,16 +131,16 @@ def history(
       flink-memory history job.yaml priya city
     """
     with opened(job, store, agent, job_identifier) as memory:
-        whose = naming.find_key(memory, key, key_type)
-        sets = naming.find_sets(memory, None if shared else whose, set_name)
+        whose = lookup.find_key(memory, key, key_type)
+        sets = lookup.find_sets(memory, None if shared else whose, set_name)
         if what is None:
             found = [one for stored in sets for one in wait(catalog.versions(memory, stored))]
-        elif named := naming.find_by_id(memory, sets, what):
+        elif named := lookup.find_by_id(memory, sets, what):
             stored = named[0].set
             items = wait(stored.handle(memory, whose)).history(named[0].item.id)
             found = wait(catalog.attributed(memory, stored, items))
-        elif not (found := naming.find_by_attribute(memory, sets, what)):
-            raise naming.no_such_memory(whose)
+        elif not (found := lookup.find_by_attribute(memory, sets, what)):
+            raise lookup.no_such_memory(whose)
         _print(found, json, until=True)
         if not found:
             _note_nothing(memory, whose)
@@ -156,7 +156,7 @@ def _print(found: Sequence[CatalogItem], json: bool, *, until: bool = False) -> 
 
 def _note_nothing(memory: AutocommitMemory, key: str | None) -> None:
     engine = memory.engine
-    text = f"Nothing is remembered for {naming.key_name(key) if key else f'the job {engine.job!r}'}."
+    text = f"Nothing is remembered for {lookup.key_name(key) if key else f'the job {engine.job!r}'}."
     empty = not wait(engine.store.count(catalog.headers(engine)))
     if empty and (others := [job for job in wait(catalog.jobs(engine.store)) if job != engine.job]):
         text += f" The store has other jobs, for --job-identifier: {', '.join(others[:10])}."

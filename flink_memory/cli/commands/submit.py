@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from flink_memory.cli import jobs, options
+from flink_memory.cli import job_loader, options
 from flink_memory.cli.output import counted, err, note, say
 from flink_memory.cli.progress import Progress, conclude, counts_of
 from flink_memory.errors import JobFailedError
@@ -54,11 +54,11 @@ def submit(
             "Default: .flink-memory beside the job file.",
         ),
     ] = None,
-    input: jobs.Input = None,
-    model: jobs.Model = None,
+    input: job_loader.Input = None,
+    model: job_loader.Model = None,
     store: options.Store = None,
     agent: options.Agent = None,
-    encoding: jobs.Encoding = None,
+    encoding: job_loader.Encoding = None,
 ) -> None:
     """Submit the job to a cluster, and print its id.
 
@@ -68,7 +68,7 @@ def submit(
     from flink_memory.flink.cluster import Cluster
 
     flink = Cluster(cluster)
-    file, plan = jobs.load(job, store=store, model=model, input=input, agent=agent, encoding=encoding)
+    file, plan = job_loader.load(job, store=store, model=model, input=input, agent=agent, encoding=encoding)
     settings = flink.settings(file.flink)
     if from_savepoint:
         here = "://" not in from_savepoint and os.path.exists(from_savepoint)
@@ -77,7 +77,7 @@ def submit(
         )
     preflight.java()
     preflight.jar()
-    spooled = jobs.spooled(file, plan, (spool or file.folder / ".flink-memory").absolute())
+    spooled = job_loader.spooled(file, plan, (spool or file.folder / ".flink-memory").absolute())
     if spooled and not spooled.records:
         spooled.path.unlink()
         note("The input has no records, so there is nothing to submit.")
@@ -86,7 +86,7 @@ def submit(
     job_id = _start(file, plan, settings, spooled)
     say(job_id)
     note(f"Submitted: {flink.url}/#/job/running/{job_id}/overview")
-    if wait is not False and _watch(flink, job_id, spooled, to_end=bool(wait or jobs.is_bounded(file))):
+    if wait is not False and _watch(flink, job_id, spooled, to_end=bool(wait or job_loader.is_bounded(file))):
         if spooled:
             spooled.path.unlink(missing_ok=True)
         conclude(counts_of(flink.accumulators(job_id)), file.sink)

@@ -1,0 +1,1 @@
+"""The commands. `cli/main.py` registers them."""

@@ -1,0 +1,79 @@
+"""Loads a job file and its input, for `run`, `submit` and `check`."""
+
+from __future__ import annotations
+
+import errno
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from flink_memory.cli.output import note
+from flink_memory.errors import ConfigError, DiskFullError
+
+if TYPE_CHECKING:
+    from flink_memory.config.job_file import JobFile
+    from flink_memory.config.plan import Plan
+    from flink_memory.flink.spool import Spool
+
+Input = Annotated[
+    Path | None,
+    Option("--input", metavar="PATH", help="Read this file or folder (JSON Lines, CSV) as the source."),
+]
+Model = Annotated[
+    str | None,
+    Option("--model", metavar="NAME", help="Extract with this litellm model, such as openai/gpt-4o-mini."),
+]
+
+Encoding = Annotated[
+    str | None,
+    Option("--encoding", metavar="NAME", help="The input file's encoding, such as cp1252. Default: UTF-8."),
+]
+
+
+def load(
+    job: Path,
+    *,
+    store: Path | None,
+    model: str | None,
+    input: Path | None,
+    agent: str | None,
+    encoding: str | None,
+) -> tuple[JobFile, Plan]:
+    from flink_memory.config.job_file import JobFile
+
+    file = JobFile.load(job, store=store, model=model, input=input, encoding=encoding)
+    plan = file.plan(agent)
+    if plan.options.has_memory and plan.options.job_identifier is None:
+        note("Warning: without agent.job-identifier, each fresh start has a memory of its own.", "yellow")
+    return file, plan
+
+
+def spooled(file: JobFile, plan: Plan, folder: Path) -> Spool | None:
+    from flink_memory.config.endpoints import FileSource
+    from flink_memory.flink import spool
+
+    if file.source is None:
+        raise ConfigError(
+            f"{file.path} has no source. Add one, such as 'source: {{path: events.jsonl, key: user}}'."
+        )
+    if not isinstance(file.source, FileSource):
+        return None
+    try:
+        return spool.write(
+            file.source, folder, keep_malformed=plan.options.error_handling_strategy == "dead-letter"
+        )
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        raise DiskFullError(
+            f"The disk that holds {folder} is full, so the input cannot be copied there. Nothing was run."
+        ) from None
+
+
+def is_bounded(file: JobFile) -> bool:
+    return getattr(file.source, "bounded", True)
+
+
+def uses_kafka(file: JobFile) -> bool:
+    return any(hasattr(endpoint, "bootstrap_servers") for endpoint in (file.source, file.sink, file.failures))
