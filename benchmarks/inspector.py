@@ -15,6 +15,7 @@ from pathlib import Path
 import httpx
 
 from flink_memory.cli.job_memory import JobMemory
+from flink_memory.cli.options import MemoryOptions
 from flink_memory.inspector.server import Inspector
 
 PLACE = {"key": "s:user-777", "set": "profile"}
@@ -27,7 +28,7 @@ REPEATED = {
 
 
 def measure(job):
-    with JobMemory(job, None, None, None) as target, Inspector(target.memory) as inspector:
+    with JobMemory(MemoryOptions(job)) as target, Inspector(target.memory) as inspector:
         threading.Thread(target=inspector.serve_forever, daemon=True).start()
         headers = {"Authorization": f"Bearer {inspector.token}"}
         with httpx.Client(base_url=inspector.origin, headers=headers, timeout=None, trust_env=False) as http:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import errno
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
-
+from flink_memory.cli.options import JobOptions
 from flink_memory.cli.output import note
 from flink_memory.errors import ConfigError, DiskFullError
 
@@ -16,34 +15,14 @@ if TYPE_CHECKING:
     from flink_memory.config.plan import Plan
     from flink_memory.flink.spool import Spool
 
-Input = Annotated[
-    Path | None,
-    Option("--input", metavar="PATH", help="Read this file or folder (JSON Lines, CSV) as the source."),
-]
-Model = Annotated[
-    str | None,
-    Option("--model", metavar="NAME", help="Extract with this litellm model, such as openai/gpt-4o-mini."),
-]
 
-Encoding = Annotated[
-    str | None,
-    Option("--encoding", metavar="NAME", help="The input file's encoding, such as cp1252. Default: UTF-8."),
-]
-
-
-def load(
-    job: Path,
-    *,
-    store: Path | None,
-    model: str | None,
-    input: Path | None,
-    agent: str | None,
-    encoding: str | None,
-) -> tuple[JobFile, Plan]:
+def load(chosen: JobOptions, input: Path | None = None) -> tuple[JobFile, Plan]:
     from flink_memory.config.job_file import JobFile
 
-    file = JobFile.load(job, store=store, model=model, input=input, encoding=encoding)
-    plan = file.plan(agent)
+    file = JobFile.load(
+        chosen.job, store=chosen.store, model=chosen.model, input=input, encoding=chosen.encoding
+    )
+    plan = file.plan(chosen.agent)
     if plan.options.has_memory and plan.options.job_identifier is None:
         note("Warning: without agent.job-identifier, each fresh start has a memory of its own.", "yellow")
     return file, plan

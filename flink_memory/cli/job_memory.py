@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from flink_memory.cli.exits import NoStoreError
+from flink_memory.cli.options import MemoryOptions
 from flink_memory.config import modules
 from flink_memory.config.job_file import JobFile
 from flink_memory.config.memory import build_engine
@@ -22,12 +22,12 @@ from flink_memory.stores.base import StoreInfo
 class JobMemory:
     """A job's models and store, of which nothing is loaded or opened yet."""
 
-    def __init__(self, job: Path, store: Path | None, agent: str | None, identifier: str | None) -> None:
-        plan = JobFile.load(job, store=store, import_actions=False).plan(agent)
+    def __init__(self, where: MemoryOptions) -> None:
+        plan = JobFile.load(where.job, store=where.store, import_actions=False).plan(where.agent)
         modules.use_folder(plan.folder)
         metrics = Metrics()
         self._resources = Resources(plan, metrics)
-        self._identifier = identifier or plan.options.job_identifier
+        self._identifier = where.job_identifier or plan.options.job_identifier
         self.engine = build_engine(plan, self._resources, self._identifier or "", metrics)
         self.memory = AutocommitMemory(self.engine)
 
@@ -65,9 +65,7 @@ class JobMemory:
 
 
 @contextmanager
-def opened(
-    job: Path, store: Path | None, agent: str | None, identifier: str | None, *, embeds: bool = False
-) -> Iterator[AutocommitMemory]:
-    with JobMemory(job, store, agent, identifier) as target:
+def opened(where: MemoryOptions, *, embeds: bool = False) -> Iterator[AutocommitMemory]:
+    with JobMemory(where) as target:
         wait(target.open(embeds=embeds))
         yield target.memory

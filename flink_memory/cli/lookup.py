@@ -10,7 +10,7 @@ from typing import Any
 from uuid import UUID
 
 from flink_memory.cli.exits import NotFoundError
-from flink_memory.cli.options import KeyKind
+from flink_memory.cli.options import KeyKind, SetOptions
 from flink_memory.cli.output import note
 from flink_memory.config import values
 from flink_memory.errors import InputError
@@ -97,6 +97,10 @@ def find_sets(memory: AutocommitMemory, key: str | None, name: str | None) -> li
             f"{missing} {values.advice(name, [s.name for s in sets]) if sets else ''}".strip()
         )
     return named
+
+
+def chosen_sets(memory: AutocommitMemory, key: str, which: SetOptions) -> list[StoredSet]:
+    return find_sets(memory, None if which.shared else key, which.set_name)
 
 
 def find_by_id(memory: AutocommitMemory, sets: list[StoredSet], what: str) -> list[CatalogItem]:

@@ -13,6 +13,7 @@ from typer.core import TyperGroup
 
 from flink_memory.cli import exits
 from flink_memory.cli.commands import check, edit, run, store, submit, ui, view
+from flink_memory.cli.options import expand_groups
 from flink_memory.cli.output import note
 from flink_memory.errors import FlinkMemoryError
 
@@ -71,7 +72,8 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
-        app.command(_command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=_panel)(_command)
+        _name = _command.__name__.rstrip("_").replace("_", "-")
+        app.command(_name, rich_help_panel=_panel)(expand_groups(_command))
 
 
 def main() -> None:

@@ -1,10 +1,12 @@
 """The arguments and options that commands share."""
 
-from __future__ import annotations
-
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -18,46 +20,107 @@ class KeyKind(str, Enum):
     TUPLE = "tuple"
 
 
-_WHERE = "Which memory"
+_WhereOption = functools.partial(Option, rich_help_panel="Which memory")
 
 Job = Annotated[Path, Argument(metavar="JOB", help="The job's YAML file.", show_default=False)]
 Store = Annotated[
     Path | None,
-    Option(
-        "--store",
-        metavar="DIR",
-        help="Use the embedded store in this folder, in place of the file's store.",
-        rich_help_panel=_WHERE,
+    _WhereOption(
+        "--store", metavar="DIR", help="Use the embedded store in this folder, in place of the file's store."
     ),
 ]
 Agent = Annotated[
-    str | None,
-    Option("--agent", metavar="NAME", help="The agent, if the file has several.", rich_help_panel=_WHERE),
+    str | None, _WhereOption("--agent", metavar="NAME", help="The agent, if the file has several.")
 ]
-JobIdentifier = Annotated[
+Input = Annotated[
+    Path | None,
+    Option("--input", metavar="PATH", help="Read this file or folder (JSON Lines, CSV) as the source."),
+]
+Model = Annotated[
     str | None,
-    Option("--job-identifier", metavar="ID", help="Replaces agent.job-identifier.", rich_help_panel=_WHERE),
+    Option("--model", metavar="NAME", help="Extract with this litellm model, such as openai/gpt-4o-mini."),
+]
+Encoding = Annotated[
+    str | None,
+    Option("--encoding", metavar="NAME", help="The input file's encoding, such as cp1252. Default: UTF-8."),
 ]
 
 Key = Annotated[str, Argument(metavar="KEY", help="Whose memory: a user, a device, an account.")]
 KeyType = Annotated[
     KeyKind | None,
-    Option(
+    _WhereOption(
         "--key-type",
         metavar="TYPE",
         case_sensitive=False,
         help="text, int, bool, bytes (in hex), uuid or tuple (a JSON list). By default, what the store has.",
-        rich_help_panel=_WHERE,
     ),
-]
-SetName = Annotated[
-    str | None, Option("--set", metavar="NAME", help="Only this set.", rich_help_panel=_WHERE)
-]
-Shared = Annotated[
-    bool, Option("--shared", help="The sets that all keys share, not the key's own.", rich_help_panel=_WHERE)
 ]
 AsOf = Annotated[
     str | None, Option("--as-of", metavar="TIME", help="What held at this time, such as 2025-03-14 (UTC).")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+
+
+@dataclass
+class JobOptions:
+    """The job that a command starts or checks."""
+
+    job: Job
+    model: Model = None
+    store: Store = None
+    agent: Agent = None
+    encoding: Encoding = None
+
+
+@dataclass
+class RunOptions(JobOptions):
+    fresh: Annotated[
+        bool, Option("--fresh", help="Start at the first record, even if an earlier run was interrupted.")
+    ] = False
+
+
+@dataclass
+class MemoryOptions:
+    """The memory that a command opens."""
+
+    job: Job
+    store: Store = None
+    agent: Agent = None
+    job_identifier: Annotated[
+        str | None, _WhereOption("--job-identifier", metavar="ID", help="Replaces agent.job-identifier.")
+    ] = None
+
+
+@dataclass
+class SetOptions:
+    """The key and the sets that a command works on."""
+
+    set_name: Annotated[str | None, _WhereOption("--set", metavar="NAME", help="Only this set.")] = None
+    shared: Annotated[
+        bool, _WhereOption("--shared", help="The sets that all keys share, not the key's own.")
+    ] = False
+    key_type: KeyType = None
+
+
+def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each parameter that is a dataclass, in place of that parameter.
+
+    A group's arguments come before the command's own, and its options after, the first group's last.
+    """
+    parameters = inspect.signature(command, eval_str=True).parameters.values()
+    groups: dict[str, Any] = {p.name: p.annotation for p in parameters if is_dataclass(p.annotation)}
+    shared = [p for group in reversed(groups.values()) for p in inspect.signature(group).parameters.values()]
+    arguments = [p for p in shared if p.default is p.empty]
+    own = [p for p in parameters if p.name not in groups]
+    flat = [*arguments, *own, *(p for p in shared if p not in arguments)]
+
+    @functools.wraps(command)
+    def expanded(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        command(**given)
+
+    vars(expanded)["__signature__"] = inspect.Signature(flat)
+    expanded.__annotations__ = {p.name: p.annotation for p in flat}
+    return expanded

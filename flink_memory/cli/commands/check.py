@@ -9,18 +9,12 @@ from pathlib import Path
 from typer import Exit
 
 from flink_memory.cli import options
-from flink_memory.cli.job_loader import Encoding, Model, load, spooled, uses_kafka
+from flink_memory.cli.job_loader import load, spooled, uses_kafka
 from flink_memory.cli.output import counted, harmless, note, out
 from flink_memory.errors import FlinkMemoryError
 
 
-def check(
-    job: options.Job,
-    model: Model = None,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    encoding: Encoding = None,
-) -> None:
+def check(chosen: options.JobOptions) -> None:
     """Check the file, Java, libpython, the models, the store and the input. Nothing is downloaded or changed.
 
     Example: flink-memory check job.yaml
@@ -33,7 +27,7 @@ def check(
     from flink_memory.loop import wait
     from flink_memory.metrics import Metrics
 
-    file, plan = load(job, store=store, model=model, input=None, agent=agent, encoding=encoding)
+    file, plan = load(chosen)
     resources = Resources(plan, Metrics())
 
     def models() -> str:

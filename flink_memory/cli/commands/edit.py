@@ -20,7 +20,8 @@ from flink_memory.memory.long_term import LongTermMemory
 
 
 def correct(
-    job: options.Job,
+    where: options.MemoryOptions,
+    which: options.SetOptions,
     key: options.Key,
     what: Annotated[str, Argument(metavar="MEMORY", help="An id, or an attribute that has one value.")],
     value: Annotated[str | None, Argument(metavar="VALUE", help="What it should say.")] = None,
@@ -32,12 +33,6 @@ def correct(
         bool, Option("--retract", help="The fact no longer holds. Keep it as history.")
     ] = False,
     json: options.Json = False,
-    set_name: options.SetName = None,
-    shared: options.Shared = False,
-    key_type: options.KeyType = None,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    job_identifier: options.JobIdentifier = None,
 ) -> None:
     """Change, pin or end a memory. The old value stays in its history.
 
@@ -49,9 +44,9 @@ def correct(
     """
     if retract == (value is not None or pinned is not None):
         raise InputError("Give a new VALUE, --pin or --unpin; or else --retract alone.")
-    with opened(job, store, agent, job_identifier, embeds=True) as memory:
-        whose = lookup.find_key(memory, key, key_type, to_change=True)
-        found = _the_one(memory, lookup.find_sets(memory, None if shared else whose, set_name), what, whose)
+    with opened(where, embeds=True) as memory:
+        whose = lookup.find_key(memory, key, which.key_type, to_change=True)
+        found = _the_one(memory, lookup.chosen_sets(memory, whose, which), what, whose)
         if retract:
             changed = wait(corrections.retract(memory, found, whose))
         else:
@@ -76,7 +71,8 @@ def _the_one(memory: AutocommitMemory, sets: list[StoredSet], what: str, key: st
 
 
 def forget(
-    job: options.Job,
+    where: options.MemoryOptions,
+    which: options.SetOptions,
     key: options.Key,
     ids: Annotated[
         list[str] | None,
@@ -84,12 +80,6 @@ def forget(
     ] = None,
     yes: options.Yes = False,
     json: options.Json = False,
-    set_name: options.SetName = None,
-    shared: options.Shared = False,
-    key_type: options.KeyType = None,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    job_identifier: options.JobIdentifier = None,
 ) -> None:
     """Erase all that a key has, or one of its sets or memories. History goes too.
 
@@ -99,10 +89,10 @@ def forget(
       flink-memory forget job.yaml priya --id 3f9c01ab
       flink-memory forget job.yaml priya --set notes --yes
     """
-    with opened(job, store, agent, job_identifier) as memory:
-        whose = lookup.find_key(memory, key, key_type, to_change=True)
+    with opened(where) as memory:
+        whose = lookup.find_key(memory, key, which.key_type, to_change=True)
         name = lookup.key_name(whose)
-        sets = lookup.find_sets(memory, None if shared else whose, set_name)
+        sets = lookup.chosen_sets(memory, whose, which)
         if ids:
             found = [_by_id(memory, sets, one, whose) for one in dict.fromkeys(ids)]
             erased = counted(count := len(found), "memory")
@@ -114,13 +104,13 @@ def forget(
         else:
             every = (one for stored in sets for one in wait(catalog.versions(memory, stored)))
             erased = counted(count := sum(one.key == whose for one in every), "memory")
-            if shared:
+            if which.shared:
                 confirm(f"Erase {erased} that {name} wrote for all keys?", yes=yes)
                 for stored in sets:
                     wait(stored.handle(memory, whose, write=True)).delete()
-            elif set_name is not None:
-                confirm(f"Erase the set {set_name!r} of {name}, with its {erased}?", yes=yes)
-                LongTermMemory(memory.session(whose)).delete_memory_set(set_name)
+            elif which.set_name is not None:
+                confirm(f"Erase the set {which.set_name!r} of {name}, with its {erased}?", yes=yes)
+                LongTermMemory(memory.session(whose)).delete_memory_set(which.set_name)
             else:
                 _forget_key(memory, whose, f"{erased} in {counted(len(sets), 'set')}", yes)
         wait(memory.engine.store.flush())

@@ -7,9 +7,7 @@ import tempfile
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Option
+from typing import TYPE_CHECKING
 
 from flink_memory.cli import job_loader, options
 from flink_memory.cli.output import err, note
@@ -22,20 +20,8 @@ if TYPE_CHECKING:
     from flink_memory.flink.resuming import JobFolder, LocalRun
     from flink_memory.flink.spool import Spool
 
-Fresh = Annotated[
-    bool, Option("--fresh", help="Start at the first record, even if an earlier run was interrupted.")
-]
 
-
-def run(
-    job: options.Job,
-    input: job_loader.Input = None,
-    model: job_loader.Model = None,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    encoding: job_loader.Encoding = None,
-    fresh: Fresh = False,
-) -> None:
+def run(chosen: options.RunOptions, input: options.Input = None) -> None:
     """Run the job on a local Flink. After an interruption, the same command goes on where it stopped.
 
     Example: flink-memory run job.yaml --input chats.csv --model openai/gpt-4o-mini
@@ -44,11 +30,11 @@ def run(
     from flink_memory.flink.resuming import JobFolder
     from flink_memory.memory.types.hashing import digest
 
-    file, plan = job_loader.load(job, store=store, model=model, input=input, agent=agent, encoding=encoding)
+    file, plan = job_loader.load(chosen, input)
     preflight.java()
     preflight.jar()
     found = preflight.local_job(plan)
-    folder = JobFolder(file.path, store, plan.options.job_identifier)
+    folder = JobFolder(file.path, chosen.store, plan.options.job_identifier)
     written = [*found.folders, folder.path, folder.temporary, *_sink_folders(file)]
     _require_room(written)
     with ExitStack() as cleanup:
@@ -59,7 +45,7 @@ def run(
             return
         input_id = digest(plan.name, spool.path.stem if spool else repr(file.source), size=8)
         local = cleanup.enter_context(folder.run_of(input_id, bounded=job_loader.is_bounded(file)))
-        if not _choose_start(folder, local, fresh=fresh, store_is_new=found.store_is_new):
+        if not _choose_start(folder, local, fresh=chosen.fresh, store_is_new=found.store_is_new):
             return
         if spool:
             spool.path = local.place_spool(spool.path)

@@ -36,15 +36,12 @@ class Mem0Id(str, Enum):
 
 
 def export(
-    job: options.Job,
+    where: options.MemoryOptions,
     key: Annotated[str | None, Argument(metavar="KEY", help="Only this key. By default, all.")] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Write here, not to standard output.")
     ] = None,
     key_type: options.KeyType = None,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    job_identifier: options.JobIdentifier = None,
 ) -> None:
     """Write everything, with history and settings, as JSON Lines.
 
@@ -54,7 +51,7 @@ def export(
       flink-memory export job.yaml | gzip > memory.jsonl.gz
       flink-memory export job.yaml priya -o priya.jsonl
     """
-    with opened(job, store, agent, job_identifier) as memory, _destination(output) as file:
+    with opened(where) as memory, _destination(output) as file:
         engine = memory.engine
         whose = None if key is None else lookup.find_key(memory, key, key_type)
 
@@ -92,7 +89,7 @@ def _destination(path: Path | None) -> Iterator[IO[bytes]]:
 
 
 def import_(
-    job: options.Job,
+    where: options.MemoryOptions,
     file: Annotated[
         Path,
         Argument(metavar="FILE", help="An export, or the JSON of Mem0's get_all. - is standard input."),
@@ -119,9 +116,6 @@ def import_(
             metavar="TYPE", case_sensitive=False, help="The type of the job's keys.", rich_help_panel=_MEM0
         ),
     ] = options.KeyKind.TEXT,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    job_identifier: options.JobIdentifier = None,
 ) -> None:
     """Add the memories of an export, or of Mem0. Safe to stop, and to run again.
 
@@ -133,7 +127,7 @@ def import_(
     """
     for_mem0 = set_name is not None or key_from or key_type is not options.KeyKind.TEXT
     now = to_micros(utc_now())
-    with JobMemory(job, store, agent, job_identifier) as target, _source(file) as (text, size):
+    with JobMemory(where) as target, _source(file) as (text, size):
         mem0 = Mem0Reader(target.engine, now, set_name, key_from.value if key_from else None)
         mem0.key_of = lambda given: lookup.typed_key(given, key_type)
         exported = importing.read(text, "Standard input" if str(file) == "-" else str(file), mem0.read)
@@ -176,14 +170,11 @@ def _source(path: Path) -> Iterator[tuple[TextIO, int | None]]:
 
 
 def reindex(
-    job: options.Job,
+    where: options.MemoryOptions,
     force: Annotated[
         bool, Option("--force", help="Embed again even if the model's name is the same.")
     ] = False,
     json: options.Json = False,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    job_identifier: options.JobIdentifier = None,
 ) -> None:
     """Move the store to the embedding model that the job file names now.
 
@@ -193,7 +184,7 @@ def reindex(
     Example, after changing the model in job.yaml:
       flink-memory reindex job.yaml
     """
-    with JobMemory(job, store, agent, job_identifier) as target:
+    with JobMemory(where) as target:
         before = wait(target.open(any_job=True)).embedding_model
         engine, embedded = target.engine, None
         if force or before != engine.embedder.name:
@@ -202,19 +193,12 @@ def reindex(
     if json:
         json_line({"from": before, "to": engine.embedder.name, "embedded": embedded or 0})
     elif embedded is None:
-        say(f"The store already uses {before}. To move it, name another embedding model in {job}.")
+        say(f"The store already uses {before}. To move it, name another embedding model in {where.job}.")
     else:
         say(f"Moved {counted(embedded, 'memory')} from {before} to {engine.embedder.name}.")
 
 
-def purge(
-    job: options.Job,
-    yes: options.Yes = False,
-    json: options.Json = False,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    job_identifier: options.JobIdentifier = None,
-) -> None:
+def purge(where: options.MemoryOptions, yes: options.Yes = False, json: options.Json = False) -> None:
     """Remove erased and expired text from the store's files.
 
     Stop every job that uses the store first. If this is interrupted, the store stays as it was.
@@ -223,7 +207,7 @@ def purge(
     Example:
       flink-memory forget job.yaml priya --yes && flink-memory purge job.yaml --yes
     """
-    with JobMemory(job, store, agent, job_identifier) as target:
+    with JobMemory(where) as target:
         info = wait(target.open(any_job=True))
         confirm(f"Rewrite the store {target.place} without what is erased, or has expired by now?", yes=yes)
         vectors = target.engine.store

@@ -26,7 +26,7 @@ _INTERVAL = "execution.checkpointing.interval"
 
 
 def submit(
-    job: options.Job,
+    chosen: options.JobOptions,
     cluster: Annotated[
         str, Option("--cluster", metavar="HOST:PORT", help="The address of Flink's REST API.")
     ],
@@ -54,11 +54,7 @@ def submit(
             "Default: .flink-memory beside the job file.",
         ),
     ] = None,
-    input: job_loader.Input = None,
-    model: job_loader.Model = None,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    encoding: job_loader.Encoding = None,
+    input: options.Input = None,
 ) -> None:
     """Submit the job to a cluster, and print its id.
 
@@ -68,7 +64,7 @@ def submit(
     from flink_memory.flink.cluster import Cluster
 
     flink = Cluster(cluster)
-    file, plan = job_loader.load(job, store=store, model=model, input=input, agent=agent, encoding=encoding)
+    file, plan = job_loader.load(chosen, input)
     settings = flink.settings(file.flink)
     if from_savepoint:
         here = "://" not in from_savepoint and os.path.exists(from_savepoint)

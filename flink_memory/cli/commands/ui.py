@@ -17,15 +17,12 @@ from flink_memory.loop import wait
 
 
 def ui(
-    job: options.Job,
+    where: options.MemoryOptions,
     port: Annotated[
         int, Option("--port", metavar="PORT", min=0, max=65535, help="On 127.0.0.1. 0 takes a free one.")
     ] = 0,
     read_only: Annotated[bool, Option("--read-only", help="Refuse every change.")] = False,
     browser: Annotated[bool, Option("--open", help="Open the page in the default browser.")] = False,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    job_identifier: options.JobIdentifier = None,
 ) -> None:
     """Serve a page that shows and corrects memories, until Ctrl-C.
 
@@ -36,7 +33,7 @@ def ui(
     """
     from flink_memory.inspector.server import Inspector
 
-    with JobMemory(job, store, agent, job_identifier) as target:
+    with JobMemory(where) as target:
         wait(target.open())
         wait(target.engine.store.close())
         try:

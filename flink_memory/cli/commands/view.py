@@ -20,16 +20,11 @@ from flink_memory.memory.autocommit import AutocommitMemory
 
 
 def show(
-    job: options.Job,
+    where: options.MemoryOptions,
+    which: options.SetOptions,
     key: Annotated[str | None, Argument(metavar="KEY", help="Whose memory. By default, everyone's.")] = None,
     as_of: options.AsOf = None,
     json: options.Json = False,
-    set_name: options.SetName = None,
-    shared: options.Shared = False,
-    key_type: options.KeyType = None,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    job_identifier: options.JobIdentifier = None,
 ) -> None:
     """List what is remembered now.
 
@@ -41,16 +36,16 @@ def show(
     """
     moment = lookup.moment(as_of)
     try:
-        with opened(job, store, agent, job_identifier) as memory:
-            whose = None if key is None else lookup.find_key(memory, key, key_type)
-            owners: list[str | None] = [None] if shared else [whose]
-            everyone = whose is None and not shared
+        with opened(where) as memory:
+            whose = None if key is None else lookup.find_key(memory, key, which.key_type)
+            owners: list[str | None] = [None] if which.shared else [whose]
+            everyone = whose is None and not which.shared
             if everyone:
                 owners = [*wait(catalog.keys(memory.engine)), None]
             shown = 0
             for owner in owners:
-                sets = lookup.find_sets(memory, owner, None if everyone else set_name)
-                sets = [stored for stored in sets if set_name in (None, stored.name)]
+                sets = lookup.find_sets(memory, owner, None if everyone else which.set_name)
+                sets = [stored for stored in sets if which.set_name in (None, stored.name)]
                 found = [one for stored in sets for one in wait(catalog.current(memory, stored, moment))]
                 found = [one for one in found if whose in (None, one.key)]
                 _print(found, json)
@@ -62,7 +57,8 @@ def show(
 
 
 def search(
-    job: options.Job,
+    where: options.MemoryOptions,
+    which: options.SetOptions,
     key: options.Key,
     query: Annotated[str, Argument(metavar="QUERY", help="What to look for, by meaning and by keyword.")],
     limit: Annotated[int, Option("--limit", "-n", min=1, max=10_000, help="Matches from each set.")] = 5,
@@ -71,12 +67,6 @@ def search(
     ] = False,
     as_of: options.AsOf = None,
     json: options.Json = False,
-    set_name: options.SetName = None,
-    shared: options.Shared = False,
-    key_type: options.KeyType = None,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    job_identifier: options.JobIdentifier = None,
 ) -> None:
     """Search a key's memory as its agent would, and show the scores.
 
@@ -88,10 +78,10 @@ def search(
     moment = lookup.moment(as_of)
     if context and moment:
         raise InputError("An agent's context is always of the present. Leave out --as-of or --context.")
-    with opened(job, store, agent, job_identifier, embeds=True) as memory:
-        whose = lookup.find_key(memory, key, key_type)
+    with opened(where, embeds=True) as memory:
+        whose = lookup.find_key(memory, key, which.key_type)
         found: list[CatalogItem] = []
-        sets = lookup.find_sets(memory, None if shared else whose, set_name)
+        sets = lookup.chosen_sets(memory, whose, which)
         for stored in sets:
             handle = wait(stored.handle(memory, whose))
             if not context:
@@ -110,18 +100,13 @@ def search(
 
 
 def history(
-    job: options.Job,
+    where: options.MemoryOptions,
+    which: options.SetOptions,
     key: options.Key,
     what: Annotated[
         str | None, Argument(metavar="MEMORY", help="An id or an attribute. By default, all of them.")
     ] = None,
     json: options.Json = False,
-    set_name: options.SetName = None,
-    shared: options.Shared = False,
-    key_type: options.KeyType = None,
-    store: options.Store = None,
-    agent: options.Agent = None,
-    job_identifier: options.JobIdentifier = None,
 ) -> None:
     """List every value that was remembered, and when each held.
 
@@ -130,9 +115,9 @@ def history(
       flink-memory history job.yaml priya
       flink-memory history job.yaml priya city
     """
-    with opened(job, store, agent, job_identifier) as memory:
-        whose = lookup.find_key(memory, key, key_type)
-        sets = lookup.find_sets(memory, None if shared else whose, set_name)
+    with opened(where) as memory:
+        whose = lookup.find_key(memory, key, which.key_type)
+        sets = lookup.chosen_sets(memory, whose, which)
         if what is None:
             found = [one for stored in sets for one in wait(catalog.versions(memory, stored))]
         elif named := lookup.find_by_id(memory, sets, what):
