@@ -10,11 +10,12 @@ from typing import Any
 import httpx
 
 from flink_memory.errors import ConfigError, JobFailedError
+from flink_memory.flink import config_keys
 from flink_memory.flink.resuming import checkpoint_folder
 
 _ADDRESS = re.compile(r"(?:http://)?([\w.-]+|\[[\da-f:]+\])(?::(\d{1,5}))?/?(?:#.*)?", re.IGNORECASE)
 #: What `flink run` would take from the cluster's config.yaml, and a job cannot take from the cluster itself.
-_INHERITED = ("python.executable", "parallelism.default", "execution.checkpointing.interval")
+_INHERITED = ("python.executable", "parallelism.default", config_keys.CHECKPOINT_INTERVAL)
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Cluster:
         defaults = {key: cluster[key] for key in _INHERITED if key in cluster}
         if checkpoint_folder(cluster | own):
             # The store goes on from the last checkpoint, so a job that has failed needs that one to resume.
-            retention = "execution.checkpointing.externalized-checkpoint-retention"
+            retention = config_keys.CHECKPOINT_RETENTION
             defaults[retention] = cluster.get(retention, "RETAIN_ON_CANCELLATION")
         target = {"execution.target": "remote", "rest.address": self.host, "rest.port": str(self.port)}
         return defaults | own | target

@@ -11,6 +11,7 @@ from pathlib import Path
 import yaml
 
 from flink_memory.errors import ConfigError
+from flink_memory.flink import config_keys
 
 _HEADER = (
     "# Made by `flink-memory prepare-cluster`. Every address is on loopback: Flink's ports have no login.\n"
@@ -48,7 +49,7 @@ def prepare(home: Path, slots: int) -> None:
         "taskmanager.bind-host": "127.0.0.1",
         "taskmanager.memory.process.size": "1728m",
         "taskmanager.numberOfTaskSlots": slots,
-        "execution.checkpointing.dir": (home / "checkpoints").as_uri(),
+        config_keys.CHECKPOINT_DIR: (home / "checkpoints").as_uri(),
         "execution.checkpointing.savepoint-dir": (home / "savepoints").as_uri(),
         "env.pid.dir": str(home / "log"),
         "env.java.opts.all": yaml.safe_load(config.read_text())["env"]["java"]["opts"]["all"],

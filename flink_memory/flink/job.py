@@ -14,7 +14,7 @@ from pyflink.java_gateway import get_gateway
 from flink_memory.config.endpoints import KafkaSink, KafkaSource, Sink, check_together
 from flink_memory.config.job_file import JobFile
 from flink_memory.config.plan import Plan
-from flink_memory.flink import gateway, kafka
+from flink_memory.flink import config_keys, gateway, kafka
 from flink_memory.flink.operator import add_agent
 from flink_memory.flink.spool import Spool
 
@@ -40,7 +40,7 @@ def build(
     The names of output files start with `part_prefix`.
     """
     env = _environment(settings)
-    checkpoints = bool(gateway.setting(env, "execution.checkpointing.interval"))
+    checkpoints = bool(gateway.setting(env, config_keys.CHECKPOINT_INTERVAL))
     check_together(job.source, job.sink, job.failures, checkpoints=checkpoints)
     if isinstance(job.source, KafkaSource):
         records = kafka.read(env, job.source)

@@ -12,7 +12,7 @@ from pyflink.datastream import StreamExecutionEnvironment
 
 from flink_memory.config.plan import Plan
 from flink_memory.errors import ConfigError
-from flink_memory.flink import gateway
+from flink_memory.flink import config_keys, gateway
 from flink_memory.runtime.formats.payloads import OutputForm
 from flink_memory.runtime.launch import Launch
 
@@ -36,11 +36,11 @@ def add_agent(
 def _give_checkpoints_a_folder(env: StreamExecutionEnvironment) -> None:
     """Without one, Flink keeps checkpoints in memory and caps them at 5 MB. Ours ends with the process."""
     chosen = (
-        *("execution.checkpointing.dir", "execution.checkpointing.storage"),
-        *("state.checkpoints.dir", "state.checkpoint-storage"),
+        *(config_keys.CHECKPOINT_DIR, config_keys.CHECKPOINT_STORAGE),
+        *(config_keys.OLD_CHECKPOINT_DIR, config_keys.OLD_CHECKPOINT_STORAGE),
     )
     if not any(gateway.setting(env, key) for key in chosen):
-        gateway.set_default(env, chosen[0], f"file://{_temporary_folder().name}")
+        gateway.set_default(env, config_keys.CHECKPOINT_DIR, f"file://{_temporary_folder().name}")
 
 
 @functools.cache

@@ -20,21 +20,19 @@ import filelock
 import orjson
 
 from flink_memory.errors import RestoreError, StoreInUseError
+from flink_memory.flink import config_keys
 from flink_memory.memory.types.hashing import digest
 
 #: The version of `run.json`, as written by this release.
 FORMAT = 1
-_INTERVAL = "execution.checkpointing.interval"
-_FOLDER = "execution.checkpointing.dir"
-_RETENTION = "execution.checkpointing.externalized-checkpoint-retention"
-_RESTORE = "execution.state-recovery.path"
 _JOB_ID = "$internal.pipeline.job-id"
 
 
 def checkpoint_folder(settings: dict[str, str]) -> str | None:
     """Where these Flink options put checkpoints. None is the JobManager's memory."""
-    storage = settings.get("execution.checkpointing.storage") or settings.get("state.checkpoint-storage")
-    return None if storage == "jobmanager" else settings.get(_FOLDER) or settings.get("state.checkpoints.dir")
+    storage = settings.get(config_keys.CHECKPOINT_STORAGE) or settings.get(config_keys.OLD_CHECKPOINT_STORAGE)
+    folder = settings.get(config_keys.CHECKPOINT_DIR) or settings.get(config_keys.OLD_CHECKPOINT_DIR)
+    return None if storage == "jobmanager" else folder
 
 
 class JobFolder:
@@ -154,16 +152,20 @@ class LocalRun:
         A job file that names a checkpoint to restore, or keeps none on this machine, is not resumed.
         """
         folder = checkpoint_folder(own) or (self.folder / "checkpoints").as_uri()
-        defaults = {_INTERVAL: "5 s", _FOLDER: folder, _RETENTION: "RETAIN_ON_CANCELLATION"}
+        defaults = {
+            config_keys.CHECKPOINT_INTERVAL: "5 s",
+            config_keys.CHECKPOINT_DIR: folder,
+            config_keys.CHECKPOINT_RETENTION: "RETAIN_ON_CANCELLATION",
+        }
         settings = defaults | {_JOB_ID: secrets.token_hex(16)} | own
         place = urlparse(folder)
-        kept = settings[_RETENTION].upper() == "RETAIN_ON_CANCELLATION" and place.scheme in ("", "file")
-        if not kept or _RESTORE in own:
+        kept = settings[config_keys.CHECKPOINT_RETENTION].upper() == "RETAIN_ON_CANCELLATION"
+        if not kept or place.scheme not in ("", "file") or config_keys.RESTORE_PATH in own:
             return settings
         if checkpoint := self.checkpoint():
-            settings[_RESTORE] = str(checkpoint)
+            settings[config_keys.RESTORE_PATH] = str(checkpoint)
         start = Path(unquote(place.path), settings[_JOB_ID]).absolute()
-        settings[_FOLDER] = f"file://{start.parent}"
+        settings[config_keys.CHECKPOINT_DIR] = f"file://{start.parent}"
         self._saved.starts.append(str(start))
         self._saved.sinks = sorted({*self._saved.sinks, *map(str, sinks)})
         markers = self._markers(str(start))

@@ -12,6 +12,7 @@ from flink_memory.cli import options
 from flink_memory.cli.job_loader import load, spooled, uses_kafka
 from flink_memory.cli.output import counted, harmless, note, out
 from flink_memory.errors import FlinkMemoryError
+from flink_memory.flink import config_keys
 
 
 def check(chosen: options.JobOptions) -> None:
@@ -60,7 +61,7 @@ def check(chosen: options.JobOptions) -> None:
             out.print(harmless(f"FAILED  {name:<10} {error}"), style="red", soft_wrap=True)
             codes.append(exits.code_of(error))
     wait(resources.aclose())
-    if "execution.checkpointing.interval" in file.flink and not checkpoint_folder(file.flink):
+    if config_keys.CHECKPOINT_INTERVAL in file.flink and not checkpoint_folder(file.flink):
         note(
             "Warning: the job names no checkpoint folder. `run` makes one, but a cluster may have none. "
             + causes.NO_CHECKPOINT_FOLDER,

@@ -13,6 +13,7 @@ from flink_memory.cli import job_loader, options
 from flink_memory.cli.output import err, note
 from flink_memory.cli.progress import Progress, conclude
 from flink_memory.errors import DiskFullError, JobFailedError
+from flink_memory.flink import config_keys
 
 if TYPE_CHECKING:
     from flink_memory.config.job_file import JobFile
@@ -143,7 +144,7 @@ def _local_defaults(own: dict[str, str], scratch: Path) -> dict[str, str]:
     defaults = {"heartbeat.interval": "1 s", "heartbeat.timeout": "1 d", "io.tmp.dirs": str(scratch)}
     if not any("restart-strategy" in key for key in own):
         # Flink's own default would restart for ever, on a terminal that shows nothing of it.
-        restarts = "3" if "execution.checkpointing.interval" in own else "0"
+        restarts = "3" if config_keys.CHECKPOINT_INTERVAL in own else "0"
         defaults |= {
             "restart-strategy.type": "fixed-delay",
             "restart-strategy.fixed-delay.attempts": restarts,

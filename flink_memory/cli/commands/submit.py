@@ -15,14 +15,13 @@ from flink_memory.cli import job_loader, options
 from flink_memory.cli.output import counted, err, note, say
 from flink_memory.cli.progress import Progress, conclude, counts_of
 from flink_memory.errors import JobFailedError
+from flink_memory.flink import config_keys
 
 if TYPE_CHECKING:
     from flink_memory.config.job_file import JobFile
     from flink_memory.config.plan import Plan
     from flink_memory.flink.cluster import Cluster
     from flink_memory.flink.spool import Spool
-
-_INTERVAL = "execution.checkpointing.interval"
 
 
 def submit(
@@ -68,9 +67,7 @@ def submit(
     settings = flink.settings(file.flink)
     if from_savepoint:
         here = "://" not in from_savepoint and os.path.exists(from_savepoint)
-        settings["execution.state-recovery.path"] = (
-            os.path.abspath(from_savepoint) if here else from_savepoint
-        )
+        settings[config_keys.RESTORE_PATH] = os.path.abspath(from_savepoint) if here else from_savepoint
     preflight.java()
     preflight.jar()
     spooled = job_loader.spooled(file, plan, (spool or file.folder / ".flink-memory").absolute())
@@ -111,8 +108,10 @@ def _warn(file: JobFile, plan: Plan, settings: dict[str, str], flink: Cluster) -
     from flink_memory.flink.resuming import checkpoint_folder
 
     warnings = []
-    if _INTERVAL not in settings:
-        warnings.append(f"without flink.{_INTERVAL}, the job cannot recover from a failure.")
+    if config_keys.CHECKPOINT_INTERVAL not in settings:
+        warnings.append(
+            f"without flink.{config_keys.CHECKPOINT_INTERVAL}, the job cannot recover from a failure."
+        )
     elif not checkpoint_folder(flink.config | settings):
         warnings.append(f"neither the job nor the cluster has a checkpoint folder. {NO_CHECKPOINT_FOLDER}")
     if file.sink is None:
