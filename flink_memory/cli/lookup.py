@@ -20,7 +20,7 @@ from flink_memory.memory.admin import catalog
 from flink_memory.memory.admin.catalog import CatalogItem, StoredSet
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.types.facts import attribute_name
-from flink_memory.memory.types.keys import canonical_key
+from flink_memory.memory.types.keys import MAX_KEY_LENGTH, canonical_key
 from flink_memory.memory.types.limits import checked_text
 
 #: How much of an id that the memory made up is shown in tables, and is the least that names it.
@@ -67,6 +67,8 @@ def typed_key(text: str, kind: KeyKind) -> str:
     except InputError:
         raise
     except (ValueError, KeyError, RecursionError):
+        if len(text) > MAX_KEY_LENGTH:  # Python refuses to read a number of thousands of digits.
+            canonical_key(text)  # Raises the error for a key that is too long.
         raise InputError(f"The key is not of the type {kind.value}. Check --key-type.") from None
 
 

@@ -93,6 +93,20 @@ def test_a_key_of_another_type_is_found_as_it_is_printed(empty, key, typed):
     assert empty.values(typed or key, "--key-type", "text") == []
 
 
+@pytest.mark.parametrize(
+    ("key", "kind", "message"),
+    [
+        ("7" * 2000, "int", "at most 1024 characters long"),
+        ("7" * 5000, "int", "at most 1024 characters long"),
+        (f"[{'7' * 5000}]", "tuple", "at most 1024 characters long"),
+        ("seven", "int", "not of the type int"),
+    ],
+    ids=["long", "too long for int()", "in a tuple", "no number"],
+)
+def test_a_key_that_cannot_be_read_is_explained(job, key, kind, message):
+    assert message in job("show", key, "--key-type", kind, code=exits.BAD_INPUT).stderr
+
+
 def test_markup_and_control_characters_stay_text(empty):
     text = "[bold red]a[/] [/x] :smile: \x1b[2J\x9b1m\x07 \u202eb"
     with empty.client() as client:
