@@ -34,17 +34,74 @@ Clock = Callable[[], datetime]
 
 
 class KeyMemory(LongTermMemory):
-    """One key's memory, as `MemoryClient.for_key` gives it."""
+    """One key's long-term memory outside Flink, as `MemoryClient.for_key` gives it.
+
+    It has all the methods of `LongTermMemory`. Each call is committed at once.
+    """
 
     def chat_memory(self, *arguments: Any, **options: Any) -> Memory:
-        """The key's chat history. Takes what `RunnerContext.chat_memory` does."""
+        """Open the key's chat history.
+
+        Args:
+            *arguments: `session_id`, `token_limit`, `memory_blocks` and `insert_method`, as `Memory` takes
+                them.
+            **options: The same by name, and the other options of `Memory`.
+
+        Returns:
+            The history of that session, or of the key's default session.
+
+        Raises:
+            ConfigError: An option is wrong.
+            InputError: The session's id is empty, or is longer than 256 characters.
+        """
         from flink_memory.chat.memory import Memory
 
         return Memory(self, *arguments, **options)
 
 
 class MemoryClient:
-    """A job's memory, with every call committed at once. Safe to share between threads."""
+    """A job's memory from outside Flink, for scripts, notebooks and services.
+
+    Every call is committed at once. The client sees a running job's changes once a checkpoint has committed
+    them. Threads can share one client. Close it when you are done, or use it in a `with` or `async with`
+    block.
+
+    Args:
+        store: A store, or the folder of an embedded one. It is opened at once, or created if it is new, and
+            it is closed with the client.
+        embedding_model: The embedding model. It must be the one that the store was made with.
+        chat_model: The model that extracts facts and writes summaries. It also stands in wherever a chat
+            model is asked for by name. Without one, add `Fact` objects, or text with `infer=False`.
+        job_identifier: Which job's memory to use. One store can hold that of many jobs.
+        reranker: A reranker, which puts the candidates of each search in order.
+        sets: The options of memory sets by set name, as under `long-term-memory.sets` in a job file.
+        async_compaction: Whether a full set is summarised in the background, and not inside `add`.
+        clock: A function that gives the present time. It dates an item that is added without `at`, and
+            decides what has expired.
+
+    Attributes:
+        job_identifier: The job whose memory this is.
+        metrics (Metrics): The memory's counts and timings. A model that you pass in has its own `metrics`.
+
+    Raises:
+        ConfigError: A model is not a model object, or the options of a set are wrong.
+        InputError: `job_identifier` is empty, or is longer than 256 characters.
+        StoreInUseError: Another process holds the embedded store.
+        StoreError: The store cannot be opened, or was made with another embedding model.
+        ModelError: The store is new, and the embedding model failed when it was asked for a first vector.
+
+    Example:
+        ```python
+        from flink_memory import Fact, MemoryClient
+        from flink_memory.testing import HashingEmbedder
+
+        with MemoryClient("memory", HashingEmbedder()) as client:
+            profile = client.for_key("user-1").get_memory_set("profile")
+            profile.add(Fact("city", "Pune"))
+            profile.add(Fact("city", "Berlin"))
+            assert [item.value for item in profile.get()] == ["city: Berlin"]
+        ```
+    """
 
     def __init__(
         self,
@@ -58,7 +115,6 @@ class MemoryClient:
         async_compaction: bool = True,
         clock: Clock = utc_now,
     ) -> None:
-        """`store` may be a folder, for an embedded store. `chat_model` answers to every model name."""
         checked_name(job_identifier, "job_identifier")
         if not isinstance(embedding_model, EmbeddingModel) or not isinstance(chat_model, ChatModel | None):
             raise ConfigError(
@@ -81,7 +137,37 @@ class MemoryClient:
         job_identifier: str | None = None,
         clock: Clock = utc_now,
     ) -> MemoryClient:
-        """The memory of a job file's agent. `store` and `model` work like `--store` and `--model`."""
+        """Open the memory that a job file describes, with its store, models and sets.
+
+        The agent's actions are not imported, and Flink is not started.
+
+        Args:
+            path: The job file.
+            store: The folder of an embedded store, to use in place of the file's store.
+            agent: The agent's name, if the file has several.
+            model: A litellm model such as `"openai/gpt-4o-mini"`, to use in place of the memory's chat model.
+            job_identifier: The job identifier to use in place of the file's.
+            clock: A function that gives the present time.
+
+        Returns:
+            An open client. Closing it closes the store and the models.
+
+        Raises:
+            ConfigError: The file cannot be read or has a mistake, it sets up no long-term memory, or there is
+                no job identifier.
+            StoreInUseError: Another process, such as the job, holds the embedded store.
+            StoreError: The store cannot be opened, or was made with another embedding model.
+            ModelError: The store is new, and the embedding model failed when it was asked for a first vector.
+
+        Example:
+            ```python
+            from flink_memory import MemoryClient
+
+            with MemoryClient.from_yaml("job.yaml") as client:
+                for item in client.for_key("user-1").get_memory_set("profile").search("Where do I live?"):
+                    print(item.value)
+            ```
+        """
         plan = JobFile.load(path, store=store, model=model, import_actions=False).plan(agent)
         return cls.from_plan(plan, job_identifier=job_identifier, clock=clock)
 
@@ -89,6 +175,20 @@ class MemoryClient:
     def from_plan(
         cls, plan: Plan, *, job_identifier: str | None = None, clock: Clock = utc_now
     ) -> MemoryClient:
+        """Open the memory of an agent whose job file is loaded already. `from_yaml` ends in this call.
+
+        Args:
+            plan: The agent's checked resources and options.
+            job_identifier: The job identifier to use in place of the plan's.
+            clock: A function that gives the present time.
+
+        Returns:
+            An open client. Closing it closes the store and the models.
+
+        Raises:
+            ConfigError: The plan has no long-term memory, or there is no job identifier.
+            StoreError: The store cannot be opened, or was made with another embedding model.
+        """
         job = job_identifier or plan.options.job_identifier
         if job is None:
             raise ConfigError(
@@ -115,22 +215,37 @@ class MemoryClient:
             raise
 
     def for_key(self, key: Any) -> KeyMemory:
-        """The key's type counts: `1` and `"1"` are different keys."""
+        """Get one key's memory. This reads and writes nothing.
+
+        Args:
+            key: Text, a whole number, a bool, bytes, a UUID, or a tuple of those. The type counts, so `1` and
+                `"1"` are different keys.
+
+        Returns:
+            The key's memory. Its calls raise `RunClosedError` once the client is closed.
+
+        Raises:
+            InputError: The key is of another type, or is longer than 1,024 characters.
+        """
         return KeyMemory(self._memory.session(canonical_key(key)))
 
     @on_loop
     async def aflush(self) -> None:
-        """Wait for background extraction and compaction."""
+        """Wait until background extraction and compaction have ended.
+
+        A task that fails raises nothing here. It is logged, and counted as `background.failures`.
+        """
         await self._memory.drain()
 
     flush = blocking(aflush)
 
     async def aclose(self) -> None:
+        """The awaitable twin of `close`."""
         with self._lease:
             await self._finish()
 
     def close(self) -> None:
-        """Finish background work, and let go of the store. Safe to call twice."""
+        """Wait for background work and for calls under way, then close the store. Safe to call twice."""
         with self._lease:
             wait(self._finish())
 

@@ -2,30 +2,36 @@
 
 
 class FlinkMemoryError(Exception):
-    """Base of every error of this package."""
+    """The base of every error of this package. A message says what to do, and holds no memory text."""
 
 
 class ConfigError(FlinkMemoryError, ValueError):
-    """A job file, an option or a resource is wrong or missing."""
+    """A job file, an option or a resource is wrong or missing. A run that raises this is not tried again."""
 
 
 class InputError(FlinkMemoryError, ValueError):
-    """A record, an argument or a filter is malformed, or is past a limit."""
+    """A record, an argument or a filter is malformed, or is past a limit.
+
+    A run that raises this is not tried again, so raise it yourself for a record that can never succeed.
+    """
 
 
 class ModelError(FlinkMemoryError):
-    """A chat or embedding model failed, after its retries."""
+    """A chat model, an embedding model or a reranker failed, after its retries."""
 
 
 class ModelUnavailableError(ModelError):
     """The model failed for a reason that another input would not change: it is down, or refuses the key.
 
-    Raise this from a model of your own when its service is down, and a job waits for it to come back.
+    Raise this from a model of your own when its service is down, and let it leave your action. The job then
+    waits for the model, for up to `model-outage-timeout`.
+
+    Attributes:
+        status: The HTTP status, or 0 if there was none.
+        model: The model's name. It is filled in as the error leaves the model.
     """
 
-    #: The HTTP status, or 0 if there was none.
     status = 0
-    #: The model's name, once the error has left the model.
     model = ""
 
     @property
@@ -55,22 +61,25 @@ class DiskFullError(StoreError):
 
 
 class RestoreError(FlinkMemoryError):
-    """A checkpoint or savepoint does not fit the store."""
+    """A checkpoint or savepoint does not fit the store, or was written by a later release."""
 
 
 class JobFailedError(FlinkMemoryError):
-    """A Flink job failed. If an action raised, the message starts with its traceback."""
+    """A Flink job failed. The message is the cause, and starts with the traceback if an action raised.
 
-    #: All that Flink said.
+    Attributes:
+        java_trace: Flink's whole stack trace, or an empty string if the failure did not come from Flink.
+    """
+
     java_trace = ""
 
 
 class ReadOnlyError(FlinkMemoryError):
-    """The memory set does not allow this change."""
+    """The memory set does not allow this change: it is read-only, or it is shared and so append-only."""
 
 
 class RunClosedError(FlinkMemoryError):
-    """A handle was used after its run, or its client, had ended."""
+    """A context, a memory or a set was used after its run had ended, or its client was closed."""
 
 
 def is_outage(error: BaseException) -> bool:

@@ -9,7 +9,24 @@ from contextlib import contextmanager
 
 
 class Metrics:
-    """Named numbers. A dot in a name starts a Flink metric group."""
+    """Counts and timings by name, as `MemoryClient.metrics` and a model's `metrics` hold them.
+
+    Inside a job they are passed on to Flink, where a dot in a name starts a metric group.
+
+    Attributes:
+        counters: The counts. A name that was never counted reads as 0.
+        gauges: The latest value of each gauge.
+        samples: The latest 256 measurements of each timing.
+
+    Example:
+        ```python
+        from flink_memory.testing import ScriptedChatModel
+
+        model = ScriptedChatModel("Hello")
+        model.chat("Hi")
+        assert model.metrics.counters["model.scripted.calls"] == 1
+        ```
+    """
 
     def __init__(self) -> None:
         self.counters: Counter[str] = Counter()
@@ -17,11 +34,24 @@ class Metrics:
         self.samples: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=256))
 
     def count(self, name: str, amount: int = 1) -> None:
+        """Raise a counter.
+
+        Args:
+            name: The counter's name.
+            amount: How much to add.
+        """
         self.counters[name] += amount
 
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
-        """Sample the block's duration, in milliseconds."""
+        """Measure a `with` block, even one that raises.
+
+        Args:
+            name: The name in `samples` under which to add its duration, in milliseconds.
+
+        Yields:
+            Nothing.
+        """
         start = time.perf_counter()
         try:
             yield

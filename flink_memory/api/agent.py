@@ -15,9 +15,26 @@ A = TypeVar("A", bound="Agent")
 
 
 class Agent:
-    """Actions and resources: decorate methods in a subclass, or add them to an instance.
+    """The base class of agents. An agent is a group of actions, and the resources that they use.
+
+    Decorate methods in a subclass, or add actions and resources to an instance. At least one action must
+    listen to `InputEvent`. A subclass need not call `super().__init__()`.
 
     All keys share the agent object, and Flink does not checkpoint it. Keep state in `ctx`.
+
+    Example:
+        ```python
+        from flink_memory import Agent, InputEvent, OutputEvent, action
+
+
+        class Assistant(Agent):
+            @action(InputEvent)
+            def reply(self, event, ctx):
+                profile = ctx.long_term_memory.get_memory_set("profile")
+                known = profile.context(event.input["text"])
+                profile.add(event.input["text"])
+                ctx.send_event(OutputEvent(known))
+        ```
     """
 
     # Cached properties, so that a subclass need not call `super().__init__()`.
@@ -36,7 +53,33 @@ class Agent:
         func: Callable[..., Any] | str,
         **config: Any,
     ) -> A:
-        """Run `func`, a callable or "module:name", for these events. `config` is its `ctx.action_config`."""
+        """Add an action to this instance, as `@action` does to a class.
+
+        Args:
+            name: The action's name, which must be unique within the agent.
+            events: The event class or type string that starts the action, or several of them.
+            func: A function of `(event, ctx)`, plain or async, or its name as `"module:function"`.
+            **config: Your own values, which the action reads as `ctx.action_config`.
+
+        Returns:
+            This agent, so that calls can be chained.
+
+        Raises:
+            ConfigError: An action of that name has been added already, or `events` is empty or holds
+                something other than event classes and type strings.
+
+        Example:
+            ```python
+            from flink_memory import Agent, InputEvent, OutputEvent
+
+
+            def greet(event, ctx):
+                ctx.send_event(OutputEvent(f"{ctx.action_config['greeting']}, {ctx.key}"))
+
+
+            agent = Agent().add_action("greet", InputEvent, greet, greeting="Hello")
+            ```
+        """
         if name in self._added_actions:
             raise ConfigError(f"The agent already has an action named {name!r}.")
         types = event_types([events] if isinstance(events, (str, type)) else events)
@@ -44,7 +87,19 @@ class Agent:
         return self
 
     def add_resource(self: A, name: str, resource_type: ResourceType, instance: ResourceDescriptor) -> A:
-        """Declare a resource for this agent alone."""
+        """Declare a resource for this agent alone. It wins over a shared one of the same name.
+
+        Args:
+            name: The name by which options and `ctx.get_resource` find it.
+            resource_type: The kind of resource.
+            instance: How to build it. This is a descriptor, and not the model or the store itself.
+
+        Returns:
+            This agent, so that calls can be chained.
+
+        Raises:
+            ConfigError: A resource of that kind and name has been added already.
+        """
         kind = ResourceType(resource_type)
         if (kind, name) in self._added_resources:
             raise ConfigError(f"The agent already has the {kind.label} {name!r}.")

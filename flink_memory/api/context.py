@@ -18,50 +18,139 @@ if TYPE_CHECKING:
 
 
 class RunnerContext(ABC):
-    #: The key, as the key selector gave it.
+    """What an action can reach: its key's memory, the job's resources, and the way to send events.
+
+    An action receives it as `ctx`. It belongs to one run, which is all the actions that one record triggers.
+    Do not keep it, or a memory that it gave you: once the run has ended, they raise `RunClosedError`.
+
+    Attributes:
+        key: The key, as the key selector gave it.
+        timestamp: The record's event time in milliseconds since 1970, or None if it has none.
+        config: The job's options, with any keys of your own.
+        action_config: The running action's own `config`, from the job file or from `Agent.add_action`.
+
+    Example:
+        ```python
+        from flink_memory import InputEvent, OutputEvent, action
+
+
+        @action(InputEvent)
+        def count(event, ctx):
+            seen = ctx.short_term_memory.get("seen", 0) + 1
+            ctx.short_term_memory.set("seen", seen)
+            ctx.send_event(OutputEvent({"user": ctx.key, "seen": seen}))
+        ```
+    """
+
     key: Any
-    #: The record's event time in milliseconds since 1970, or None if it has none.
     timestamp: int | None
-    #: The job's options, with any keys of the user's own.
     config: AgentConfiguration
-    #: The running action's own `config`.
     action_config: dict[str, Any]
 
     @abstractmethod
     def send_event(self, event: Event) -> None:
-        """Its listeners start after this action. Outputs leave when the run finishes."""
+        """Send an event to the actions that listen to it. They start after this action has returned.
+
+        The value of an `OutputEvent` is serialised at once, and goes downstream when the run finishes. A run
+        that fails sends nothing downstream.
+
+        Args:
+            event: An `OutputEvent`, or an event of your own.
+
+        Raises:
+            InputError: `event` is not an `Event`, or the job comes from a job file and the output cannot be
+                written as JSON.
+            RunClosedError: The run has ended.
+        """
 
     @property
     @abstractmethod
-    def long_term_memory(self) -> LongTermMemory: ...
+    def long_term_memory(self) -> LongTermMemory:
+        """The key's memory sets. The run reads its own changes at once, and keeps all of them or none.
+
+        Raises:
+            ConfigError: The job's options name no store and embedding model.
+            RunClosedError: The run has ended.
+        """
 
     @property
     @abstractmethod
-    def short_term_memory(self) -> ShortTermMemory: ...
+    def short_term_memory(self) -> ShortTermMemory:
+        """Named values that last from one of the key's runs to the next, in Flink's state."""
 
     @property
     @abstractmethod
-    def sensory_memory(self) -> SensoryMemory: ...
+    def sensory_memory(self) -> SensoryMemory:
+        """Named objects that the actions of this run share. They are dropped when it ends."""
 
     @property
     @abstractmethod
-    def agent_metric_group(self) -> MetricGroup: ...
+    def agent_metric_group(self) -> MetricGroup:
+        """The group in which the agent reports its own metrics to Flink."""
 
     @abstractmethod
-    def get_resource(self, name: str, type: ResourceType) -> Any: ...
+    def get_resource(self, name: str, type: ResourceType) -> Any:
+        """Get a declared model or store. It is built at its first use, and the subtask's keys share it.
+
+        Args:
+            name: The name under which it was declared.
+            type: Its kind, such as `ResourceType.CHAT_MODEL`.
+
+        Returns:
+            A `ChatModel`, `EmbeddingModel`, `Reranker` or `VectorStore`, according to `type`.
+
+        Raises:
+            ConfigError: There is no such resource, it cannot be built, or it is a connection, which only
+                holds arguments.
+            RunClosedError: The job has ended.
+        """
 
     @abstractmethod
     async def durable_execute_async(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a blocking function on a thread, while other keys go on.
 
-        A run that had not finished before a crash starts again, and so calls the function again.
+        The result is not saved. A run that is tried again, or had not finished before a crash, calls the
+        function again.
+
+        Args:
+            func: The function. What it raises is raised here.
+            *args: Its positional arguments.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            What the function returns. If that is awaitable, it is awaited first.
+
+        Raises:
+            RunClosedError: The run has ended.
         """
 
     def get_action_config_value(self, key: str) -> Any:
+        """Read one value of the running action's `config`.
+
+        Args:
+            key: The value's name.
+
+        Returns:
+            The value, or None if the action has none of that name.
+        """
         return self.action_config.get(key)
 
     def chat_memory(self, *arguments: Any, **options: Any) -> Memory:
-        """The key's chat history: `chat_memory(session_id, token_limit, memory_blocks, insert_method)`."""
+        """Open the key's chat history, which is kept in its long-term memory.
+
+        Args:
+            *arguments: `session_id`, `token_limit`, `memory_blocks` and `insert_method`, as `Memory` takes
+                them.
+            **options: The same by name, and the other options of `Memory`.
+
+        Returns:
+            The history of that session, or of the key's default session. It is of use for this run only.
+
+        Raises:
+            ConfigError: The job has no long-term memory, or an option is wrong.
+            InputError: The session's id is empty, or is longer than 256 characters.
+            RunClosedError: The run has ended.
+        """
         from flink_memory.chat.memory import Memory
 
         return Memory(self.long_term_memory, *arguments, **options)

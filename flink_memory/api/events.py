@@ -25,15 +25,39 @@ class _Field:
 
 
 class Event:
-    """A message between the actions of one run. Its `type` routes it; its attributes hold any objects.
+    """A message between the actions of one run. It is never stored, so it can hold any objects.
 
-    Use it as it is, `Event(type="ranked", attributes={"best": 3})`, or declare fields in a subclass:
+    Use this class as it is, or declare fields in a subclass. A field without a default must be given, and
+    each event gets its own copy of a default. A field cannot be named `type` or `attributes`.
+
+    Args:
+        type: The string that decides which actions the event starts. The default is `EVENT_TYPE`.
+        attributes: The event's values by name.
+        **fields: More values by name. They win over `attributes`.
+
+    Attributes:
+        EVENT_TYPE: The type of a subclass's events. A subclass may set or inherit it. Otherwise it is the
+            subclass's module and name, such as `my_agent.Ranked`.
+        type: The event's type.
+        attributes: The event's values by name, with those of its fields.
+
+    Raises:
+        InputError: The event has no type, a field has no value, or a subclass that declares fields is given
+            one that it does not declare.
+
+    Example:
+        ```python
+        from flink_memory import Event
+
 
         class Ranked(Event):
             best: int
             reasons: list[str] = []
 
-    A subclass's type is the `EVENT_TYPE` that it sets or inherits, or else its module and name.
+
+        assert Ranked(best=3).best == 3
+        assert Event("ranked", {"best": 3}).get_attr("best") == 3
+        ```
     """
 
     EVENT_TYPE: ClassVar[str] = ""
@@ -73,7 +97,18 @@ class Event:
 
     @classmethod
     def from_event(cls: type[E], event: Event) -> E:
-        """See `event` as this class. The values of its attributes are not copied."""
+        """See an event as this class, so that its attributes can be read as fields.
+
+        Args:
+            event: Any event that has this class's fields among its attributes.
+
+        Returns:
+            The event itself, if it is of this class. Otherwise a new event of this class, with the same type
+                and the same values, which are not copied.
+
+        Raises:
+            InputError: The event lacks a field that has no default.
+        """
         if isinstance(event, cls):
             return event
         view = cls.__new__(cls)
@@ -82,12 +117,32 @@ class Event:
         return view
 
     def get_type(self) -> str:
+        """Read `type`.
+
+        Returns:
+            The string that decides which actions the event starts.
+        """
         return self.type
 
     def get_attr(self, name: str, default: Any = None) -> Any:
+        """Read one attribute.
+
+        Args:
+            name: The attribute's name.
+            default: What to return if the event has no such attribute.
+
+        Returns:
+            The attribute's value, or `default`.
+        """
         return self.attributes.get(name, default)
 
     def set_attr(self, name: str, value: Any) -> None:
+        """Add or replace one attribute.
+
+        Args:
+            name: The attribute's name.
+            value: Any object.
+        """
         self.attributes[name] = value
 
     def __eq__(self, other: object) -> bool:
@@ -99,7 +154,14 @@ class Event:
 
 
 class InputEvent(Event):
-    """Starts a run. `input` is the record."""
+    """The event that starts a run. The job sends one for each record.
+
+    Args:
+        input: The record. A job file's source gives a dict, and a DataStream its own objects.
+
+    Attributes:
+        input: The record.
+    """
 
     EVENT_TYPE = "_input_event"
     input: Any
@@ -110,7 +172,14 @@ class InputEvent(Event):
 
 
 class OutputEvent(Event):
-    """Sends `output` downstream when the run finishes."""
+    """The event that sends a value downstream, once the run has finished.
+
+    Args:
+        output: The value. It must be one that can be pickled, or in a job file's job written as JSON.
+
+    Attributes:
+        output: The value.
+    """
 
     EVENT_TYPE = "_output_event"
     output: Any

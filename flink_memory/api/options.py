@@ -10,14 +10,45 @@ from typing import Any
 
 @dataclass(frozen=True)
 class ConfigOption:
-    """An option's key, as in the `agent:` section of a YAML file, and its default."""
+    """The name of an option, with its default.
+
+    Attributes:
+        key: The option's key, as it is written in the `agent:` section of a job file.
+        default: What `AgentConfiguration.get` returns if the option is not set.
+    """
 
     key: str
     default: Any = None
 
 
 class AgentConfigOptions:
-    """Options of the operator. A duration is a `timedelta` or text such as "30 s"."""
+    """The options of an agent's operator.
+
+    A duration is a `timedelta`, or text with a unit: `ms`, `s`, `min`, `h` or `d`. A size is a number of
+    bytes, or text with `kb`, `mb` or `gb`.
+
+    Attributes:
+        JOB_IDENTIFIER: The name under which the store keeps the job's memory. The default is Flink's job id,
+            so without this option each fresh start begins with no memory.
+        ERROR_HANDLING_STRATEGY: What happens to a run that has used up its retries. `"fail"`, the default,
+            fails the job. `"dead-letter"` sends the record to the failure output.
+        MAX_RETRIES: How many more times a failed run is tried. The default is 2.
+        RUN_TIMEOUT: The deadline of each attempt at a run. The default is 10 minutes.
+        MAX_IN_FLIGHT: How many runs a subtask has under way at once. The default is 256.
+        MAX_INBOX: How many records may wait in a subtask before it holds its input back. The default is
+            10,000.
+        MAX_INBOX_SIZE: The same limit, as the total size of those records. The default is 64 MB.
+        MAX_JOURNAL_SIZE: How much of a subtask's changes may wait for a checkpoint. At the limit, no run
+            starts until a checkpoint makes room. The default is 512 MB.
+        COMMIT_TIMEOUT: How long the store may be down before the job fails. The default is 2 minutes.
+        MODEL_OUTAGE_TIMEOUT: How long a model may be down before the job fails. The default is 5 minutes.
+        SHORT_TERM_TTL: How long after its latest record a key keeps its short-term memory. By default it
+            keeps it for ever.
+        TOMBSTONE_TTL: How long the store keeps the tombstone of an erased or expired item. Keep it above
+            `RUN_TIMEOUT`. The default is 1 hour.
+        ALLOW_STORE_MISMATCH: Whether to accept a restore from a checkpoint that does not fit the store, at
+            the cost of exactly-once memory. The default is False.
+    """
 
     JOB_IDENTIFIER = ConfigOption("job-identifier")
     ERROR_HANDLING_STRATEGY = ConfigOption("error-handling-strategy", "fail")
@@ -35,13 +66,33 @@ class AgentConfigOptions:
 
 
 class LongTermMemoryBackend(str, Enum):
-    """Where long-term memory lives."""
+    """The values of `LongTermMemoryOptions.BACKEND`.
+
+    Attributes:
+        EXTERNAL_VECTOR_STORE: The memory is kept in a `VectorStore`. There is no other backend.
+    """
 
     EXTERNAL_VECTOR_STORE = "external_vector_store"
 
 
 class LongTermMemoryOptions:
-    """Options of long-term memory. Most of them name a resource."""
+    """The options of long-term memory. Most of them take the name of a resource.
+
+    An agent has long-term memory if both `VECTOR_STORE` and `EMBEDDING_MODEL_SETUP` are set. An agent without
+    it sets no resource here.
+
+    Attributes:
+        CHAT_MODEL_SETUP: The chat model that extracts facts and writes summaries. A job that does neither
+            needs none.
+        EMBEDDING_MODEL_SETUP: The embedding model. It must be the one that the store was made with.
+        VECTOR_STORE: The store.
+        RERANKER: A reranker, which puts the candidates of each search in order. By default there is none.
+        ASYNC_COMPACTION: Whether a full set is summarised in the background, and not inside `add`. The
+            default is True.
+        BACKEND: Accepted for programs written for Flink Agents 0.2. It takes a `LongTermMemoryBackend`.
+        EXTERNAL_VECTOR_STORE_NAME: `VECTOR_STORE`, as Flink Agents 0.2 spells it. The store's descriptor may
+            name the embedding model, as its argument `embedding_model`.
+    """
 
     CHAT_MODEL_SETUP = ConfigOption("long-term-memory.chat-model-setup")
     EMBEDDING_MODEL_SETUP = ConfigOption("long-term-memory.embedding-model-setup")
@@ -54,7 +105,13 @@ class LongTermMemoryOptions:
     EXTERNAL_VECTOR_STORE_NAME = ConfigOption("long-term-memory.external-vector-store-name")
 
     class Mem0:
-        """The same options, as Flink Agents 0.3 spells them."""
+        """Three of the options, as Flink Agents 0.3 spells them.
+
+        Attributes:
+            CHAT_MODEL_SETUP: The same as `LongTermMemoryOptions.CHAT_MODEL_SETUP`.
+            EMBEDDING_MODEL_SETUP: The same as `LongTermMemoryOptions.EMBEDDING_MODEL_SETUP`.
+            VECTOR_STORE: The same as `LongTermMemoryOptions.VECTOR_STORE`.
+        """
 
         CHAT_MODEL_SETUP = ConfigOption("long-term-memory.mem0.chat-model-setup")
         EMBEDDING_MODEL_SETUP = ConfigOption("long-term-memory.mem0.embedding-model-setup")
@@ -72,23 +129,62 @@ def option_key(option: ConfigOption | str) -> str:
 
 
 class AgentConfiguration:
-    """Values by option or by key. Keys of your own are allowed: actions read them from `ctx.config`."""
+    """The values of an agent's options. `AgentsExecutionEnvironment.get_config` gives a job's.
+
+    Keys of your own are allowed, and actions read them from `ctx.config`. Values are checked when the job is
+    built, and not when they are set. `option in config` tells whether an option is set.
+
+    Args:
+        values: The values to start with, by option or by key.
+
+    Example:
+        ```python
+        from flink_memory import AgentConfigOptions, AgentConfiguration
+
+        config = AgentConfiguration({"tone": "brief"})
+        config.set(AgentConfigOptions.RUN_TIMEOUT, "30 s")
+        assert config.get("run-timeout") == "30 s"
+        assert config.get(AgentConfigOptions.MAX_RETRIES) == 2
+        ```
+    """
 
     def __init__(self, values: Mapping[Any, Any] | None = None) -> None:
         self._values = {option_key(key): value for key, value in (values or {}).items()}
 
     def get(self, option: ConfigOption | str, default: Any = None) -> Any:
-        """The value that was set, else `default`, else the option's own default."""
+        """Read an option.
+
+        Args:
+            option: The option, or its key.
+            default: What to return if the option is not set.
+
+        Returns:
+            The value as it was set, or else `default`. If that is None and `option` is a `ConfigOption`, the
+                option's own default.
+        """
         if default is None and isinstance(option, ConfigOption):
             default = option.default
         return self._values.get(option_key(option), default)
 
     def set(self, option: ConfigOption | str, value: Any) -> AgentConfiguration:
+        """Set an option.
+
+        Args:
+            option: The option, or its key.
+            value: Its value. None takes away a value that a job file or Flink's `config.yaml` gives it.
+
+        Returns:
+            This configuration, so that calls can be chained.
+        """
         self._values[option_key(option)] = value
         return self
 
     def to_dict(self) -> dict[str, Any]:
-        """A copy of the values that were set."""
+        """List the options that are set.
+
+        Returns:
+            A new dict of their values by key. Defaults are left out.
+        """
         return dict(self._values)
 
     def __contains__(self, option: ConfigOption | str) -> bool:

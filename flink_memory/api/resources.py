@@ -8,7 +8,15 @@ from typing import Any
 
 
 class ResourceType(str, Enum):
-    """The kinds of resource. Each kind has its own names."""
+    """The kinds of resource. Two resources of different kinds can have the same name.
+
+    Attributes:
+        CHAT_MODEL: A `ChatModel`.
+        CHAT_MODEL_CONNECTION: Arguments that several chat models share.
+        EMBEDDING_MODEL: An `EmbeddingModel`.
+        RERANKER: A `Reranker`.
+        VECTOR_STORE: A `VectorStore`.
+    """
 
     CHAT_MODEL = "chat_model"
     CHAT_MODEL_CONNECTION = "chat_model_connection"
@@ -23,10 +31,26 @@ class ResourceType(str, Enum):
 
 
 class ResourceDescriptor:
-    """A recipe for a resource, which each process builds for itself.
+    """How to build a model or a store. It is sent to each subtask, which builds its own.
 
-    `clazz` is a class, a short name such as "litellm", or a path such as "my_module.MyEmbedder".
-    The other arguments go to its constructor. A chat setup with a `connection` may leave `clazz` to it.
+    Args:
+        clazz: A class, a function that returns the resource, a short name such as `"litellm"`, or a path such
+            as `"my_module.MyEmbedder"`. A chat model with a `connection` may leave it to that connection.
+        arguments: The arguments of the constructor.
+        **more: More of those arguments. They win over `arguments`.
+
+    Attributes:
+        clazz: The class, as it was given.
+        arguments: All the arguments of the constructor. `repr` leaves their values out, because one may be an
+            API key.
+
+    Example:
+        ```python
+        from flink_memory import ResourceDescriptor
+
+        chat = ResourceDescriptor("litellm", model="openai/gpt-4o-mini", temperature=0)
+        store = ResourceDescriptor("qdrant", path="memory")
+        ```
     """
 
     def __init__(

@@ -50,41 +50,118 @@ class _Pickler(pickle.Pickler):
 
 
 class SensoryMemory:
-    """Any objects, shared by the actions of one run."""
+    """Named objects that the actions of one run share, as `ctx.sensory_memory` gives them.
+
+    They are never saved, so they can be of any type. Every method raises `RunClosedError` once the run has
+    ended.
+    """
 
     def __init__(self, values: dict[str, Any], check_open: Callable[[], None]) -> None:
         self._values = values
         self._check_open = check_open
 
     def get(self, name: str, default: Any = None) -> Any:
+        """Read a value.
+
+        Args:
+            name: The value's name.
+            default: What to return if there is no such value.
+
+        Returns:
+            The very object that was set, or `default`.
+        """
         return self._values[name] if self.is_exist(name) else default
 
     def set(self, name: str, value: Any) -> None:
+        """Add or replace a value.
+
+        Args:
+            name: The value's name.
+            value: Any object.
+
+        Raises:
+            InputError: `name` is not a string.
+        """
         self._check_open()
         if not isinstance(name, str):
             raise InputError(f"A name is text, not {type(name).__name__}.")
         self._values[name] = value
 
     def is_exist(self, name: str) -> bool:
+        """Find out whether a value is set.
+
+        Args:
+            name: The value's name.
+
+        Returns:
+            True if it is set, even to None.
+        """
         self._check_open()
         return name in self._values
 
     def remove(self, name: str) -> None:
+        """Remove a value, if it is set.
+
+        Args:
+            name: The value's name.
+        """
         self._check_open()
         self._values.pop(name, None)
 
     def get_field_names(self) -> list[str]:
+        """List the values.
+
+        Returns:
+            Their names, in the order in which they were added.
+        """
         self._check_open()
         return list(self._values)
 
 
 class ShortTermMemory(SensoryMemory):
-    """Plain values in the key's Flink state. `get` gives a copy: `set` it again to keep a change."""
+    """Named values that last from one of a key's runs to the next, as `ctx.short_term_memory` gives them.
+
+    They live in Flink's keyed state, so they need no store, and checkpoints hold them. A run that fails
+    changes none of them. They last until the key is forgotten, or until `short-term-ttl` has passed. Every
+    method raises `RunClosedError` once the run has ended.
+
+    Example:
+        ```python
+        from flink_memory import InputEvent, action
+
+
+        @action(InputEvent)
+        def keep_the_last_three(event, ctx):
+            recent = ctx.short_term_memory.get("recent", [])
+            ctx.short_term_memory.set("recent", [*recent, event.input["text"]][-3:])
+        ```
+    """
 
     def get(self, name: str, default: Any = None) -> Any:
+        """Read a value.
+
+        Args:
+            name: The value's name.
+            default: What to return if there is no such value.
+
+        Returns:
+            A copy of the value, or `default`. To keep a change to the copy, `set` it again.
+        """
         return pickle.loads(self._values[name]) if self.is_exist(name) else default
 
     def set(self, name: str, value: Any) -> None:
+        """Add or replace a value. It is copied at once.
+
+        Args:
+            name: The value's name.
+            value: None, a bool, a number, text, bytes, a date, time or `timedelta`, a `Decimal`, a `UUID` or
+                a `ChatMessage`; or a list, tuple, set, dict, `Counter`, `OrderedDict` or `deque` of those.
+                Your own classes are refused, because a checkpoint can outlive your code.
+
+        Raises:
+            InputError: `name` is not a string, the value is of another type, or the key's values would take
+                more than 4 MiB together.
+        """
         buffer = io.BytesIO()
         _Pickler(buffer, 5).dump(value)
         size = buffer.tell() + sum(len(other) for held, other in self._values.items() if held != name)

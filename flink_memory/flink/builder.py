@@ -24,7 +24,33 @@ if TYPE_CHECKING:
 
 
 class AgentBuilder:
-    """What `from_datastream`, `from_table` and `from_list` return."""
+    """One agent's place in a job, as `from_datastream`, `from_table` and `from_list` return it.
+
+    Call `apply`, then take the outputs. The options are read, and the agent is checked, when outputs or
+    failures are first taken as a stream or a table, or else in `execute`. For a local job the models and the
+    store are checked then too. Outputs that nobody takes are dropped.
+
+    Example:
+        ```python
+        from pyflink.common import Types
+        from pyflink.datastream import StreamExecutionEnvironment
+
+        from flink_memory import AgentsExecutionEnvironment, InputEvent, OutputEvent, action
+
+
+        @action(InputEvent)
+        def shout(event, ctx):
+            ctx.send_event(OutputEvent(event.input[1].upper()))
+
+
+        env = StreamExecutionEnvironment.get_execution_environment()
+        agents = AgentsExecutionEnvironment.get_execution_environment(env)
+        messages = env.from_collection([("user-1", "hello")])
+        builder = agents.from_datastream(messages, lambda message: message[0]).apply(shout)
+        builder.to_datastream(Types.STRING()).print()
+        agents.execute()
+        ```
+    """
 
     def __init__(self, job: JobSetup, records: Any, output: OutputForm, *, listed: bool) -> None:
         self._job = job
@@ -39,9 +65,19 @@ class AgentBuilder:
         self._lists: list[tuple[str, list[Any]]] = []
 
     def apply(self, agent: Any, uid: str | None = None) -> AgentBuilder:
-        """Run an object with actions, or the agent of that name from `load_yaml`.
+        """Choose the agent that runs on this input.
 
-        A savepoint knows the agent by `uid`. The default follows the job identifier.
+        Args:
+            agent: An `Agent`, any other object or class with `@action` methods, one `@action` function, or
+                the name of an agent in a file given to `load_yaml`.
+            uid: The operator's id, by which a savepoint finds the agent's state. The default is made from the
+                job identifier, or without one from the agent's name.
+
+        Returns:
+            This builder, so that calls can be chained.
+
+        Raises:
+            ConfigError: The input has an agent already, or no loaded file has an agent of that name.
         """
         if self._agent is not None:
             raise ConfigError("This input has an agent already. Call from_datastream() again for another.")
@@ -49,7 +85,20 @@ class AgentBuilder:
         return self
 
     def to_datastream(self, output_type: TypeInformation | None = None) -> DataStream:
-        """The outputs, as Python objects unless `output_type` is given. Each has its record's timestamp."""
+        """Take the agent's outputs as a DataStream.
+
+        Args:
+            output_type: The outputs' type, which a Java sink needs. With a row type, each output may be a
+                `Row`, a tuple or a dict. By default, outputs are pickled Python objects.
+
+        Returns:
+            The value of each `OutputEvent`, with the timestamp of the record that caused it.
+
+        Raises:
+            ConfigError: `apply` has not been called; the agent, an option or a resource is wrong; the job is
+                in BATCH mode; or another agent of the job has the same job identifier.
+            StoreError: The job is local, and the store fails the check that comes before its start.
+        """
         stream = DataStream(self._java("outputs"))
         if output_type is None:
             return stream
@@ -58,7 +107,21 @@ class AgentBuilder:
         return typed.name("typed outputs")
 
     def to_table(self, schema: Schema | None = None, output_type: TypeInformation | None = None) -> Table:
-        """`output_type` is a `Types.ROW_NAMED`, which each output fills as a Row, a tuple or a dict."""
+        """Take the agent's outputs as a Table.
+
+        Args:
+            schema: The table's schema. By default it follows `output_type`. A type that is given here is
+                taken as `output_type`.
+            output_type: A `Types.ROW_NAMED`, which each output fills as a `Row`, a tuple or a dict. It is
+                required.
+
+        Returns:
+            A table with one row for each output.
+
+        Raises:
+            ConfigError: There is no `output_type`, or for any reason that `to_datastream` gives.
+            StoreError: As for `to_datastream`.
+        """
         if isinstance(schema, TypeInformation):
             schema, output_type = None, schema
         if hasattr(output_type, "_type_info"):  # ExternalTypeInfo, as Flink Agents programs pass it
@@ -71,13 +134,28 @@ class AgentBuilder:
         return self._job.table_environment().from_data_stream(stream, *([schema] if schema else []))
 
     def to_list(self) -> list[Any]:
-        """A list that `execute()` fills."""
+        """Collect the agent's outputs in this process.
+
+        Returns:
+            An empty list, which `execute` fills. Each key's outputs are in order.
+
+        Raises:
+            ConfigError: `apply` has not been called.
+        """
         return self._list("outputs")
 
     def failures(self) -> Any:
-        """What `dead-letter` sets aside: dicts of `key`, `record`, `timestamp`, `error` and `traceback`.
+        """Take the failure output: the records that `dead-letter` sets aside, and failed background tasks.
 
-        After `from_list` this is a list that `execute()` fills, and otherwise a DataStream.
+        Each entry is a dict of `key`, `record`, `timestamp`, `error` and `traceback`. With `dead-letter`, a
+        job that does not take them prints them.
+
+        Returns:
+            After `from_list`, an empty list that `execute` fills. Otherwise a DataStream.
+
+        Raises:
+            ConfigError: `apply` has not been called, or for a DataStream any reason that `to_datastream`
+                gives.
         """
         return self._list("failures") if self._listed else DataStream(self._java("failures"))
 

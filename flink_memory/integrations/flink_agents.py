@@ -26,25 +26,79 @@ __all__ = ["FlinkMemoryResource"]
 
 
 class FlinkMemoryResource(Resource):
-    """Declare it with `@vector_store`, and call `for_key` with a key from the event.
+    """Long-term memory as a resource of an agent that runs on Apache Flink Agents.
 
-    Every call is committed at once, so a replayed event adds again unless it gives an `idempotency_key`.
+    Declare it with Flink Agents' `@vector_store`, and call `for_key` with a key from the event. It uses the
+    plan's own chat and embedding setups, which must be Python ones.
+
+    This resource is not exactly once. Every call is committed at once, so a replayed event adds its items
+    again, unless it gives `add` an `idempotency_key`.
+
+    Args:
+        **arguments: The attributes below, from the `ResourceDescriptor`. `job_identifier`, `embedding_model`,
+            and one of `path` and `url` are required.
+
+    Attributes:
+        job_identifier: The name under which the store keeps this agent's memory.
+        embedding_model: The name of an embedding setup in the same plan.
+        chat_model: The name of a chat setup in the same plan, for extraction and summaries. Its prompt and
+            tools are left out of those calls.
+        path: The folder of an embedded store. All subtasks must then be in one TaskManager.
+        url: The address of a Qdrant server.
+        api_key: The server's API key.
+        store_options: The other options of `EmbeddedQdrant` or `QdrantServer`, such as `collection`.
+        sets: The options of memory sets by set name, as under `long-term-memory.sets` in a job file.
+        embedding_name: What the store records as its embedding model. The default is the setup's `model`.
+        small_chat_model: Whether the chat model is a small model, which extracts only declared attributes.
+        async_compaction: Whether a full set is summarised in the background, and not inside `add`.
+
+    Raises:
+        ConfigError: Flink Agents is not installed, a setup is missing or is a Java one, or the options of the
+            store or of a set are wrong.
+        pydantic.ValidationError: An argument is missing, is unknown, or is of the wrong type.
+        StoreError: The store cannot be opened, or was made with another embedding model.
+
+    Example:
+        ```python
+        from flink_agents.api.agents.agent import Agent
+        from flink_agents.api.decorators import action, vector_store
+        from flink_agents.api.events.event import InputEvent
+        from flink_agents.api.resource import ResourceDescriptor, ResourceType
+
+
+        class Assistant(Agent):
+            # The agent also declares the setups "chat" and "embedder".
+
+            @vector_store
+            @staticmethod
+            def memory() -> ResourceDescriptor:
+                return ResourceDescriptor(
+                    clazz="flink_memory.integrations.flink_agents.FlinkMemoryResource",
+                    job_identifier="assistant",
+                    embedding_model="embedder",
+                    chat_model="chat",
+                    path="memory",
+                )
+
+            @action(InputEvent)
+            @staticmethod
+            def remember(event, ctx):
+                record = event.input
+                memory = ctx.get_resource("memory", ResourceType.VECTOR_STORE).for_key(record["user"])
+                memory.get_memory_set("profile").add(record["text"], idempotency_key=record["id"])
+        ```
     """
 
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     job_identifier: str
-    #: The names of setups in the same plan.
     embedding_model: str
     chat_model: str | None = None
-    #: A folder, for a job on one TaskManager, or else a Qdrant server.
     path: str | None = None
     url: str | None = None
     api_key: str | None = Field(default=None, repr=False)
     store_options: dict[str, Any] = Field(default_factory=dict)
-    #: Set options by set name, as under `long-term-memory.sets` in a job file.
     sets: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    #: What the store records as its embedding model. The default is the setup's `model`.
     embedding_name: str | None = None
     small_chat_model: bool = False
     async_compaction: bool = True
@@ -52,7 +106,7 @@ class FlinkMemoryResource(Resource):
     _client: MemoryClient = PrivateAttr()
 
     def __init__(self, **arguments: Any) -> None:
-        """Flink Agents makes a resource on the operator's thread, the only one that may look up others."""
+        # Flink Agents makes a resource on the operator's thread, the only one that may look up others.
         super().__init__(**arguments)
         embedder = _Embedder(self._setup(self.embedding_model, "embedding_model"), self.embedding_name)
         chat = None
@@ -70,17 +124,37 @@ class FlinkMemoryResource(Resource):
 
     @classmethod
     def resource_type(cls) -> Any:
+        """Tell Flink Agents which kind of resource this is.
+
+        Returns:
+            Flink Agents' `ResourceType.VECTOR_STORE`.
+
+        Raises:
+            ConfigError: Flink Agents is not installed.
+        """
         return _kind("vector_store")
 
     def for_key(self, key: Any) -> KeyMemory:
-        """That key's memory, from any thread. The key's type counts: `1` and `"1"` are different keys."""
+        """Get one key's memory, which any thread may use.
+
+        Args:
+            key: The value that the stream is keyed by: text, a whole number, a bool, bytes, a UUID, or a
+                tuple of those. The type counts, so `1` and `"1"` are different keys.
+
+        Returns:
+            The key's memory. Use its blocking methods, because Flink Agents has no asyncio loop.
+
+        Raises:
+            InputError: The key is of another type, or is longer than 1,024 characters.
+        """
         return self._client.for_key(key)
 
     def flush(self) -> None:
-        """Wait for background extraction and compaction."""
+        """Wait until background extraction and compaction have ended."""
         self._client.flush()
 
     def close(self) -> None:
+        """Wait for background work, then close the store. Safe to call twice."""
         self._client.close()
 
     def _setup(self, name: str, kind: str) -> Any:

@@ -32,7 +32,14 @@ def model_metric(model: str, what: str) -> str:
 
 
 class Model:
-    """A model's name, metrics and life cycle. A subclass need not call `__init__`."""
+    """What chat models, embedding models and rerankers have in common.
+
+    A subclass need not call `__init__`. It may override `check`, `downloads`, `aprepare` and `aclose`, which
+    by default do nothing.
+
+    Attributes:
+        name: The model's name in metrics and errors. The default is the name of its class.
+    """
 
     name: str = ""
 
@@ -43,18 +50,31 @@ class Model:
 
     @functools.cached_property
     def metrics(self) -> Metrics:
-        """Where calls are counted. The model's owner may put its own here."""
+        """Where the model counts its calls, as `model.NAME.calls` and the like. A job puts its own here."""
         return Metrics()
 
     def check(self) -> None:
-        """Raise `ConfigError` if the model cannot work here. Loads no weights, and calls no server."""
+        """Find out whether the model can work on this machine. This loads no weights, and calls no server.
+
+        Raises:
+            ConfigError: Something that it needs is missing or wrong, such as a library or an API key.
+        """
 
     def downloads(self) -> list[str]:
-        """What `aprepare` would download, a line each. Empty when everything is on disk."""
+        """Find out what `aprepare` would download.
+
+        Returns:
+            One line of text for each download. It is empty if everything is on disk.
+        """
         return []
 
     async def aprepare(self) -> None:
-        """Import libraries and load weights now, so that the first call does not have to."""
+        """Import libraries and load weights now, so that the first call does not have to.
+
+        Raises:
+            ConfigError: The model does not pass `check`, or is of a kind that cannot be used.
+            ModelUnavailableError: The weights cannot be downloaded or loaded.
+        """
 
     async def aclose(self) -> None:
         """Release connections. The model can be used again afterwards."""

@@ -22,15 +22,44 @@ _calling: ContextVar[ChatModel | None] = ContextVar("calling", default=None)
 
 
 class ChatModel(Model):
-    """A chat model. To add your own, implement either `achat` or `chat`; the other comes with it.
+    """The base class of chat models.
 
-    Your method is passed only those of `schema`, `tools` and `max_tokens` that it accepts, and may
-    return a plain string. It is counted in the metrics, and what it raises arrives as a `ModelError`.
+    To add your own, implement either `achat` or `chat`. The other comes with it, and a blocking `chat` is run
+    on a thread. Your method takes the messages, and is passed only those of `schema`, `tools` and
+    `max_tokens` that it accepts. It may return a plain string. To stream, also implement `astream` or
+    `stream`.
+
+    Raise `ModelUnavailableError` when your service is down, so that a job waits for it. The memory receives
+    any error that is not of this package as a `ModelError`. Its calls are counted in `metrics`.
+
+    Args:
+        name: The model's name in metrics and errors. The default is the name of the class.
+        small: Whether this is a small model. The default is the class's own `small`.
+
+    Attributes:
+        small: Whether this is a small model, which extracts only declared attributes, and writes them as
+            lines instead of JSON.
+        setup_name: The name under which a job declared the model, or None. A background task finds the model
+            by it after a restore.
+
+    Raises:
+        ConfigError: `small` is neither true nor false.
+
+    Example:
+        ```python
+        from flink_memory import ChatMessage, ChatModel
+
+
+        class Echo(ChatModel):
+            async def achat(self, messages):
+                return messages[-1].content
+
+
+        assert Echo().chat([ChatMessage("user", "Hello")]).content == "Hello"
+        ```
     """
 
-    #: A small model extracts only declared attributes, in lines instead of JSON.
     small: bool = False
-    #: The name of the setup that this was built from, by which a background task finds it after a restore.
     setup_name: str | None = None
 
     def __init__(self, *, name: str | None = None, small: bool | None = None) -> None:
@@ -60,20 +89,57 @@ class ChatModel(Model):
         tools: list[dict[str, Any]] | None = None,
         max_tokens: int | None = None,
     ) -> ChatMessage:
-        """The model's next turn.
+        """Get the model's next turn in a conversation.
 
-        `schema` is a JSON schema for the reply, enforced where the model can do that. `tools` are
-        function schemas in OpenAI's form.
+        Args:
+            messages: The conversation so far, oldest first. A lone message, a lone text, and dicts of `role`
+                and `content` are accepted too.
+            schema: A JSON schema for the reply. It is enforced only where the model can do that.
+            tools: The functions that the model may ask to call, as schemas in OpenAI's form.
+            max_tokens: The longest reply, in tokens. The default is the model's own.
+
+        Returns:
+            The reply, with the role `assistant`.
+
+        Raises:
+            InputError: `messages` holds something that is not a message.
+            ConfigError: The model is not set up for this call, as when it lacks an API key or cannot call
+                tools.
+            ModelUnavailableError: The model is down, is over its rate limit, or refuses the key.
+            ModelError: The call failed for another reason.
         """
         raise ConfigError(f"{type(self).__name__} must implement achat or chat.")
 
     chat = blocking(achat)
 
     async def astream(self, messages: Sequence[ChatMessage]) -> AsyncIterator[str]:
-        """The next turn's text, in pieces as it is written. One piece, unless a subclass does better."""
+        """Get the text of the model's next turn in pieces, as it is written.
+
+        A model that cannot stream gives the whole text as one piece.
+
+        Args:
+            messages: The conversation so far, as for `achat`.
+
+        Yields:
+            The next piece of the text.
+
+        Raises:
+            ModelError: The call failed. Pieces may have been given before that.
+        """
         yield (await self.achat(messages)).content
 
     def stream(self, messages: Sequence[ChatMessage]) -> Iterator[str]:
+        """The blocking twin of `astream`.
+
+        Args:
+            messages: The conversation so far, as for `achat`.
+
+        Yields:
+            The next piece of the text.
+
+        Raises:
+            ModelError: The call failed. Pieces may have been given before that.
+        """
         return _blocking_stream(ChatModel.astream)(self, messages)
 
     def _count_tokens(self, reply: ChatMessage) -> None:

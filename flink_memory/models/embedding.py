@@ -34,18 +34,44 @@ _PREFIXES = (
 
 
 class EmbeddingModel(Model):
-    """An embedding model. To add your own, implement either `aembed` or `embed`; the other comes with it.
+    """The base class of embedding models.
 
-    The memory passes your method a list of texts, and expects one vector for each, of any length.
-    `name` is what a store records, so give a model that makes other vectors another name.
+    To add your own, implement either `aembed` or `embed`. The other comes with it, and a blocking `embed` is
+    run on a thread. The memory passes your method a list of texts, and expects one vector for each. The
+    vectors must all have the same size, and need not be normalised.
+
+    Args:
+        name: The name that a store records. A store refuses a model of another name, so change the name
+            whenever the vectors change. The default is the name of the class.
+
+    Attributes:
+        query_prefix: What `avectors` puts before a query.
+        passage_prefix: What `avectors` puts before a text that is to be stored.
+        batch_size: The most texts in one call to the model.
+        max_concurrency: The most calls to the model at once.
+        max_text_tokens: How much of the start of a text is embedded, in estimated tokens.
+
+    Example:
+        ```python
+        from flink_memory import EmbeddingModel, MemoryClient
+
+
+        class LetterCounts(EmbeddingModel):
+            name = "letter-counts-v1"
+
+            def embed(self, texts):
+                return [[text.lower().count(letter) for letter in "aeiostn"] for text in texts]
+
+
+        with MemoryClient("memory", LetterCounts()) as client:
+            client.for_key("user-1").get_memory_set("notes").add("Plays the oud", infer=False)
+        ```
     """
 
     query_prefix: str = ""
     passage_prefix: str = ""
-    #: The most texts in one call, and the most calls at once.
     batch_size: int = 64
     max_concurrency: int = 1
-    #: Only this much of a text is embedded.
     max_text_tokens: int = 4000
     _dimensions: int | None = None
 
@@ -63,7 +89,20 @@ class EmbeddingModel(Model):
 
     @on_loop
     async def aembed(self, text: str | Sequence[str]) -> Any:
-        """A list of floats for one text, or a list of those for a list of texts."""
+        """Embed one text, or several, as texts to be stored.
+
+        Args:
+            text: A text, or a list of texts.
+
+        Returns:
+            For one text, a list of floats. For a list, one such list for each text. The built-in models give
+                vectors of length 1.
+
+        Raises:
+            InputError: `text` is neither a text nor a list of texts.
+            ConfigError: The model is not set up, as when it lacks a library or an API key.
+            ModelError: The model failed.
+        """
         texts = _checked([text] if isinstance(text, str) else text)
         vectors = _unit(await self._encode(texts)) if self._overridden else await self.avectors(texts)
         rows = [vector.tolist() for vector in vectors]
@@ -73,13 +112,37 @@ class EmbeddingModel(Model):
 
     @on_loop
     async def avectors(self, texts: Sequence[str], *, query: bool = False) -> list[Vector]:
-        """Read-only float32 vectors of length 1, computed in batches with those of other callers."""
+        """Embed texts as the memory does: with their prefix, and in batches with those of other callers.
+
+        The latest 4,096 vectors are cached, so a text that is searched for and then added is embedded once if
+        its two prefixes are the same.
+
+        Args:
+            texts: The texts.
+            query: Whether they are queries, and not texts to be stored.
+
+        Returns:
+            One read-only float32 array of length 1 for each text, in their order.
+
+        Raises:
+            InputError: `texts` is not a list of texts.
+            ConfigError: The model is not set up, as when it lacks a library or an API key.
+            ModelError: The model failed, did not return one finite vector for each text, or has changed the
+                size of its vectors.
+        """
         prefix = self.query_prefix if query else self.passage_prefix
         return await self._batcher.vectors([prefix + self._fitted(text) for text in _checked(texts)])
 
     @on_loop
     async def adimensions(self) -> int:
-        """The size of the vectors, as the model really makes them."""
+        """Find the size of the vectors. If the model has not embedded anything yet, it embeds one word.
+
+        Returns:
+            How many numbers a vector has.
+
+        Raises:
+            ModelError: The model failed.
+        """
         if self._dimensions is None:
             self._dimensions = len((await self.avectors(["size"]))[0])
         return self._dimensions

@@ -16,7 +16,37 @@ from flink_memory.models.messages import ChatMessage, MessageRole
 
 
 class LiteLLMChatModel(ChatModel):
-    """A chat model behind litellm. Other arguments, such as `temperature`, go with every request."""
+    """A chat model of any provider that litellm knows. A job file calls it `litellm`.
+
+    The limits apply to each object, and each subtask has its own, so divide a provider's quota by the job's
+    parallelism. Errors leave out the provider's message, which may quote the prompt.
+
+    Args:
+        model: `provider/model`, such as `"openai/gpt-4o-mini"`. Any OpenAI-compatible server is
+            `"openai/NAME"` with `api_base`.
+        api_base: The server's address. The default is the provider's.
+        api_key: The API key. The default comes from the provider's environment variable.
+        max_concurrency: The most requests at once.
+        requests_per_minute: A limit on the rate, spread evenly over the minute. By default there is none.
+        timeout: How long one attempt may take, in seconds.
+        max_retries: How many more attempts follow a time-out, a lost connection, or a status of 409, 429 or
+            500 and above. The pauses double, or follow `Retry-After` up to 60 seconds.
+        small: Whether this is a small model, which extracts only declared attributes. By default it is not.
+        name: The model's name in metrics. The default is `model`.
+        **parameters: Other arguments of litellm, such as `temperature`, which go with every request.
+
+    Raises:
+        ConfigError: An argument is out of range or of the wrong type, or `parameters` holds `messages`,
+            `input`, `stream` or `num_retries`.
+
+    Example:
+        ```python
+        from flink_memory import LiteLLMChatModel
+
+        hosted = LiteLLMChatModel("openai/gpt-4o-mini", temperature=0, requests_per_minute=500)
+        own_server = LiteLLMChatModel("openai/my-model", api_base="http://localhost:8000/v1")
+        ```
+    """
 
     def __init__(
         self,
@@ -137,7 +167,41 @@ def _usage(response: Any) -> dict[str, int]:
 
 
 class LiteLLMEmbeddingModel(EmbeddingModel):
-    """An embedding model behind litellm. Other arguments go with every request."""
+    """An embedding model of any provider that litellm knows. A job file calls it `litellm`.
+
+    A store records `model`, with `dimensions` and any prefix that you override. After changing one of those,
+    move the store with `flink-memory reindex`.
+
+    Args:
+        model: `provider/model`, such as `"openai/text-embedding-3-small"`. Any OpenAI-compatible server is
+            `"openai/NAME"` with `api_base`.
+        api_base: The server's address. The default is the provider's.
+        api_key: The API key. The default comes from the provider's environment variable.
+        max_concurrency: The most requests at once.
+        requests_per_minute: A limit on the rate, spread evenly over the minute. By default there is none.
+        timeout: How long one attempt may take, in seconds.
+        max_retries: How many more attempts follow a passing failure, as for `LiteLLMChatModel`.
+        dimensions: The size of vector to ask the provider for. The default is the model's own.
+        batch_size: The most texts in one request.
+        max_text_tokens: How much of the start of a text is sent, in estimated tokens. A long text that the
+            provider still refuses is halved until it fits.
+        query_prefix: What to put before a query. The default is what the model's family was trained with, if
+            it is a known one, such as E5 or BGE.
+        passage_prefix: What to put before a text that is to be stored. The default is chosen likewise.
+        **parameters: Other arguments of litellm, which go with every request.
+
+    Raises:
+        ConfigError: An argument is out of range or of the wrong type, or `parameters` holds `messages`,
+            `input`, `stream` or `num_retries`.
+
+    Example:
+        ```python
+        from flink_memory import LiteLLMEmbeddingModel
+
+        embedder = LiteLLMEmbeddingModel("openai/text-embedding-3-small", dimensions=512)
+        assert embedder.name == "openai/text-embedding-3-small (dimensions=512)"
+        ```
+    """
 
     def __init__(
         self,

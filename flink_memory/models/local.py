@@ -24,9 +24,31 @@ _KEPT_PROMPTS, _STRIDE = 3, 256
 
 
 class LocalChatModel(ChatModel):
-    """A model from Hugging Face or a folder. It decodes greedily, and answers one call at a time.
+    """A chat model that runs in this process. A job file calls it `local`.
 
-    A schema is not enforced, and tools are not supported.
+    It needs `flink-memory[local]`, and is loaded at its first use, once for the process. It decodes greedily
+    and answers one call at a time, so use it to try things out, and a served model for throughput. It does
+    not enforce a schema, and a call with tools raises `ConfigError`.
+
+    Args:
+        model: A name on Hugging Face, or a folder. The model must have a chat template. The default one is a
+            download of 3.4 GB.
+        max_tokens: The longest reply, unless a call says otherwise.
+        device: A torch device, such as `"cpu"`. The default is `"cuda"` if there is one.
+        dtype: `"float32"`, `"bfloat16"` or `"float16"`. `"auto"` is bfloat16 where the hardware has it, and
+            otherwise float32.
+        small: Whether this is a small model, which extracts only declared attributes. By default it is.
+        name: The model's name in metrics. The default is `model`.
+
+    Raises:
+        ConfigError: An argument is out of range or of the wrong type.
+
+    Example:
+        ```python
+        from flink_memory import LocalChatModel
+
+        model = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=64, device="cpu")
+        ```
     """
 
     small = True

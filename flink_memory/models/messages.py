@@ -9,6 +9,15 @@ from pydantic import BaseModel, Field
 
 
 class MessageRole(str, Enum):
+    """Who speaks in a `ChatMessage`.
+
+    Attributes:
+        SYSTEM: The application, which instructs the model.
+        USER: The user. `MemorySet.add` extracts facts only from messages with this role.
+        ASSISTANT: The model.
+        TOOL: A tool, with the result of a call that the model asked for.
+    """
+
     SYSTEM = "system"
     USER = "user"
     ASSISTANT = "assistant"
@@ -18,8 +27,27 @@ class MessageRole(str, Enum):
 class ChatMessage(BaseModel):
     """One turn of a conversation.
 
-    `tool_calls` are in OpenAI's form. In a reply, `extra_args` has `finish_reason`, `prompt_tokens` and
-    `completion_tokens`; in a tool's result, it has `tool_call_id`.
+    Args:
+        role: Who speaks, as a `MessageRole` or as its value, such as `"user"`.
+        content: What is said.
+        **fields: `tool_calls` and `extra_args`.
+
+    Attributes:
+        role: Who speaks.
+        content: What is said.
+        tool_calls: The calls that the model asks for, in OpenAI's form.
+        extra_args: In the reply of a built-in model, `finish_reason`, `prompt_tokens` and
+            `completion_tokens`. In a tool's result, `tool_call_id`.
+
+    Raises:
+        pydantic.ValidationError: The role is unknown, or a value is of the wrong type.
+
+    Example:
+        ```python
+        from flink_memory import ChatMessage, MessageRole
+
+        messages = [ChatMessage(MessageRole.SYSTEM, "Be brief."), ChatMessage("user", "Where do I live?")]
+        ```
     """
 
     role: MessageRole = MessageRole.USER

@@ -13,15 +13,51 @@ from flink_memory.models.base import Model, model_name
 
 
 class Reranker(Model):
-    """A reranker. To add your own, implement `ascore`."""
+    """The base class of rerankers, which read a query and a text together and say how well they match.
+
+    To add your own, implement `ascore`. It runs on the event loop that all keys share, so it must not block.
+
+    Example:
+        ```python
+        from flink_memory import Reranker
+
+
+        class SharedWords(Reranker):
+            async def ascore(self, query, texts):
+                return [float(len(set(query.split()) & set(text.split()))) for text in texts]
+        ```
+    """
 
     async def ascore(self, query: str, texts: Sequence[str]) -> list[float]:
-        """A score for each text, higher for a better match. Only their order and spread mean anything."""
+        """Score the candidates of a search.
+
+        Args:
+            query: What is searched for.
+            texts: The candidates.
+
+        Returns:
+            One score for each text, higher for a better match. Only their order and spread mean anything.
+
+        Raises:
+            ConfigError: The reranker is not set up, as when it lacks a library.
+            ModelError: The model failed.
+        """
         raise ConfigError(f"{type(self).__name__} must implement ascore.")
 
 
 class CrossEncoderReranker(Reranker):
-    """A cross-encoder from Hugging Face or a folder, run in this process. Its scores are logits."""
+    """A cross-encoder that runs in this process. A job file calls it `cross-encoder`.
+
+    It needs `flink-memory[local]`, and is loaded at its first use. It reads at most 512 tokens of a query and
+    a text together. Its scores are logits.
+
+    Args:
+        model: A name on Hugging Face, or a folder.
+        device: A torch device, such as `"cpu"`. The default is `"cuda"` if there is one.
+
+    Raises:
+        ConfigError: `model` is empty, or is not text.
+    """
 
     def __init__(
         self, model: str = "cross-encoder/ms-marco-MiniLM-L6-v2", *, device: str | None = None

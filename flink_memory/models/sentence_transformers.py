@@ -19,10 +19,38 @@ DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 class SentenceTransformerEmbedder(EmbeddingModel):
-    """A model from Hugging Face or a folder. All instances in a process share one copy of its weights.
+    """An embedding model that runs in this process. A job file calls it `sentence-transformers`.
 
-    `dimensions` keeps only the start of each vector, for models that were trained for that. With
-    `backend="onnx"`, the graph is `onnx_file` of `onnx_model`, which by default is `model` itself.
+    It is loaded at its first use, once for the process. A store records `model`, with `dimensions` and any
+    prefix that you override. The other arguments can change without `flink-memory reindex`.
+
+    Args:
+        model: A name on Hugging Face, or a folder. A name without an owner is one of `sentence-transformers`.
+            The default one is a download of 90 MB.
+        backend: `"torch"`, which needs `flink-memory[local]`; or `"onnx"`, which needs `flink-memory[onnx]`
+            and runs on the CPU without torch.
+        device: A torch device, such as `"cpu"`. The default is `"cuda"` if there is one.
+        dtype: For torch, `"float32"`, `"bfloat16"` or `"float16"`. `"auto"` is bfloat16 where the hardware
+            has it, and otherwise float32.
+        dimensions: How many numbers to keep from the start of each vector, for a model that was trained for
+            that. By default all are kept.
+        batch_size: The most texts in one batch.
+        query_prefix: What to put before a query. The default is what the model's family was trained with, if
+            it is a known one, such as E5 or BGE.
+        passage_prefix: What to put before a text that is to be stored. The default is chosen likewise.
+        onnx_model: The name or folder that holds the ONNX graph. The default is `model`.
+        onnx_file: The graph's file within `onnx_model`.
+
+    Raises:
+        ConfigError: An argument is out of range or of the wrong type.
+
+    Example:
+        ```python
+        from flink_memory import SentenceTransformerEmbedder
+
+        embedder = SentenceTransformerEmbedder()
+        assert len(embedder.embed("I live in Berlin")) == 384
+        ```
     """
 
     def __init__(

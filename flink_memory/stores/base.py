@@ -20,7 +20,13 @@ Convert = Callable[[list[Point]], Awaitable[list[Point]]]
 
 @dataclass(frozen=True)
 class StoreInfo:
-    """What a store was created for."""
+    """What a store was created for. A store keeps this, and gives it back when it is opened.
+
+    Attributes:
+        embedding_model: The `name` of the embedding model that made its vectors.
+        dimensions: How many numbers a vector has.
+        format: The version of the layout of its points.
+    """
 
     embedding_model: str
     dimensions: int
@@ -28,56 +34,143 @@ class StoreInfo:
 
 
 class VectorStore(ABC):
-    """Points by id, by condition, by vector and by keyword. Every method runs on `flink_memory.loop`.
+    """The base class of stores. A store finds points by id, by condition, by vector and by keyword.
 
-    A constructor only checks its arguments; `open` is the first call that touches a disk or a server.
+    The memory calls these methods, so you need them only to write a store of your own. To make one of the
+    built-in stores, call `flink_memory.stores.qdrant.qdrant`.
+
+    A subclass implements every method but `matches` and `rebuild`. Its constructor only checks its arguments,
+    and `open` is the first call that touches a disk or a server. All methods run on the one event loop of the
+    process, so none may wait on a blocking socket. Any of them raises `StoreUnavailableError` if trying again
+    later may work, and `StoreError` for any other failure of the store, or if it is not open.
+
+    Attributes:
+        embedded: Whether the points live inside one process, so that a job must fit in one TaskManager.
     """
 
-    #: Whether the points live inside one process, so that a job must fit in one TaskManager.
     embedded = False
 
     @abstractmethod
     async def open(self) -> StoreInfo | None:
-        """Connect. Returns None, and creates nothing, if the store has not been created yet."""
+        """Connect to the store. This creates nothing.
+
+        Returns:
+            What the store was created for, or None if it has not been created yet.
+
+        Raises:
+            StoreInUseError: The store is embedded, and another process holds it.
+            StoreError: The place holds something else, or a store that is damaged or of a later format.
+        """
 
     @abstractmethod
     async def create(self, info: StoreInfo) -> StoreInfo:
-        """Create the store after `open`. If somebody else was first, returns what they created."""
+        """Create the store, after `open` has returned None. Several callers may do so at once.
+
+        Args:
+            info: What the store is for.
+
+        Returns:
+            `info`, or what another caller created, if that one was first.
+        """
 
     @abstractmethod
     async def get(self, ids: Collection[str], *, whole: bool = False) -> list[Point]:
-        """The points that exist, tombstones included, in any order."""
+        """Read points by their ids.
+
+        Args:
+            ids: The ids. One that no point has is passed over.
+            whole: Whether to read `tags`, `numbers`, `vector` and `terms` too.
+
+        Returns:
+            The points that exist, tombstones included, in any order.
+        """
 
     @abstractmethod
     def scan(self, where: Where, *, whole: bool = False) -> AsyncIterator[list[Point]]:
-        """Every match, a page at a time, in order of id. Writing between pages is allowed."""
+        """Read every point that matches a condition. The caller may write between pages.
+
+        Args:
+            where: The condition.
+            whole: Whether to read `tags`, `numbers`, `vector` and `terms` too.
+
+        Yields:
+            The next page of points, in order of id.
+        """
 
     @abstractmethod
     async def count(self, where: Where) -> int:
-        """The exact number of matches."""
+        """Count the points that match a condition.
+
+        Args:
+            where: The condition.
+
+        Returns:
+            Their exact number.
+        """
 
     @abstractmethod
     async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
-        """The ids of the best matches that have a vector, each with its dot product, best first."""
+        """Search by vector. The search is exact, and leaves out points that have no vector.
+
+        Args:
+            vector: The query's vector.
+            where: The condition that a point must match.
+            limit: The most points to return.
+
+        Returns:
+            The dot product of each of the best points, by id, best first.
+
+        Raises:
+            InputError: The vector is not of the store's size, or holds NaN or infinity.
+        """
 
     @abstractmethod
     async def containing(self, terms: Sequence[int], where: Where) -> dict[str, int]:
-        """The id of every match that has one of the distinct `terms`, with a mask: bit i for `terms[i]`."""
+        """Search by keyword.
+
+        Args:
+            terms: Distinct keyword ids.
+            where: The condition that a point must match.
+
+        Returns:
+            A mask for every point that has at least one of the terms, by id. Bit `i` of a mask is set if the
+                point has `terms[i]`.
+        """
 
     async def matches(self, terms: Sequence[int], where: Where) -> Matches:
-        """What `containing` finds, for up to 63 terms. A store may have a faster way to it."""
+        """Search by keyword, with the result in arrays. Override this only if that is faster for your store.
+
+        Args:
+            terms: Up to 63 distinct keyword ids.
+            where: The condition that a point must match.
+
+        Returns:
+            The points and masks that `containing` finds.
+        """
         return ListedMatches(await self.containing(terms, where))
 
     @abstractmethod
     async def write(self, points: Sequence[Point]) -> None:
-        """Replace each point whole, unless the store holds the same version or a higher one.
+        """Replace each point whole, unless the store holds the same version of it or a higher one.
 
-        The ids are distinct. Once this returns, reads see the points, and they survive a killed process.
+        The check and the replacement of a point must be one step, because exactly-once memory rests on that.
+        Once this returns, reads see the points, and they survive a killed process.
+
+        Args:
+            points: The points, with distinct ids.
+
+        Raises:
+            InputError: A point breaks one of the rules that `Point` states, or its vector is not of the
+                store's size.
         """
 
     @abstractmethod
     async def remove(self, where: Where) -> None:
-        """Remove the matches, and leave no tombstones."""
+        """Remove the points that match a condition, and leave no tombstones.
+
+        Args:
+            where: The condition.
+        """
 
     @abstractmethod
     async def flush(self) -> None:
@@ -86,10 +179,20 @@ class VectorStore(ABC):
     async def rebuild(
         self, info: StoreInfo, convert: Convert, progress: Callable[[int], None] | None = None
     ) -> None:
-        """Pass every whole point through `convert` into a fresh store for `info`, and swap that in.
+        """Copy every point into a fresh store, and put that in this one's place in one step.
 
-        For use after `open`, while nobody else uses the store. An interruption loses nothing.
-        After each page, `progress` gets the number of points read so far.
+        `flink-memory purge` and `flink-memory reindex` need this. Call it after `open`, while nobody else
+        uses the store. An interruption loses nothing.
+
+        Args:
+            info: What the fresh store is for.
+            convert: An async function that is given each page of whole points, and returns the points to keep
+                in their place.
+            progress: A function that is called after each page, with the number of points read so far.
+
+        Raises:
+            StoreInUseError: Somebody else was found to be using the store, which is left as it was.
+            StoreError: This kind of store cannot be rebuilt. That is the default for a subclass.
         """
         raise StoreError(f"{type(self).__name__} cannot be rebuilt. Export it, and import into a new store.")
 

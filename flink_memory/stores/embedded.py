@@ -54,12 +54,35 @@ class _Explained:
 
 
 class EmbeddedQdrant(VectorStore):
-    """A store in a folder. Any number of these may share it within a process, but only one process.
+    """A store in a folder, run by Qdrant's own engine inside this process.
 
-    The engine holds the GIL, so calls run straight on the loop, and long jobs yield between pages.
-    `cache_mb` bounds the copies in memory of large scopes that are searched often; 0 makes none.
+    Any number of these objects may share a folder within one process, but only one process can hold it. A job
+    that uses it must therefore fit in one TaskManager. A write needs 96 MB of free disk, and opening needs 48
+    MB.
+
+    Args:
+        path: The folder, on a local disk. It must be new, be empty, or hold a store.
+        cache_mb: About how many megabytes to spend on copies in memory of large sets that are searched often.
+            0 makes no copies.
+
+    Attributes:
+        path: The folder.
+
+    Raises:
+        ConfigError: `path` is empty or is a server's address, or `cache_mb` is not a number of 0 or more.
+
+    Example:
+        ```python
+        from flink_memory import MemoryClient
+        from flink_memory.stores.embedded import EmbeddedQdrant
+        from flink_memory.testing import HashingEmbedder
+
+        with MemoryClient(EmbeddedQdrant("memory", cache_mb=64), HashingEmbedder()) as client:
+            print(client.for_key("user-1").list_memory_sets())
+        ```
     """
 
+    # The engine holds the GIL, so calls run straight on the loop, and long jobs yield between pages.
     embedded = True
 
     def __init__(self, path: str | os.PathLike[str], cache_mb: float = 256) -> None:

@@ -13,11 +13,34 @@ _COMPARE = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": ope
 
 
 class Where:
-    """A condition. Combine conditions with `&`, `|` and `~`."""
+    """A condition on points. Combine conditions with `&`, `|` and `~`.
+
+    A store translates a condition into its own filter, which must give the same answer as `matches`.
+
+    Example:
+        ```python
+        import uuid
+
+        from flink_memory.stores.filters import Compare, Scope, Tagged
+        from flink_memory.stores.point import Point
+
+        point = Point(str(uuid.uuid4()), 1, "notes", "user-1", "{}", numbers={"rank": 3})
+        where = Scope("notes") & (Tagged({"pinned"}) | ~Compare("rank", "lt", 2))
+        assert where.matches(point)
+        ```
+    """
 
     __slots__ = ()
 
     def matches(self, point: Point) -> bool:
+        """Test one point in memory.
+
+        Args:
+            point: The point. For a condition on tags or numbers, it must have been read with `whole=True`.
+
+        Returns:
+            Whether the point meets the condition.
+        """
         raise NotImplementedError
 
     def __and__(self, other: Where) -> Where:
@@ -32,6 +55,12 @@ class Where:
 
 @dataclass(frozen=True, slots=True)
 class Scope(Where):
+    """Matches the points of one scope.
+
+    Attributes:
+        scope: What `Point.scope` must be.
+    """
+
     scope: str
 
     def matches(self, point: Point) -> bool:
@@ -40,6 +69,12 @@ class Scope(Where):
 
 @dataclass(frozen=True, slots=True)
 class Owner(Where):
+    """Matches the points of one owner, in every scope.
+
+    Attributes:
+        owner: What `Point.owner` must be.
+    """
+
     owner: str
 
     def matches(self, point: Point) -> bool:
@@ -48,7 +83,11 @@ class Owner(Where):
 
 @dataclass(frozen=True, slots=True)
 class Tagged(Where):
-    """The point has at least one of the tags. With no tags, nothing matches."""
+    """Matches the points that have at least one of some tags.
+
+    Attributes:
+        tags: The tags. With none, nothing matches.
+    """
 
     tags: Collection[str]
 
@@ -58,7 +97,11 @@ class Tagged(Where):
 
 @dataclass(frozen=True, slots=True)
 class Ids(Where):
-    """With no ids, nothing matches."""
+    """Matches the points that have one of some ids.
+
+    Attributes:
+        ids: The ids. With none, nothing matches.
+    """
 
     ids: Collection[str]
 
@@ -68,7 +111,13 @@ class Ids(Where):
 
 @dataclass(frozen=True, slots=True)
 class Compare(Where):
-    """A point that lacks the number does not match."""
+    """Matches the points in which a number is above or below a bound.
+
+    Attributes:
+        name: The name in `Point.numbers`. A point that lacks this number does not match.
+        op: `"gt"`, `"gte"`, `"lt"` or `"lte"`, for a number that is `>`, `>=`, `<` or `<=` the bound.
+        bound: What the number is compared with.
+    """
 
     name: str
     op: Literal["gt", "gte", "lt", "lte"]
@@ -81,7 +130,11 @@ class Compare(Where):
 
 @dataclass(frozen=True, slots=True)
 class All(Where):
-    """With no parts, everything matches."""
+    """Matches the points that meet every one of some conditions. `a & b` makes one.
+
+    Attributes:
+        parts: The conditions. With none, everything matches.
+    """
 
     parts: tuple[Where, ...] = ()
 
@@ -91,7 +144,11 @@ class All(Where):
 
 @dataclass(frozen=True, slots=True)
 class AnyOf(Where):
-    """With no parts, nothing matches."""
+    """Matches the points that meet at least one of some conditions. `a | b` makes one.
+
+    Attributes:
+        parts: The conditions. With none, nothing matches.
+    """
 
     parts: tuple[Where, ...]
 
@@ -101,6 +158,12 @@ class AnyOf(Where):
 
 @dataclass(frozen=True, slots=True)
 class Not(Where):
+    """Matches the points that do not meet a condition. `~a` makes one.
+
+    Attributes:
+        part: The condition.
+    """
+
     part: Where
 
     def matches(self, point: Point) -> bool:
@@ -108,5 +171,12 @@ class Not(Where):
 
 
 def conjuncts(where: Where) -> tuple[Where, ...]:
-    """The conditions that must all hold."""
+    """Split a condition at its outermost `&`, so that a store can look for a part that it has an index for.
+
+    Args:
+        where: The condition.
+
+    Returns:
+        The parts of an `All`. For any other condition, that condition alone.
+    """
     return where.parts if isinstance(where, All) else (where,)

@@ -13,16 +13,35 @@ Masks = NDArray[np.int64]
 
 
 class Matches(ABC):
-    #: One for each match, in any order.
+    """The result of a keyword search: which of the query's terms each point has.
+
+    Attributes:
+        masks: One mask for each point that was found, in any order. Bit `i` stands for term `i`.
+    """
+
     masks: Masks
 
     @abstractmethod
     def ids(self, chosen: NDArray[np.bool_]) -> list[str]:
-        """The ids at the places of `masks` where `chosen` is true."""
+        """Find out which points some of the masks belong to.
+
+        Args:
+            chosen: One bool for each entry of `masks`.
+
+        Returns:
+            The ids of the points at the places where `chosen` is true.
+        """
 
     @abstractmethod
     def of(self, ids: Collection[str]) -> Masks:
-        """The masks of these points, with 0 for one that is not a match."""
+        """Look up the masks of some points.
+
+        Args:
+            ids: The points' ids.
+
+        Returns:
+            Their masks in the same order, with 0 for a point that was not found.
+        """
 
 
 class ListedMatches(Matches):

@@ -16,25 +16,29 @@ EXPIRES = "expires"
 
 @dataclass(slots=True, eq=False)
 class Point:
-    """The whole image of one point. Treat it as immutable.
+    """The unit that a store keeps. It is always written whole. Treat it as immutable.
 
     A read fills `id`, `version`, `scope`, `owner` and `body`. It fills the rest only with `whole=True`.
+
+    Attributes:
+        id: A UUID, in lower case and with hyphens.
+        version: A number from 1 to `2**53`. A store accepts only a higher version than it holds.
+        scope: The group of points that one search ranges over, such as one set of one key.
+        owner: Who wrote the point, so that one key's points can be found in every scope.
+        body: JSON text, which the store does not read. It is empty in a tombstone.
+        tags: Strings that `Tagged` can test.
+        numbers: Finite numbers that `Compare` can test. Their names are lower-case letters, digits and
+            underscores.
+        vector: A float32 array of length 1, so that a dot product is a cosine; or None.
+        terms: The ids of the point's keywords, each from 0 to `2**32 - 1`.
     """
 
-    #: A UUID in its usual lower-case form.
     id: str
-    #: From 1 to 2**53. A store accepts only a higher version than it holds.
     version: int
-    #: The tenant: what one search ranges over.
     scope: str
-    #: Who wrote the point, so that one key's points can be found in every scope.
     owner: str
-    #: JSON text. Empty in a tombstone.
     body: str
     tags: frozenset[str] = frozenset()
-    #: Names are lower-case letters, digits and underscores.
     numbers: Mapping[str, float] = field(default_factory=dict)
-    #: Of unit length, so that a dot product is a cosine.
     vector: Vector | None = None
-    #: Distinct keyword ids, each below 2**32.
     terms: frozenset[int] = frozenset()

@@ -13,7 +13,27 @@ from flink_memory.stores.base import VectorStore
 
 
 def qdrant(path: str | os.PathLike[str] | None = None, url: str | None = None, **options: Any) -> VectorStore:
-    """`EmbeddedQdrant` in the folder `path`, or `QdrantServer` at `url`, with that class's options."""
+    """Make a Qdrant store, embedded or on a server. This is what `clazz: qdrant` calls.
+
+    Args:
+        path: The folder of an embedded store.
+        url: The REST address of a server.
+        **options: The other arguments of `EmbeddedQdrant` for `path`, or of `QdrantServer` for `url`.
+
+    Returns:
+        The store, which is not open yet. A `MemoryClient` or a job opens it.
+
+    Raises:
+        ConfigError: Both of `path` and `url` are given, or neither is, or an option is unknown or wrong.
+
+    Example:
+        ```python
+        from flink_memory.stores.qdrant import qdrant
+
+        embedded = qdrant(path="memory")
+        shared = qdrant(url="http://localhost:6333", collection="assistant")
+        ```
+    """
     if (path is None) == (url is None):
         raise ConfigError("A Qdrant store needs exactly one of `path` (a folder) and `url` (a server).")
     if url is None:

@@ -52,10 +52,39 @@ _translate = _Filters(models).translate
 
 
 class QdrantServer(VectorStore):
-    """A store that any number of processes can share.
+    """A store on a Qdrant server, which any number of processes can share.
 
-    `timeout` is in seconds, for each attempt. `ca_file` names the authority to trust for https, and
-    `cert_file` and `key_file` a client certificate.
+    The server must be Qdrant 1.16 or later. It is first contacted when the store is opened.
+
+    Args:
+        url: The server's REST address. With no port, `http://` means 6333 and `https://` means 443.
+        api_key: The API key. To create or rebuild the store, it must be one that may manage collections.
+        collection: The store's name on the server, which is an alias of the collection that holds the points.
+            It is up to 200 letters, digits, underscores, dots and single hyphens.
+        timeout: How long one attempt at a request may take, in seconds.
+        max_retries: How many more attempts follow a time-out, a lost connection, or a status of 408, 429 or
+            500 and above. After those, the call raises `StoreUnavailableError`.
+        ca_file: A PEM file of the authority that signed the server's certificate. By default the public
+            authorities are trusted.
+        cert_file: A PEM file of a client certificate.
+        key_file: A PEM file of that certificate's key, which must not be encrypted.
+
+    Attributes:
+        url: The server's address.
+        collection: The store's name on the server.
+
+    Raises:
+        ConfigError: An argument is malformed, `url` holds a user or a password, a certificate is given for an
+            `http://` address, or `key_file` is given without `cert_file`.
+
+    Example:
+        ```python
+        import os
+
+        from flink_memory.stores.server import QdrantServer
+
+        store = QdrantServer("https://qdrant.example.com:6333", api_key=os.environ.get("QDRANT_API_KEY"))
+        ```
     """
 
     def __init__(
