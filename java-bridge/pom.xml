@@ -105,7 +105,7 @@
         <version>3.11.3</version>
         <configuration>
           <subpackages>io.flinkmemory.api</subpackages>
-          <doclint>all,-missing</doclint>
+          <doclint>all</doclint>
           <failOnWarnings>true</failOnWarnings>
           <quiet>true</quiet>
           <detectOfflineLinks>false</detectOfflineLinks>

@@ -4,10 +4,15 @@ import java.time.Instant;
 import java.util.List;
 import java.util.Map;
 
-/** The options of {@link MemorySet#addWith}. */
+/**
+ * The options of {@link MemorySet#addWith}. Each setter returns a copy.
+ *
+ * <pre>{@code profile.addWith(List.of(text), new AddOptions().metadata(Map.of("topic", "work")).background());}</pre>
+ */
 public final class AddOptions extends Arguments {
     private static final long serialVersionUID = 1L;
 
+    /** Makes the default options. */
     public AddOptions() {
         this(Map.of());
     }
@@ -16,37 +21,73 @@ public final class AddOptions extends Arguments {
         super(values);
     }
 
-    /** The same metadata for every item. */
+    /**
+     * Gives every item the same metadata.
+     *
+     * @param metadata values that filters can test, of at most 16 KiB
+     * @return a copy with this setting
+     */
     public AddOptions metadata(Map<String, ?> metadata) {
         return new AddOptions(plus("metadatas", metadata));
     }
 
-    /** Metadata for each item, in their order. */
+    /**
+     * Gives each item its own metadata.
+     *
+     * @param metadatas one map for each item, in their order
+     * @return a copy with this setting
+     */
     public AddOptions metadatas(List<? extends Map<String, ?>> metadatas) {
         return new AddOptions(plus("metadatas", metadatas));
     }
 
-    /** Ids for items that are stored as given, in their order. */
+    /**
+     * Names the items, which are then stored as given. An id that is in use gets a new version. Facts, and the items of
+     * a shared set, cannot be named.
+     *
+     * @param ids one id for each item, in their order
+     * @return a copy with this setting
+     */
     public AddOptions ids(List<String> ids) {
         return new AddOptions(plus("ids", ids));
     }
 
-    /** Whether to extract facts, or to store text as given. By default the set decides. */
+    /**
+     * Chooses whether to extract facts. By default the set decides.
+     *
+     * @param infer true to extract facts from a text, or false to store it as given
+     * @return a copy with this setting
+     */
     public AddOptions infer(boolean infer) {
         return new AddOptions(plus("infer", infer));
     }
 
-    /** When this was true, to the microsecond. By default the record's event time, or else now. */
+    /**
+     * Sets when the items became true. The default is the record's event time, or else now.
+     *
+     * @param time the event time, which is kept to the microsecond
+     * @return a copy with this setting
+     */
     public AddOptions at(Instant time) {
         return new AddOptions(plus("at", time));
     }
 
-    /** Returns at once. The facts are extracted beside the key's later runs, and survive a crash. */
+    /**
+     * Makes the call return before facts are extracted. They are extracted beside the key's later runs, and that work
+     * survives a crash. A shared set refuses this.
+     *
+     * @return a copy with this setting
+     */
     public AddOptions background() {
         return new AddOptions(plus("background", true));
     }
 
-    /** A later call with the same key adds nothing, and returns what this one did. */
+    /**
+     * Makes the call safe to repeat. A later call with the same key adds nothing, and returns what this one did.
+     *
+     * @param key a name for the call, such as the record's id
+     * @return a copy with this setting
+     */
     public AddOptions idempotencyKey(String key) {
         return new AddOptions(plus("idempotency_key", key));
     }

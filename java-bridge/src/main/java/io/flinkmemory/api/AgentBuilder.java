@@ -12,8 +12,15 @@ import org.apache.flink.api.java.functions.KeySelector;
 import org.apache.flink.streaming.api.datastream.DataStream;
 
 /**
- * One agent's place in a job: its input, then {@code apply}, then its outputs. The options are read, and the
- * plan is checked, at the first call of {@code toDataStream} or {@code failures}.
+ * One agent's place in a job: its input, then {@code apply}, then its outputs. The options are read, and the agent is
+ * checked, at the first call of {@code toDataStream} or {@code failures}.
+ *
+ * <pre>{@code
+ * agents.getConfig().set(AgentConfigOptions.ERROR_HANDLING_STRATEGY, ErrorHandlingStrategy.DEAD_LETTER);
+ * AgentBuilder<Message> assistant = agents.fromDataStream(messages, Message::user).apply(new Assistant());
+ * assistant.toDataStream(String.class).print();
+ * assistant.failures().print("failed");
+ * }</pre>
  *
  * @param <T> the type of the input
  */
@@ -33,19 +40,35 @@ public final class AgentBuilder<T> {
     }
 
     /**
-     * Runs an {@link Agent}, or any object or class with {@link Action} methods. If the job files have one
-     * agent, its resources and options apply.
+     * Chooses the agent that runs on this input. If the job files have one agent, its resources and options apply.
+     *
+     * @param agent an {@link Agent}, or any object or class with {@link Action} methods
+     * @return this builder
+     * @throws ConfigException if the input has an agent already
      */
     public AgentBuilder<T> apply(Object agent) {
         return agent instanceof String name ? apply(name) : apply(null, Objects.requireNonNull(agent, "agent"));
     }
 
-    /** Runs a job file's agent, whose actions name Java methods: {@code function: "com.acme.Support:reply"}. */
+    /**
+     * Runs a job file's agent, whose actions name Java methods: {@code function: "com.acme.Support:reply"}.
+     *
+     * @param name the agent's name in a file given to {@link AgentsExecutionEnvironment#loadYaml(String)}
+     * @return this builder
+     * @throws ConfigException if the input has an agent already
+     */
     public AgentBuilder<T> apply(String name) {
         return apply(Objects.requireNonNull(name, "name"), null);
     }
 
-    /** Runs an object's actions, with the resources and options of a job file's agent. */
+    /**
+     * Runs an object's actions, with the resources and options of a job file's agent.
+     *
+     * @param name the agent's name in a file given to {@link AgentsExecutionEnvironment#loadYaml(String)}
+     * @param agent an {@link Agent}, or any object or class with {@link Action} methods
+     * @return this builder
+     * @throws ConfigException if the input has an agent already
+     */
     public AgentBuilder<T> apply(String name, Object agent) {
         if (this.agent != null || declared != null) {
             throw new ConfigException("This input has an agent already. Call fromDataStream() again for another.");
@@ -55,7 +78,13 @@ public final class AgentBuilder<T> {
         return this;
     }
 
-    /** What a savepoint knows the agent by. The default follows the job identifier. */
+    /**
+     * Sets the operator's id, by which a savepoint finds the agent's state.
+     *
+     * @param uid the id. The default is made from the job identifier, or without one from the agent's name
+     * @return this builder
+     * @throws ConfigException if the outputs or the failures have been taken already
+     */
     public AgentBuilder<T> uid(String uid) {
         if (job != null) {
             throw new ConfigException("Call uid() before toDataStream() and failures().");
@@ -64,22 +93,50 @@ public final class AgentBuilder<T> {
         return this;
     }
 
-    /** The outputs, of any class, serialised with Kryo. Each has its record's timestamp. */
+    /**
+     * Takes the outputs as objects of any class, serialised with Kryo.
+     *
+     * @return the value of each {@link OutputEvent}, with the timestamp of the record that caused it
+     * @throws ConfigException if there is no agent; if the agent, an option or a resource is wrong; if another agent
+     *     has the same job identifier; or if the outputs have been taken as another type
+     */
     public DataStream<Object> toDataStream() {
         return toDataStream(Types.GENERIC(Object.class));
     }
 
-    /** The outputs, which are all of this class. */
+    /**
+     * Takes the outputs, which are all of one class.
+     *
+     * @param <O> the type of the outputs
+     * @param type their class. An output of another class fails its run
+     * @return the value of each {@link OutputEvent}, with the timestamp of the record that caused it
+     * @throws ConfigException if there is no agent; if the agent, an option or a resource is wrong; if another agent
+     *     has the same job identifier; or if the outputs have been taken as another type
+     */
     public <O> DataStream<O> toDataStream(Class<O> type) {
         return toDataStream(TypeInformation.of(type));
     }
 
-    /** The outputs, which are all of this type. */
+    /**
+     * Takes the outputs, which are all of one type.
+     *
+     * @param <O> the type of the outputs
+     * @param type how Flink serialises them. An output of another class fails its run
+     * @return the value of each {@link OutputEvent}, with the timestamp of the record that caused it
+     * @throws ConfigException if there is no agent; if the agent, an option or a resource is wrong; if another agent
+     *     has the same job identifier; or if the outputs have been taken as another type
+     */
     public <O> DataStream<O> toDataStream(TypeInformation<O> type) {
         return job().outputs(type);
     }
 
-    /** What {@link ErrorHandlingStrategy#DEAD_LETTER} sets aside. With that strategy, a job must take them. */
+    /**
+     * Takes the failure output. With {@link ErrorHandlingStrategy#DEAD_LETTER}, a job must do so.
+     *
+     * @return the records that are set aside, and the background tasks that failed
+     * @throws ConfigException if there is no agent; if the agent, an option or a resource is wrong; or if another agent
+     *     has the same job identifier
+     */
     public DataStream<Failure<T>> failures() {
         return job().failures();
     }

@@ -39,40 +39,64 @@ public final class AgentsExecutionEnvironment {
         this.env = env;
     }
 
-    /** Agents on Flink's default environment. */
+    /**
+     * Makes the environment for one job's agents, on Flink's default environment.
+     *
+     * @return a new environment, with no options or resources yet
+     * @throws ConfigException if this Flink cannot run agents
+     */
     public static AgentsExecutionEnvironment getExecutionEnvironment() {
         return getExecutionEnvironment(StreamExecutionEnvironment.getExecutionEnvironment());
     }
 
     /**
-     * Agents on this environment.
+     * Makes the environment for one job's agents.
      *
-     * @throws ConfigException if this Flink cannot run them
+     * @param env the job's environment
+     * @return a new environment, with no options or resources yet
+     * @throws ConfigException if this Flink cannot run agents
      */
     public static AgentsExecutionEnvironment getExecutionEnvironment(StreamExecutionEnvironment env) {
         Versions.checkFlink();
         return new AgentsExecutionEnvironment(env);
     }
 
+    /** {@return the Flink environment that the agents run on} */
     public StreamExecutionEnvironment getStreamExecutionEnvironment() {
         return env;
     }
 
     /**
-     * The agents' options: {@link AgentConfigOptions}, {@link LongTermMemoryOptions} and keys of your own.
-     * They win over those of a job file, and over the {@code agent.*} keys of Flink's configuration.
+     * Gets the agents' options: {@link AgentConfigOptions}, {@link LongTermMemoryOptions} and keys of your own. They
+     * win over those of a job file, and over the {@code agent.*} keys of Flink's configuration.
+     *
+     * @return the options that are set in code, to read or to change
      */
     public Configuration getConfig() {
         return config;
     }
 
-    /** Declares a resource that every agent can name. It wins over a job file's of the same name. */
+    /**
+     * Declares a resource that every agent can name. It wins over a job file's of the same name.
+     *
+     * @param name the name by which options and actions find it
+     * @param type the kind of resource
+     * @param descriptor how to build it
+     * @return this environment
+     */
     public AgentsExecutionEnvironment addResource(String name, ResourceType type, ResourceDescriptor descriptor) {
         resources.add(new JavaPlan.Resource(name, type, descriptor));
         return this;
     }
 
-    /** Takes the agents, resources and {@code agent:} options of a job file. Python on this machine reads it. */
+    /**
+     * Takes the agents, resources and {@code agent:} options of a job file. Python on this machine reads it, when an
+     * agent's outputs are first taken.
+     *
+     * @param file the job file
+     * @return this environment
+     * @throws ConfigException if there is no such file
+     */
     public AgentsExecutionEnvironment loadYaml(Path file) {
         if (!Files.isRegularFile(file)) {
             throw new ConfigException("There is no job file " + file.toAbsolutePath() + ".");
@@ -81,22 +105,39 @@ public final class AgentsExecutionEnvironment {
         return this;
     }
 
-    /** As {@link #loadYaml(Path)}. */
+    /**
+     * Takes the agents, resources and {@code agent:} options of a job file, as {@link #loadYaml(Path)} does.
+     *
+     * @param file the job file's path
+     * @return this environment
+     * @throws ConfigException if there is no such file
+     */
     public AgentsExecutionEnvironment loadYaml(String file) {
         return loadYaml(Path.of(file));
     }
 
-    /** Ships a Python module, or a folder of them, for resources to name. It is added to {@code python.files}. */
+    /**
+     * Ships a Python module, or a folder of them, for resources to name. It is added to {@code python.files}.
+     *
+     * @param file the module or the folder
+     * @return this environment
+     * @throws ConfigException if there is no such file or folder
+     */
     public AgentsExecutionEnvironment addPythonFile(Path file) {
         PythonSetup.addFile(env, file);
         return this;
     }
 
     /**
-     * An agent's input.
+     * Uses a stream as an agent's input.
      *
-     * @param keySelector says whose memory a record belongs to: a String, a whole number, a Boolean, a
-     *     {@code byte[]}, a UUID, or a Tuple, List or Row of those
+     * @param <T> the type of the records
+     * @param <K> the type of the keys
+     * @param input the records. A record's timestamp is the event time of what the agent remembers
+     * @param keySelector says whose memory a record belongs to: a String, a whole number, a Boolean, a {@code byte[]},
+     *     a UUID, or a Tuple, List or Row of those
+     * @return a builder, on which to call {@code apply}
+     * @throws ConfigException if the stream belongs to another Flink environment
      */
     public <T, K> AgentBuilder<T> fromDataStream(DataStream<T> input, KeySelector<T, K> keySelector) {
         if (input.getExecutionEnvironment() != env) {
@@ -108,17 +149,40 @@ public final class AgentsExecutionEnvironment {
         return builder;
     }
 
-    /** An agent's input, by the key that it has already. */
+    /**
+     * Uses a keyed stream as an agent's input. Its key says whose memory a record belongs to.
+     *
+     * @param <T> the type of the records
+     * @param <K> the type of the keys
+     * @param input the records
+     * @return a builder, on which to call {@code apply}
+     * @throws ConfigException if the stream belongs to another Flink environment
+     */
     public <T, K> AgentBuilder<T> fromDataStream(KeyedStream<T, K> input) {
         return fromDataStream(input, input.getKeySelector());
     }
 
-    /** Runs the job to its end. */
+    /**
+     * Runs the job to its end.
+     *
+     * @return Flink's result of the job
+     * @throws ConfigException if an agent is missing or wrong, or uses {@link ErrorHandlingStrategy#DEAD_LETTER} and
+     *     nothing takes its {@link AgentBuilder#failures()}
+     * @throws Exception if the job fails
+     */
     public JobExecutionResult execute() throws Exception {
         return execute(null);
     }
 
-    /** Runs the job to its end, under this name. */
+    /**
+     * Runs the job to its end, under a name.
+     *
+     * @param jobName the name that Flink shows for the job. It is not the job identifier
+     * @return Flink's result of the job
+     * @throws ConfigException if an agent is missing or wrong, or uses {@link ErrorHandlingStrategy#DEAD_LETTER} and
+     *     nothing takes its {@link AgentBuilder#failures()}
+     * @throws Exception if the job fails
+     */
     public JobExecutionResult execute(String jobName) throws Exception {
         builders.forEach(AgentBuilder::finish);
         builders.clear();

@@ -11,6 +11,7 @@ import org.apache.flink.annotation.Internal;
 public abstract class Arguments implements Serializable {
     private static final long serialVersionUID = 1L;
 
+    /** What has been set. */
     private final LinkedHashMap<String, Object> values;
 
     Arguments(Map<String, Object> values) {
@@ -23,7 +24,7 @@ public abstract class Arguments implements Serializable {
         return more;
     }
 
-    /** What has been set, under the names that the Python API uses. */
+    /** {@return what has been set, under the names that the Python API uses} The map cannot be changed. */
     public final Map<String, Object> toMap() {
         return Collections.unmodifiableMap(values);
     }

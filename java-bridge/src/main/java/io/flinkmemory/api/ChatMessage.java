@@ -9,19 +9,43 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.Objects;
 
-/** One turn of a conversation. */
+/**
+ * One turn of a conversation.
+ *
+ * <pre>{@code List.of(ChatMessage.system("Be brief."), ChatMessage.user("Where do I live?"))}</pre>
+ */
 public final class ChatMessage implements Serializable {
     private static final long serialVersionUID = 1L;
 
+    /** Who speaks. */
     private final MessageRole role;
+    /** What is said. */
     private final String content;
+    /** The calls that the model asks for. */
     private final ArrayList<Map<String, Object>> toolCalls;
+    /** Further values by name. */
     private final LinkedHashMap<String, Object> extraArgs;
 
+    /**
+     * Makes a plain message.
+     *
+     * @param role who speaks
+     * @param content what is said
+     * @throws NullPointerException if an argument is null
+     */
     public ChatMessage(MessageRole role, String content) {
         this(role, content, List.of(), Map.of());
     }
 
+    /**
+     * Makes a message that asks for tools, or gives a tool's result.
+     *
+     * @param role who speaks
+     * @param content what is said, which may be empty
+     * @param toolCalls the calls that the model asks for, in OpenAI's form
+     * @param extraArgs further values, such as the {@code tool_call_id} of a tool's result
+     * @throws NullPointerException if an argument is null
+     */
     public ChatMessage(
             MessageRole role, String content, List<Map<String, Object>> toolCalls, Map<String, ?> extraArgs) {
         this.role = Objects.requireNonNull(role, "role");
@@ -30,32 +54,55 @@ public final class ChatMessage implements Serializable {
         this.extraArgs = new LinkedHashMap<>(extraArgs);
     }
 
+    /**
+     * Makes a message that instructs the model.
+     *
+     * @param content what is said
+     * @return a message with the role {@link MessageRole#SYSTEM}
+     */
     public static ChatMessage system(String content) {
         return new ChatMessage(MessageRole.SYSTEM, content);
     }
 
+    /**
+     * Makes a message from the user.
+     *
+     * @param content what is said
+     * @return a message with the role {@link MessageRole#USER}
+     */
     public static ChatMessage user(String content) {
         return new ChatMessage(MessageRole.USER, content);
     }
 
+    /**
+     * Makes a message from the model.
+     *
+     * @param content what is said
+     * @return a message with the role {@link MessageRole#ASSISTANT}
+     */
     public static ChatMessage assistant(String content) {
         return new ChatMessage(MessageRole.ASSISTANT, content);
     }
 
+    /** {@return who speaks} */
     public MessageRole getRole() {
         return role;
     }
 
+    /** {@return what is said} */
     public String getContent() {
         return content;
     }
 
-    /** The calls that the model asks for, in OpenAI's form. */
+    /** {@return the calls that the model asks for, in OpenAI's form} */
     public List<Map<String, Object>> getToolCalls() {
         return Collections.unmodifiableList(toolCalls);
     }
 
-    /** In a reply, {@code finish_reason} and token counts; in a tool's result, {@code tool_call_id}. */
+    /**
+     * {@return further values by name} A reply has {@code finish_reason} and counts of tokens, and a tool's result has
+     * {@code tool_call_id}.
+     */
     public Map<String, Object> getExtraArgs() {
         return Collections.unmodifiableMap(extraArgs);
     }

@@ -9,7 +9,7 @@ public class Failure<T> {
     /** The key: text as it is, and any other type as JSON. Null if the key selector failed. */
     public String key;
 
-    /** Null for a background task. */
+    /** The record whose run failed. Null for a background task. */
     public T record;
 
     /** The record's event time in milliseconds since 1970, or null. */
@@ -21,6 +21,7 @@ public class Failure<T> {
     /** The action's stack trace, with its causes. */
     public String traceback;
 
+    /** Makes an empty entry, as Flink's serialiser needs to. */
     public Failure() {}
 
     @Override

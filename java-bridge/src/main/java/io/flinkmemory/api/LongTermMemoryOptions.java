@@ -30,8 +30,11 @@ public final class LongTermMemoryOptions {
 
     /** The same options, as Flink Agents 0.3 spells them. */
     public static final class Mem0 {
+        /** The same as {@link LongTermMemoryOptions#CHAT_MODEL_SETUP}. */
         public static final ConfigOption<String> CHAT_MODEL_SETUP = LongTermMemoryOptions.CHAT_MODEL_SETUP;
+        /** The same as {@link LongTermMemoryOptions#EMBEDDING_MODEL_SETUP}. */
         public static final ConfigOption<String> EMBEDDING_MODEL_SETUP = LongTermMemoryOptions.EMBEDDING_MODEL_SETUP;
+        /** The same as {@link LongTermMemoryOptions#VECTOR_STORE}. */
         public static final ConfigOption<String> VECTOR_STORE = LongTermMemoryOptions.VECTOR_STORE;
 
         private Mem0() {}

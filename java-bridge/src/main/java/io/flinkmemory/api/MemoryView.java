@@ -11,33 +11,69 @@ import java.util.Map;
  * and {@code NOT} take lists of filters.
  */
 public interface MemoryView {
-    /** All items, oldest first. */
+    /** {@return all the items that hold, oldest first} */
     default List<MemorySetItem> get() {
         return get(null, null, null);
     }
 
-    /** The items with these ids, or with null all. Unknown ids are left out. */
+    /**
+     * Reads items by their ids.
+     *
+     * @param ids the ids, or null for all. Unknown ids are left out
+     * @return the items that hold, oldest first
+     */
     default List<MemorySetItem> get(List<String> ids) {
         return get(ids, null, null);
     }
 
-    /** The matching items, oldest first. Any argument may be null. */
+    /**
+     * Reads the items that match.
+     *
+     * @param ids the ids, or null for all. Unknown ids are left out
+     * @param filters a filter on metadata, or null
+     * @param limit the most items to return, or null for all
+     * @return the items that hold, oldest first
+     * @throws InputException if the filter is malformed, or the limit is negative
+     */
     List<MemorySetItem> get(List<String> ids, Map<String, ?> filters, Integer limit);
 
-    /** The best matches, by meaning and by keyword, best first. */
+    /**
+     * Searches by meaning and by keyword.
+     *
+     * @param query what to look for
+     * @param limit the most items to return
+     * @return the matches, best first, each with its {@linkplain MemorySetItem#getScore() score}
+     * @throws InputException if an argument is malformed, or is past a limit
+     * @throws ModelException if the embedding model or the reranker fails
+     */
     default List<MemorySetItem> search(String query, int limit) {
         return search(query, limit, null, null);
     }
 
-    /** The best matches among those that pass the filters, which may be null. */
+    /**
+     * Searches by meaning and by keyword, among the items that pass a filter.
+     *
+     * @param query what to look for
+     * @param limit the most items to return
+     * @param filters a filter on metadata, or null
+     * @return the matches, best first, each with its {@linkplain MemorySetItem#getScore() score}
+     * @throws InputException if an argument is malformed, or is past a limit
+     * @throws ModelException if the embedding model or the reranker fails
+     */
     default List<MemorySetItem> search(String query, int limit, Map<String, ?> filters) {
         return search(query, limit, filters, null);
     }
 
     /**
-     * The best matches among those that pass the filters, which may be null.
+     * Searches by meaning and by keyword, with options.
      *
-     * @param options null, or any of {@code min_reusability} and {@code as_of}
+     * @param query what to look for
+     * @param limit the most items to return
+     * @param filters a filter on metadata, or null
+     * @param options null, or any of {@code min_reusability} (an Integer from 0 to 10) and {@code as_of} (an Instant)
+     * @return the matches, best first, each with its {@linkplain MemorySetItem#getScore() score}
+     * @throws InputException if an argument is malformed, or is past a limit
+     * @throws ModelException if the embedding model or the reranker fails
      */
     List<MemorySetItem> search(String query, int limit, Map<String, ?> filters, Map<String, ?> options);
 }

@@ -4,6 +4,11 @@ package io.flinkmemory.api;
 public class ModelException extends FlinkMemoryException {
     private static final long serialVersionUID = 1L;
 
+    /**
+     * Makes the exception.
+     *
+     * @param message what went wrong and what to do about it, without any memory text
+     */
     public ModelException(String message) {
         super(message);
     }

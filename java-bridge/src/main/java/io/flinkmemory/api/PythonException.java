@@ -6,9 +6,18 @@ import org.apache.flink.annotation.Internal;
 public final class PythonException extends RuntimeException {
     private static final long serialVersionUID = 1L;
 
+    /** The Python class. */
     private final String pythonType;
+    /** The whole message. */
     private final String pythonMessage;
 
+    /**
+     * Makes the exception. This is for the library's own use.
+     *
+     * @param pythonType the Python class
+     * @param pythonMessage the whole message
+     * @param printable whether {@link #getMessage} may include that message
+     */
     @Internal
     public PythonException(String pythonType, String pythonMessage, boolean printable) {
         super(printable ? pythonType + ": " + pythonMessage : pythonType);
@@ -16,12 +25,12 @@ public final class PythonException extends RuntimeException {
         this.pythonMessage = pythonMessage;
     }
 
-    /** The class, such as {@code flink_memory.errors.ModelError} or {@code KeyError}. */
+    /** {@return the Python class, such as {@code flink_memory.errors.ModelError} or {@code KeyError}} */
     public String getPythonType() {
         return pythonType;
     }
 
-    /** The whole message. A library's may quote a prompt, so {@link #getMessage} leaves it out. */
+    /** {@return the whole message} A library's message may quote a prompt, so {@link #getMessage} leaves it out. */
     public String getPythonMessage() {
         return pythonMessage;
     }

@@ -20,32 +20,47 @@ public final class ResourceDescriptor {
     /**
      * Makes a descriptor with all its arguments.
      *
-     * @param clazz a short name such as {@code litellm}, or a Python class such as {@code
-     *     my_module.MyEmbedder}; null in a chat setup that leaves it to its {@code connection}
-     * @param arguments text, numbers, booleans, lists and maps; a {@link Path} counts as text, and a
-     *     {@link Duration} as seconds
+     * @param clazz a short name such as {@code litellm}, or a Python class such as {@code my_module.MyEmbedder}; null
+     *     in a chat setup that leaves it to its {@code connection}
+     * @param arguments text, numbers, booleans, lists and maps; a {@link Path} counts as text, and a {@link Duration}
+     *     as seconds
+     * @throws ConfigException if an argument is of another type
      */
     public ResourceDescriptor(String clazz, Map<String, ?> arguments) {
         this.clazz = clazz;
         arguments.forEach((name, value) -> this.arguments.put(name, plain(name, value)));
     }
 
-    /** A descriptor with no arguments yet. */
+    /**
+     * Makes a descriptor with no arguments yet.
+     *
+     * @param clazz a short name or a Python class, as for the constructor
+     * @return the descriptor
+     */
     public static ResourceDescriptor of(String clazz) {
         return new ResourceDescriptor(clazz, Map.of());
     }
 
-    /** A copy with one more argument. */
+    /**
+     * Adds or replaces one argument.
+     *
+     * @param name the argument's name, as Python spells it, such as {@code api_key}
+     * @param value a value of one of the types that the constructor takes
+     * @return a copy with that argument
+     * @throws ConfigException if the value is of another type
+     */
     public ResourceDescriptor with(String name, Object value) {
         Map<String, Object> more = new LinkedHashMap<>(arguments);
         more.put(name, value);
         return new ResourceDescriptor(clazz, more);
     }
 
+    /** {@return the short name or the Python class, or null} */
     public String getClazz() {
         return clazz;
     }
 
+    /** {@return the arguments by name} The map cannot be changed. */
     public Map<String, Object> getArguments() {
         return Collections.unmodifiableMap(arguments);
     }

@@ -6,43 +6,73 @@ import org.apache.flink.configuration.Configuration;
 /**
  * What an action can reach. It is bound to one run of one key, as is all that it gives.
  *
- * <p>Calls block only this run, and any thread may make them. Once the run has ended they throw {@link
- * RunClosedException}. A run that passes its deadline also has its thread interrupted.
+ * <p>Calls block only this run, and any thread may make them. Once the run has ended they throw
+ * {@link RunClosedException}. A run that passes its deadline also has its thread interrupted.
+ *
+ * <pre>{@code
+ * int seen = ctx.getShortTermMemory().get("seen", 0) + 1;
+ * ctx.getShortTermMemory().set("seen", seen);
+ * ctx.sendEvent(new OutputEvent(ctx.getKey() + ": " + seen));
+ * }</pre>
  */
 public interface RunnerContext {
-    /** The key, as the key selector gave it. */
+    /** {@return the key, as the key selector gave it} */
     Object getKey();
 
-    /** The record's event time in milliseconds since 1970, or null if it has none. */
+    /** {@return the record's event time in milliseconds since 1970, or null if it has none} */
     Long getTimestamp();
 
-    /** Starts the actions that listen to this event, after this one. Outputs leave when the run finishes. */
+    /**
+     * Sends an event to the actions that listen to it. They start after this action has returned. The value of an
+     * {@link OutputEvent} goes downstream when the run finishes.
+     *
+     * @param event an {@link OutputEvent}, or an event of your own
+     * @throws InputException if an output is null, or is not of the class that {@code toDataStream} was given
+     * @throws RunClosedException if the run has ended
+     */
     void sendEvent(Event event);
 
+    /** {@return the key's memory sets} */
     BaseLongTermMemory getLongTermMemory();
 
     /**
-     * Values that last from run to run, in the key's Flink state: null, text, booleans, numbers, {@code
-     * byte[]}, UUIDs, {@code java.time} instants, dates, date-times and durations, {@link ChatMessage}s,
-     * {@link Fact}s, and lists, sets and maps of those. {@code get} gives a copy.
+     * {@return the values that last from one of the key's runs to the next, in Flink's state} They may be null, text,
+     * booleans, numbers, {@code byte[]}, UUIDs, {@code java.time} instants, dates, date-times and durations,
+     * {@link ChatMessage}s, {@link Fact}s, and lists, sets and maps of those.
      */
     MemoryObject getShortTermMemory();
 
-    /** Any objects, shared by the actions of this run. */
+    /** {@return the objects that the actions of this run share} They are never saved, so they can be of any type. */
     MemoryObject getSensoryMemory();
 
-    /** The key's chat history in one session, or with null its default session, under a budget of tokens. */
+    /**
+     * Opens the key's chat history.
+     *
+     * @param sessionId the session, or null for the key's default session
+     * @param tokenLimit how many tokens of history to keep, by estimate
+     * @return the history of that session
+     */
     ChatMemory getChatMemory(String sessionId, int tokenLimit);
 
-    /** The chat model that is declared under this name. */
+    /**
+     * Gets a declared chat model.
+     *
+     * @param name the name under which it was declared. It is looked up when the model is called
+     * @return the model
+     */
     ChatModel getChatModel(String name);
 
-    /** The embedding model that is declared under this name. */
+    /**
+     * Gets a declared embedding model.
+     *
+     * @param name the name under which it was declared. It is looked up when the model is called
+     * @return the model
+     */
     EmbeddingModel getEmbeddingModel(String name);
 
-    /** A copy of the agent's options, with any keys of your own. */
+    /** {@return a copy of the agent's options, with any keys of your own} */
     Configuration getConfig();
 
-    /** The running action's {@code config} from its job file. */
+    /** {@return the running action's {@code config} from its job file, or an empty map} */
     Map<String, Object> getActionConfig();
 }

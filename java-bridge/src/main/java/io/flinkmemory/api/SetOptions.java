@@ -7,7 +7,8 @@ import java.util.Locale;
 import java.util.Map;
 
 /**
- * The settings of a new set. An existing set keeps those that it was made with.
+ * The settings of a new set. An existing set keeps those that it was made with. Each setter returns a copy, and the
+ * settings are checked when they are used.
  *
  * <pre>{@code new SetOptions().attributes(new Attribute("city")).retention(null, Duration.ofDays(90))}</pre>
  */
@@ -16,11 +17,15 @@ public final class SetOptions extends Arguments {
 
     /** Which added texts stay searchable beside their facts. */
     public enum Sources {
+        /** Those that gave a new fact. This is the default. */
         WITH_FACTS,
+        /** All of them. */
         ALL,
+        /** None of them. */
         NONE
     }
 
+    /** Makes the default settings. */
     public SetOptions() {
         this(Map.of());
     }
@@ -29,17 +34,32 @@ public final class SetOptions extends Arguments {
         super(values);
     }
 
-    /** One append-only set for all keys. Other keys see a write once it is committed. */
+    /**
+     * Makes it a shared set: one append-only set for all keys. Other keys see a write once it is committed.
+     *
+     * @return a copy with this setting
+     */
     public SetOptions agentScope() {
         return new SetOptions(plus("scope", "agent"));
     }
 
-    /** What the set expects to learn. A small model extracts only these. */
+    /**
+     * Declares what the set expects to learn. A small model extracts only these.
+     *
+     * @param attributes the attributes, with distinct names
+     * @return a copy with this setting
+     */
     public SetOptions attributes(Attribute... attributes) {
         return new SetOptions(plus("attributes", List.of(attributes)));
     }
 
-    /** How long facts, and texts kept as given, last after their event time. Null is for ever. */
+    /**
+     * Sets how long items last after their event time. A duration is above zero, and at most 100 years.
+     *
+     * @param facts the retention of facts, or null for ever
+     * @param transcripts the retention of texts that are kept as given, or null for ever
+     * @return a copy with this setting
+     */
     public SetOptions retention(Duration facts, Duration transcripts) {
         Map<String, Object> retention = new LinkedHashMap<>();
         retention.put("facts", facts);
@@ -47,26 +67,52 @@ public final class SetOptions extends Arguments {
         return new SetOptions(plus("retention", retention));
     }
 
-    /** A newer value stands beside the older one, and does not supersede it. */
+    /**
+     * Lets a newer value stand beside the older one, and not supersede it.
+     *
+     * @return a copy with this setting
+     */
     public SetOptions appendOnConflict() {
         return new SetOptions(plus("on_conflict", "append"));
     }
 
-    /** Leaves out facts whose reusability is below this, from 0 to 10. */
+    /**
+     * Drops facts of low reusability as they are added, unless they are pinned.
+     *
+     * @param least the lowest reusability that is kept, from 0, the default, to 10
+     * @return a copy with this setting
+     */
     public SetOptions minReusability(int least) {
         return new SetOptions(plus("min_reusability", least));
     }
 
+    /**
+     * Chooses which added texts stay searchable beside their facts.
+     *
+     * @param sources the choice. The default is {@link Sources#WITH_FACTS}
+     * @return a copy with this setting
+     */
     public SetOptions keepSources(Sources sources) {
         return new SetOptions(plus("keep_sources", sources.name().toLowerCase(Locale.ROOT).replace('_', '-')));
     }
 
-    /** Whether {@code add} extracts facts, unless a call says otherwise. By default it does. */
+    /**
+     * Chooses whether {@code add} extracts facts, unless a call says otherwise.
+     *
+     * @param infer true, the default, to extract facts from a text; or false to store it as given
+     * @return a copy with this setting
+     */
     public SetOptions infer(boolean infer) {
         return new SetOptions(plus("infer", infer));
     }
 
-    /** {@code String.class} or {@code ChatMessage.class}. */
+    /**
+     * Sets the type of the items of a set that stores them as given.
+     *
+     * @param type {@code String.class}, the default, or {@code ChatMessage.class}
+     * @return a copy with this setting
+     * @throws ConfigException if it is another class
+     */
     public SetOptions itemType(Class<?> type) {
         if (type != String.class && type != ChatMessage.class) {
             throw new ConfigException("A set's item type is String.class or ChatMessage.class.");
@@ -74,26 +120,51 @@ public final class SetOptions extends Arguments {
         return new SetOptions(plus("item_type", type == String.class ? "str" : "ChatMessage"));
     }
 
-    /** On reaching this many items, the set is summarised. */
+    /**
+     * Has the set summarised when it is full. A shared set cannot have a capacity.
+     *
+     * @param capacity the number of items at which that happens. It must be above the number of summaries
+     * @return a copy with this setting
+     */
     public SetOptions capacity(int capacity) {
         return new SetOptions(plus("capacity", capacity));
     }
 
+    /**
+     * Chooses how a full set is summarised.
+     *
+     * @param config the chat model, and the most summaries. The default is one summary by the memory's own model
+     * @return a copy with this setting
+     */
     public SetOptions compaction(CompactionConfig config) {
         return new SetOptions(plus("compaction_config", config));
     }
 
-    /** Masks contact details before a model or the store sees a text. */
+    /**
+     * Masks contact details before a model or the store sees a text.
+     *
+     * @return a copy with this setting
+     */
     public SetOptions redact() {
         return new SetOptions(plus("redact", true));
     }
 
-    /** Masks with a Python function from text to text, named as {@code module:function}. */
+    /**
+     * Masks each text with a function of your own, before a model or the store sees it.
+     *
+     * @param pythonFunction a Python function from text to text, named as {@code module:function}
+     * @return a copy with this setting
+     */
     public SetOptions redact(String pythonFunction) {
         return new SetOptions(plus("redact", pythonFunction));
     }
 
-    /** This handle refuses every change. */
+    /**
+     * Opens the set as read-only, so that a change through it throws {@link ReadOnlyException}. This is not stored with
+     * the set.
+     *
+     * @return a copy with this setting
+     */
     public SetOptions readOnly() {
         return new SetOptions(plus("read_only", true));
     }

@@ -4,6 +4,11 @@ package io.flinkmemory.api;
 public class StoreUnavailableException extends StoreException {
     private static final long serialVersionUID = 1L;
 
+    /**
+     * Makes the exception.
+     *
+     * @param message what went wrong and what to do about it, without any memory text
+     */
     public StoreUnavailableException(String message) {
         super(message);
     }
