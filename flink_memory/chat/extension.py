@@ -33,7 +33,7 @@ from flink_memory.memory.types.facts import Extraction, KnownFact, Statement
 from flink_memory.memory.types.limits import MAX_TEXT, checked_count, checked_text
 from flink_memory.memory.types.metadata import checked_metadata
 from flink_memory.memory.types.times import to_datetime
-from flink_memory.models.chat import ChatModel, _blocking_stream
+from flink_memory.models.chat import ChatModel, blocking_stream
 from flink_memory.models.messages import ChatMessage, MessageRole
 
 log = logging.getLogger(__name__)
@@ -288,7 +288,7 @@ class AgentMemoryExtension:
             InputError: There is no message, or a message or the metadata is malformed or too long.
             ModelError: A model failed.
         """
-        return _blocking_stream(partial(AgentMemoryExtension.astream, metadata=metadata))(self, messages)
+        return blocking_stream(partial(AgentMemoryExtension.astream, metadata=metadata))(self, messages)
 
     # Replying
 

@@ -77,7 +77,7 @@ class ChatModel(Model):
             twins["chat"] = own.get("chat") or blocking(twins["achat"])
         if "astream" in own or "stream" in own:
             twins["astream"] = _served_stream(own.get("astream") or _stream_in_thread(own["stream"]))
-            twins["stream"] = own.get("stream") or _blocking_stream(twins["astream"])
+            twins["stream"] = own.get("stream") or blocking_stream(twins["astream"])
         for name, method in twins.items():
             setattr(cls, name, method)
 
@@ -140,7 +140,7 @@ class ChatModel(Model):
         Raises:
             ModelError: The call failed. Pieces may have been given before that.
         """
-        return _blocking_stream(ChatModel.astream)(self, messages)
+        return blocking_stream(ChatModel.astream)(self, messages)
 
     def _count_tokens(self, reply: ChatMessage) -> None:
         for tokens in ("prompt_tokens", "completion_tokens"):
@@ -214,7 +214,7 @@ def _served_stream(method: Callable[..., Any]) -> Callable[..., AsyncIterator[st
     return astream
 
 
-def _blocking_stream(method: Callable[..., Any]) -> Callable[..., Iterator[str]]:
+def blocking_stream(method: Callable[..., Any]) -> Callable[..., Iterator[str]]:
     def stream(self: ChatModel, messages: Any) -> Iterator[str]:
         pieces = method(self, messages)
         with nullcontext() if inside() else Lease():

@@ -1,20 +1,16 @@
 import json
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 from typer.testing import CliRunner
 
 from flink_memory import Fact, MemoryClient
 from flink_memory.cli.main import app
-from flink_memory.loop import wait
-from flink_memory.memory.long_term import LongTermMemory
-from flink_memory.memory.txn.commit import commit
-from flink_memory.memory.txn.journal import Entry, Journal
-from flink_memory.memory.txn.transaction import Transaction
-from flink_memory.memory.types.keys import canonical_key
-from flink_memory.memory.types.times import to_micros
+from flink_memory.testing import ScriptedChatModel
 from tests.conftest import day
+from tests.memory.job import SimulatedJob
 from tests.support.qdrant_standin import QdrantStandIn
 
 JOB = """
@@ -60,16 +56,26 @@ class Job:
     def client(self, **options):
         return MemoryClient.from_yaml(self.path, **options)
 
-    def journal_entry(self, key, action):
-        """Run `action` on the key's memory as a job would, and return what a checkpoint would hold."""
+    @contextmanager
+    def running(self):
+        """A job on this file's store, which closes the store when the block ends."""
         with self.client() as client:
-            tx = Transaction(client._memory.engine, canonical_key(key), to_micros(day(300)), Journal())
-            action(LongTermMemory(tx))
-            return wait(tx.finish()).encode()
+            engine = client._memory.engine
+            with SimulatedJob(
+                None, ScriptedChatModel(), engine.embedder, store=engine.store, name=engine.job
+            ) as job:
+                yield job
 
-    def restore(self, entry):
-        with self.client() as client:
-            wait(commit(client._memory.engine.store, [Entry.decode(entry)]))
+    def uncommitted(self, key, action):
+        """Run `action` on the key's memory in a job, and return a checkpoint that was never committed."""
+        with self.running() as job:
+            with job.run(key, day(300)) as memory:
+                action(memory)
+            return job.snapshot()
+
+    def restore(self, checkpoint):
+        with self.running() as job:
+            job.restore(checkpoint)
 
 
 @pytest.fixture

@@ -99,15 +99,15 @@ def restate(memory):
 
 def test_a_restored_job_undoes_no_correction_and_no_erasure(either):
     job = fill(either)
-    entry = job.journal_entry("priya", restate)
+    checkpoint = job.uncommitted("priya", restate)
     job("correct", "priya", "city", "Hamburg")
     job("forget", "priya", "--id", id_of(job, "diet"), "--yes")
-    job.restore(entry)
+    job.restore(checkpoint)
     assert job.values("priya") == ["city: Hamburg"]
 
 
 def test_forget_reaches_a_key_that_only_a_checkpoint_holds(job):
-    entry = job.journal_entry("lena", restate)
+    checkpoint = job.uncommitted("lena", restate)
     assert "has nothing of 'lena'" in job("forget", "lena", "--yes").stderr
-    job.restore(entry)
+    job.restore(checkpoint)
     assert job.values("lena") == []

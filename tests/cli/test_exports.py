@@ -9,12 +9,7 @@ import pytest
 from flink_memory import Attribute, ChatMessage, CompactionConfig, Fact, MemoryClient
 from flink_memory.cli import exits
 from flink_memory.errors import ModelError
-from flink_memory.loop import wait
 from flink_memory.memory.admin import importing
-from flink_memory.memory.long_term import LongTermMemory
-from flink_memory.memory.txn.commit import commit
-from flink_memory.memory.txn.journal import Journal
-from flink_memory.memory.txn.transaction import Transaction
 from flink_memory.testing import HashingEmbedder, ScriptedChatModel, facts_reply
 from tests.cli.conftest import Job
 from tests.conftest import day
@@ -48,11 +43,10 @@ def rich(tmp_path):
         for key, hour in (("priya", "ten"), (7, "nine")):
             client.for_key(key).get_memory_set("desk", scope="agent").add(Fact("closes", hour))
         client.for_key(("a", 1)).get_memory_set("unused")
-
-        engine = client._memory.engine
-        tx = Transaction(engine, "s:lena", 0, Journal())
-        LongTermMemory(tx).get_memory_set("profile").add("Not yet read", background=True, at=day(1))
-        wait(commit(engine.store, [wait(tx.finish())]))
+    with job.running() as running:
+        with running.using("profile", "lena") as profile:
+            profile.add("Not yet read", background=True, at=day(1))
+        running.checkpoint()
     return job
 
 

@@ -83,11 +83,11 @@ def test_a_deleted_set_can_be_made_again_after_a_purge(job):
 @pytest.mark.parametrize("what", ["key", "set", "id"])
 def test_a_purged_store_still_withstands_a_restore(either, what):
     job = fill(either)
-    entry = job.journal_entry("priya", lambda m: m.get_memory_set("profile").add(Fact("city", "Berlin")))
+    checkpoint = job.uncommitted("priya", lambda m: m.get_memory_set("profile").add(Fact("city", "Berlin")))
     city = job.json("history", "priya", "city")[-1]["id"]
     job("forget", "priya", "--yes", *{"key": [], "set": ["--set", "profile"], "id": ["--id", city]}[what])
     job("purge", "--yes")
-    job.restore(entry)
+    job.restore(checkpoint)
     assert "Berlin" not in job("export").stdout
 
 

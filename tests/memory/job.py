@@ -99,10 +99,10 @@ class WatchedStore(EmbeddedQdrant):
 class SimulatedJob:
     """`options` are those of a job file's `agent:` section."""
 
-    def __init__(self, folder, model, embedder=None, *, store=None, options=None):
+    def __init__(self, folder, model, embedder=None, *, store=None, options=None, name="default"):
         self._lease = Lease()
         self.store = store or WatchedStore(folder)
-        self.engine = Engine("default", self.store, embedder or HashingEmbedder(), lambda _: model)
+        self.engine = Engine(name, self.store, embedder or HashingEmbedder(), lambda _: model)
         self.engine.max_retries = 0
         self._options = {"max-retries": 0, "error-handling-strategy": "dead-letter", **(options or {})}
         self._checkpoints, self._starts = itertools.count(1), itertools.count()
