@@ -47,7 +47,7 @@ ROWS = {
     "flink_memory.runtime": [
         {"formats", "code", "logs"},
         {"runs"},
-        {"committer", "forgotten", "java_values"},
+        {"committer", "forgotten", "java_values", "message_times"},
         {"java_calls"},
         {"java_agent"},
         {"java_plan"},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import re
 from datetime import datetime
 from typing import Any
@@ -56,10 +57,10 @@ def read(env: StreamExecutionEnvironment, source: KafkaSource) -> Any:
 
 def parser(java: Any, source: KafkaSource) -> Any:
     times = source.times
-    zone = source.zone_name or datetime.now(times.timezone).strftime("%z")
+    zone = getattr(times.timezone, "key", None) or datetime.now(times.timezone).strftime("%z")
     try:
         with gateway.plain_errors():
-            reader = java.MessageTimes(times.date_order, times.time_format, zone)
+            reader = java.MessageTimes(pickle.dumps(times), times.time_format, zone)
     except JobFailedError as error:
         raise ConfigError(str(error)) from None
     return java.MessageParser(source.key, source.time, reader)

@@ -18,7 +18,7 @@ from flink_memory.inputs.source import FileSource
 _FILLER = re.compile(r"[\s,\ufeff]+|(?:#|//|```).*")
 
 
-def read_object(line: int, text: str, encoding: str = "utf-8") -> Row | BadRecord:
+def read_object(line: int, text: str, encoding: str) -> Row | BadRecord:
     if problem := fault(text, encoding):
         return BadRecord.of(line, text, problem)
     try:

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from flink_memory.errors import InputError
-from flink_memory.inputs import fields, files, json_rows
+from flink_memory.inputs import fields, files
 from flink_memory.inputs.formats import read_rows
 from flink_memory.inputs.rows import BadRecord, Row
 from flink_memory.inputs.source import FileSource, Source
 from flink_memory.inputs.times import AmbiguousDateError, TimeReader, epoch_millis, order_shown_by
 
-__all__ = ["BadRecord", "SourceRecord", "parse_record", "read_records"]
+__all__ = ["BadRecord", "SourceRecord", "read_records"]
 
 #: A long number as a spreadsheet shortens it: 4.91512E+12 or 5E+15, but not a hexadecimal id such as 5e15.
 _ROUNDED = re.compile(r"[-+]?[0-9]([.,][0-9]+[Ee]\+?|[Ee]\+)[0-9]{2,3}")
@@ -56,18 +56,6 @@ def read_records(source: FileSource) -> Iterator[SourceRecord | BadRecord]:
         yield record
 
 
-def parse_record(message: bytes | str, source: Source, line: int = 0) -> SourceRecord | BadRecord:
-    """The record in one JSON message, such as a Kafka value."""
-    text = message if isinstance(message, str) else message.decode("utf-8-sig", "surrogateescape")
-    row = json_rows.read_object(line, text)
-    if isinstance(row, BadRecord):
-        return row
-    try:
-        return _record(row, source, source.times)
-    except AmbiguousDateError as error:
-        return BadRecord.of(line, text, f"The time {error}")
-
-
 def _rows(source: FileSource) -> Iterator[tuple[Path, Row | BadRecord]]:
     for path in files.listed(source.path):
         for row in read_rows(replace(source, path=path)):
@@ -87,9 +75,7 @@ def _date_order(source: FileSource) -> str | None:
     return orders.pop() if len(orders) == 1 else None
 
 
-def _record(
-    row: Row, source: Source, times: TimeReader, path: Path | None = None
-) -> SourceRecord | BadRecord:
+def _record(row: Row, source: Source, times: TimeReader, path: Path) -> SourceRecord | BadRecord:
     value = fields.named(row.fields, source)
     try:
         holder, name = _required(value, "key", source.key)

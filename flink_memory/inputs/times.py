@@ -7,9 +7,11 @@ import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
+from fractions import Fraction
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from dateutil import parser, tz
+from dateutil import parser
 
 from flink_memory.errors import ConfigError, InputError
 
@@ -48,8 +50,9 @@ def zone(name: Any) -> tzinfo:
         return timezone(span if offset[1] == "+" else -span)
     if spelt.upper() in ("UTC", "GMT", "Z"):
         return timezone.utc
-    if re.fullmatch(r"[A-Za-z]+(/[\w+-]+)+", spelt) and (found := tz.gettz(spelt)):
-        return found
+    if re.fullmatch(r"[A-Za-z]+(/[\w+-]+)+", spelt):
+        with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+            return ZoneInfo(spelt)
     raise ConfigError("must be a zone such as Europe/Berlin, or an offset such as +05:30.")
 
 
@@ -92,7 +95,10 @@ class TimeReader:
             if not 0 < len(text) <= 100:
                 raise ValueError
             moment = self._read(unicodedata.normalize("NFKC", text))
-            moment = moment if moment.tzinfo else moment.replace(tzinfo=self.timezone)
+            if moment.tzinfo is None:
+                # In the hour that a change of clocks skips or repeats, the earlier instant counts.
+                folds = (moment.replace(tzinfo=self.timezone, fold=fold) for fold in (0, 1))
+                moment = min(folds, key=datetime.timestamp)
             moment.astimezone(timezone.utc)
             return moment
         except InputError:
@@ -107,13 +113,15 @@ class TimeReader:
             start, unit = _COUNTS[self.time_format]
             return start + timedelta(milliseconds=round(float(text) * (unit / timedelta(milliseconds=1))))
         if self.time_format:
-            return datetime.strptime(text, self.time_format)
+            return datetime.strptime(re.sub("z$", "Z", text), self.time_format)
         if _NUMBER.fullmatch(text):
             return _from_number(text)
         with suppress(ValueError):
             return datetime.fromisoformat(text.replace("Z", "+00:00"))
         # dateutil reads GMT+2 as POSIX does, two hours behind; and JavaScript adds the zone's name.
         text = re.sub(r"(GMT|UTC)(?=[-+]\d)| \([A-Za-z ]+\)$", "", text)
+        # It knows UTC only in capitals, and not straight after AM or PM.
+        text = re.sub(r"(?<=[\dm]) ?(z|utc|gmt)$", " UTC", text, flags=re.IGNORECASE)
         if found := _NUMERIC_DATE.search(text):
             text = f"{text[: found.start()]} {self._iso_date(found)} {text[found.end() :].lstrip('T_')}"
         elif not re.search(r"[A-Za-z]{3}|^\d{8}T", text):
@@ -140,9 +148,8 @@ class TimeReader:
         year, month, day = {"year-first": (first, second, third), "month-first": (third, first, second)}.get(
             order or "", (third, second, first)
         )
-        return datetime.strptime(
-            f"{year} {month} {day}", "%Y %m %d" if len(year) == 4 else "%y %m %d"
-        ).strftime("%Y-%m-%d")
+        date = datetime.strptime(f"{year} {month} {day}", "%Y %m %d" if len(year) == 4 else "%y %m %d").date()
+        return date.isoformat()
 
     def _named_zone(self, name: str | None, offset: int | None) -> tzinfo | None:
         if offset is not None:
@@ -158,11 +165,11 @@ def _from_number(text: str) -> datetime:
     if _COMPACT.fullmatch(text):
         with suppress(ValueError):
             return datetime.strptime(text.ljust(14, "0"), "%Y%m%d%H%M%S")
-    number = float(text) if "." in text else int(text)
+    number = Fraction(text) if "." in text else int(text)
     # Seconds, milliseconds, microseconds and nanoseconds do not overlap between 1973 and 5138.
     for per_second in (1, 10**3, 10**6, 10**9):
-        if 10**8 <= number / per_second < 10**11:
-            return EPOCH + timedelta(microseconds=round(number * 10**6 / per_second))
+        if 10**8 * per_second <= number < 10**11 * per_second:
+            return EPOCH + timedelta(microseconds=round(Fraction(number * 10**6, per_second)))
     raise InputError(
         f"{text[:40]} could count several things. Set the source's time-format: {', '.join(_COUNTS)}."
     )

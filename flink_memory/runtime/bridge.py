@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from flink_memory.errors import ConfigError, FlinkMemoryError, RestoreError, StoreError, StoreUnavailableError
+from flink_memory.runtime import message_times
 from flink_memory.runtime.host import Host
 from flink_memory.runtime.runs import failures
 
@@ -13,6 +14,8 @@ _hosts: dict[int, Host] = {}
 def call(host: int, operation: str, data: bytes) -> bytes:
     """A status byte, then the result or the error's text. A restart cannot mend what failed for good."""
     try:
+        if operation == "read_time":
+            return _OK + message_times.read(data)
         if operation == "create":
             _hosts[host] = Host()
             return _OK

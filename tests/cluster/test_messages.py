@@ -1,31 +1,46 @@
 """Java reads a Kafka message as Python reads a file's line."""
 
 import json
+import sys
 from datetime import timedelta, timezone
+from pathlib import Path
 
 import pytest
 from pyflink.datastream import StreamExecutionEnvironment
+from pyflink.java_gateway import get_gateway
 
 from flink_memory.config.endpoints import KafkaSource
-from flink_memory.errors import ConfigError, InputError
+from flink_memory.errors import InputError, JobFailedError
 from flink_memory.flink import gateway, kafka
-from flink_memory.inputs.records import BadRecord, parse_record
+from flink_memory.inputs.records import SourceRecord, read_records
+from flink_memory.inputs.source import FileSource
 from flink_memory.inputs.times import TimeReader, zone
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.runtime.formats import payloads, wire
+from tests.cluster.jobs import FREQUENT, records
+from tests.cluster.processes import command
 
 pytestmark = pytest.mark.flink
 
 
 @pytest.fixture(scope="module")
 def java():
-    return gateway.java(StreamExecutionEnvironment.get_execution_environment())
+    java = gateway.java(StreamExecutionEnvironment.get_execution_environment())
+    config = get_gateway().jvm.pemja.core.PythonInterpreterConfig.newBuilder().setPythonExec(sys.executable)
+    python = java.PythonTimes(config.build())
+    yield java
+    python.close()
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def source(time="time", zone_name=None, key="user_id", **times):
     if zone_name:
         times["timezone"] = zone(zone_name)
-    return KafkaSource("unused", ("t",), key, time, times=TimeReader(**times), zone_name=zone_name)
+    return KafkaSource("unused", ("t",), key, time, times=TimeReader(**times))
 
 
 def in_java(java, message, source):
@@ -39,10 +54,15 @@ def in_java(java, message, source):
 
 
 def in_python(message, source):
-    record = parse_record(message, source)
-    return (
-        None if isinstance(record, BadRecord) else (canonical_key(record.key), record.value, record.timestamp)
-    )
+    Path("line.jsonl").write_bytes(message)
+    try:
+        found = list(
+            read_records(FileSource(Path("line.jsonl"), source.key, source.time, times=source.times))
+        )
+    except InputError:
+        return None
+    good = (record for record in found if isinstance(record, SourceRecord))
+    return next(((canonical_key(record.key), record.value, record.timestamp) for record in good), None)
 
 
 def at(time):
@@ -74,12 +94,16 @@ READABLE = [
         "2025-10-26 02:30",
         "1969-12-31T23:59:59.5Z",
     ),
+    *("2025-03-30T02:30:00", "2025-10-26 02:30:00", "2040-07-01T12:00:00", "2025-03-14T09:30:00+23:00"),
+    *("2025-03-14T09:30:00.123456789-04:00", "March 14th, 2025 at 9:30 am", "14 Mar 2025 05:30 EDT"),
     *(1741944600, 1741944600123, 1741944600.5, "1741944600123456", 1741944600123456000),
 ]
 UNREADABLE = [
     "01/02/2025",
     "25-03-14",
     "2025-02-30",
+    "2025-02-30T09:30:00Z",
+    "0000-03-14T09:30:00Z",
     "13/13/2025",
     45730,
     "secret",
@@ -112,7 +136,12 @@ def test_times_in_their_usual_spellings(java, settings):
         ({"date_order": "month-first"}, "01/02/25 10:00"),
         ({"date_order": "year-first"}, "25-03-14"),
         ({"time_format": "epoch-seconds"}, 12.5),
+        ({"time_format": "epoch-seconds"}, 1741944600),
         ({"time_format": "epoch-millis"}, "-1000"),
+        ({"time_format": "epoch-millis"}, 1741944600),
+        ({"time_format": "%Y %U %w"}, "2025 10 5"),
+        ({"time_format": "%Y-%d-%mT%H:%M:%S%z"}, "2025-01-02T09:30:00z"),
+        ({"time_format": "%Y-%d-%mT%H:%M:%S%z"}, "2025-01-02T09:30:00Z"),
         ({"time_format": "spreadsheet", "zone_name": "Asia/Kolkata"}, 45730.25),
         ({"time_format": "%d/%m/%Y %H:%M"}, "1/2/2025 9:05"),
         ({"time_format": "%Y%m%d%H"}, "2025031409"),
@@ -125,9 +154,39 @@ def test_times_by_the_sources_settings(java, settings, time):
     assert in_java(java, at("secret"), source(**settings)) is None
 
 
-def test_a_time_format_that_java_cannot_honour_is_refused(java):
-    with pytest.raises(ConfigError, match="cannot read the time-format's %U"):
-        kafka.parser(java, source(time_format="%Y %U %w"))
+@pytest.mark.parametrize(
+    ("time", "read"),
+    [
+        ("2025-03-14-05:00", "2025-03-14T00:00:00-05:00"),
+        ("14 March 2025 UTC", "2025-03-14T00:00:00+00:00"),
+        ("1.7419446E9", "2025-03-14T09:30:00+00:00"),
+        (1.7419446e18, "2025-03-14T09:30:00+00:00"),
+    ],
+)
+def test_a_message_can_have_a_date_with_a_zone_or_a_number_with_an_exponent(java, time, read):
+    assert in_java(java, at(time), source(zone_name="Europe/Berlin"))[1]["time"] == read
+
+
+def test_a_failure_of_python_is_not_blamed_on_the_message(java):
+    parser = java.MessageParser("user_id", "time", java.MessageTimes(b"no pickle", None, "UTC"))
+    with pytest.raises(JobFailedError, match="UnpicklingError"), gateway.plain_errors():
+        parser.parse(at("14 March 2025"), "Here")
+    assert in_java(java, at("14 March 2025"), source())[2] == 1741910400000
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("chaining", [True, False])
+def test_a_job_reads_times_that_only_python_knows(broker, job, chaining):
+    job.on_kafka(broker)
+    job.sections["source"]["kafka"]["bounded"] = True
+    job.sections["source"]["timezone"] = "Europe/Berlin"
+    job.settings = FREQUENT | {"pipeline.operator-chaining.enabled": chaining}
+    job.send([one | {"time": f"Nov 14th, 2023 at 11:13:2{one['n']} pm"} for one in records(range(3))])
+
+    result = command("run", job.write())
+
+    assert result.returncode == 0, result.stderr
+    job.check(3)
 
 
 def test_keys_names_and_values(java):

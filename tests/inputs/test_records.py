@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from flink_memory import InputError
 from flink_memory.config.endpoints import FileSource
-from flink_memory.inputs.records import BadRecord, SourceRecord, parse_record, read_records
+from flink_memory.inputs.records import BadRecord, SourceRecord, read_records
 from flink_memory.inputs.times import TimeReader, epoch_millis, zone
 
 pytestmark = pytest.mark.usefixtures("own_folder")
@@ -84,6 +84,8 @@ def test_keys_keep_their_type_and_camel_case_names_stay():
         "Fri, 14 Mar 2025 05:30:00 EDT",
         "Fri Mar 14 2025 10:30:00 GMT+0100 (Central European Standard Time)",
         "2025年3月14日 09:30",
+        "14 March 2025 9:30 utc",
+        "3/14/2025 9:30AMZ",
         "20250314093000",
         "20250314T093000Z",
         1741944600,
@@ -111,6 +113,20 @@ def test_spellings_of_one_moment_agree(spelt):
 )
 def test_options_say_what_a_time_does_not(reader, spelt):
     assert epoch_millis(reader.read(spelt)) == MOMENT
+
+
+@pytest.mark.parametrize(
+    ("spelt", "moment"),
+    [
+        ("2025-03-30 02:30", "2025-03-30T02:30:00+02:00"),
+        ("2025-10-26 02:30", "2025-10-26T02:30:00+02:00"),
+        ("2040-07-01 12:00", "2040-07-01T12:00:00+02:00"),
+        ("1/1/0001 12:00 UTC", "0001-01-01T12:00:00+00:00"),
+        (1352631225245129413, "2012-11-11T10:53:45.245129+00:00"),
+    ],
+)
+def test_clock_changes_far_years_and_long_numbers_are_exact(spelt, moment):
+    assert TimeReader(timezone=zone("Europe/Berlin")).read(spelt).isoformat() == moment
 
 
 @pytest.mark.parametrize(
@@ -171,7 +187,6 @@ def test_a_bad_json_line_is_reported_and_the_rest_is_read(problem):
     assert problem in records[2].problem
     assert "private" in records[2].text
     assert "private" not in repr(records[2])
-    assert problem in parse_record(BAD_JSON[problem], FileSource(Path(), "user", "time")).problem
 
 
 @pytest.mark.parametrize("problem", BAD_CSV)

@@ -9,14 +9,20 @@ import java.lang.reflect.Proxy;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
+import org.apache.flink.api.common.functions.OpenContext;
+import org.apache.flink.api.common.functions.RichMapFunction;
 import org.apache.flink.api.common.serialization.SerializationSchema;
 import org.apache.flink.api.connector.source.Source;
+import org.apache.flink.python.env.embedded.EmbeddedPythonEnvironment;
+import org.apache.flink.python.env.embedded.EmbeddedPythonEnvironmentManager;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.streaming.api.operators.StreamingRuntimeContext;
 import org.apache.flink.types.Row;
 import org.apache.flink.util.Collector;
+import org.apache.flink.util.IOUtils;
 
 /**
  * The parts that {@code flink/kafka.py} hands to the Kafka connector. Nothing here names a class of Kafka's
@@ -61,9 +67,10 @@ public final class KafkaRecords {
         if (idleMillis > 0) {
             times = times.withIdleness(Duration.ofMillis(idleMillis));
         }
+        JobPython python = disorderMillis < 0 ? null : new JobPython(env.getConfiguration());
         return env.fromSource(source, times, "input", MessageParser.TYPE)
                 .uid("flink-memory.source.kafka")
-                .map(row -> Row.of(row.getField(0), row.getField(1)), AgentStream.RECORD_TYPE)
+                .map(new Records(python), AgentStream.RECORD_TYPE)
                 .name("records");
     }
 
@@ -119,6 +126,38 @@ public final class KafkaRecords {
             } catch (IOException impossible) {
                 throw new UncheckedIOException(impossible);
             }
+        }
+    }
+
+    /** Drops the time from the source's rows. If they have times, it keeps a {@link PythonTimes} open. */
+    private static final class Records extends RichMapFunction<Row, Row> {
+        private static final long serialVersionUID = 1L;
+
+        private final JobPython python;
+        private transient EmbeddedPythonEnvironmentManager files;
+        private transient PythonTimes times;
+
+        Records(JobPython python) {
+            this.python = python;
+        }
+
+        @Override
+        public void open(OpenContext unused) throws Exception {
+            if (python != null) {
+                files = python.open((StreamingRuntimeContext) getRuntimeContext());
+                times = new PythonTimes(((EmbeddedPythonEnvironment) files.createEnvironment()).getConfig());
+                times.awaitStart();
+            }
+        }
+
+        @Override
+        public Row map(Row row) {
+            return Row.of(row.getField(0), row.getField(1));
+        }
+
+        @Override
+        public void close() throws Exception {
+            IOUtils.closeAll(times, files == null ? null : (AutoCloseable) files::close);
         }
     }
 

@@ -4,7 +4,6 @@ import java.io.Serializable;
 import java.nio.ByteBuffer;
 import java.nio.charset.CharacterCodingException;
 import java.nio.charset.StandardCharsets;
-import java.time.OffsetDateTime;
 import java.util.Locale;
 import java.util.Map;
 import java.util.regex.Pattern;
@@ -70,22 +69,23 @@ public final class MessageParser implements Serializable {
     }
 
     /**
-     * Never fails: what cannot be read becomes a malformed record, which the agent's error handling decides on.
+     * What cannot be read becomes a malformed record, which the agent's error handling decides on.
      *
      * @param message the message's value, or null
      * @param where names the message
      * @return a row of key, payload and event time
+     * @throws InterruptedException if the task is cancelled while Python reads the time
      */
-    public Row parse(byte[] message, String where) {
+    public Row parse(byte[] message, String where) throws InterruptedException {
         try {
             ObjectNode record = named(object(message));
             String key = key(required(record, "key", keyField).value());
             long timestamp = Protocol.NO_TIMESTAMP;
             if (timeField != null) {
                 Field time = required(record, "time", timeField);
-                OffsetDateTime moment = times.read(time.value().asText());
-                time.holder().put(time.name(), MessageTimes.iso(moment));
-                timestamp = moment.toInstant().toEpochMilli();
+                MessageTimes.Time read = times.read(time.value().asText());
+                time.holder().put(time.name(), read.iso());
+                timestamp = read.millis();
             }
             String payload = "J" + record;
             if (!StandardCharsets.UTF_8.newEncoder().canEncode(payload)) {

@@ -62,10 +62,14 @@ final class PythonHost implements AutoCloseable {
                             })
                     .get();
         } catch (ExecutionException failure) {
-            throw failure.getCause() instanceof RuntimeException cause
-                    ? cause
-                    : new AgentFailure("The call to Python failed: " + failure.getCause(), failure.getCause());
+            throw causeOf(failure);
         }
+    }
+
+    static RuntimeException causeOf(ExecutionException failure) {
+        return failure.getCause() instanceof RuntimeException cause
+                ? cause
+                : new AgentFailure("The call to Python failed: " + failure.getCause(), failure.getCause());
     }
 
     /** Starts a run. Requests that pile up while Python is busy cross together. */

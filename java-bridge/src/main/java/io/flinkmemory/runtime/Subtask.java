@@ -1,9 +1,7 @@
 package io.flinkmemory.runtime;
 
 import java.nio.ByteBuffer;
-import java.util.HashMap;
 import java.util.function.Consumer;
-import org.apache.flink.python.env.PythonDependencyInfo;
 import org.apache.flink.python.env.embedded.EmbeddedPythonEnvironment;
 import org.apache.flink.python.env.embedded.EmbeddedPythonEnvironmentManager;
 import org.apache.flink.runtime.execution.Environment;
@@ -35,15 +33,8 @@ final class Subtask {
     }
 
     void start(AgentState state, Consumer<ByteBuffer> onMessages, Consumer<Throwable> onFailure) throws Exception {
-        var manager =
-                new EmbeddedPythonEnvironmentManager(
-                        PythonDependencyInfo.create(spec.pythonConfig(), context.getDistributedCache()),
-                        scratch,
-                        new HashMap<>(System.getenv()),
-                        context.getJobInfo().getJobId());
-        manager.open();
-        files = manager;
-        var python = (EmbeddedPythonEnvironment) manager.createEnvironment();
+        files = spec.python.open(context);
+        var python = (EmbeddedPythonEnvironment) files.createEnvironment();
         var config = PythonInstallation.complete(python.getConfig());
         byte[] launch = spec.launch;
         if (spec.java != null) {

@@ -1,0 +1,51 @@
+package io.flinkmemory.runtime;
+
+import java.io.IOException;
+import java.io.ObjectOutputStream;
+import java.io.Serializable;
+import java.util.HashMap;
+import org.apache.flink.configuration.Configuration;
+import org.apache.flink.configuration.ReadableConfig;
+import org.apache.flink.python.PythonOptions;
+import org.apache.flink.python.env.PythonDependencyInfo;
+import org.apache.flink.python.env.embedded.EmbeddedPythonEnvironmentManager;
+import org.apache.flink.python.util.PythonConfigUtil;
+import org.apache.flink.streaming.api.operators.StreamingRuntimeContext;
+
+/** The job's Python files and executable, for an embedded interpreter whatever its other operators use. */
+final class JobPython implements Serializable {
+    private static final long serialVersionUID = 1L;
+
+    private final transient ReadableConfig clientConfig;
+    private Configuration config;
+
+    JobPython(ReadableConfig clientConfig) {
+        this.clientConfig = clientConfig;
+    }
+
+    /** Unpacks the files in a TaskManager. They stay until all who opened them have closed them. */
+    EmbeddedPythonEnvironmentManager open(StreamingRuntimeContext context) throws Exception {
+        var files =
+                new EmbeddedPythonEnvironmentManager(
+                        PythonDependencyInfo.create(config(), context.getDistributedCache()),
+                        context.getTaskManagerRuntimeInfo().getTmpDirectories(),
+                        new HashMap<>(System.getenv()),
+                        context.getJobInfo().getJobId());
+        files.open();
+        return files;
+    }
+
+    private Configuration config() {
+        if (clientConfig != null) {
+            config = PythonConfigUtil.extractPythonConfiguration(clientConfig);
+            config.set(PythonOptions.PYTHON_EXECUTION_MODE, "thread");
+        }
+        return config;
+    }
+
+    /** Read at submission, so that Python files which are added after the agent count too. */
+    private void writeObject(ObjectOutputStream out) throws IOException {
+        config();
+        out.defaultWriteObject();
+    }
+}
