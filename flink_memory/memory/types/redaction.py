@@ -22,7 +22,28 @@ _NOT_A_PHONE = re.compile(
 
 
 def redact_contact_details(text: str) -> str:
-    """Mask e-mail addresses, phone numbers and card numbers. Dates, years and round amounts stay."""
+    """Mask e-mail addresses, phone numbers and card numbers. A set with `redact=True` uses this mask.
+
+    The mask goes by shape, so it needs no country. It takes any run of eight or more digits, or of seven
+    with a separator or a leading `+`, order numbers included. Dates, spans of years, decimals, round amounts,
+    IPv4 addresses and codes such as `XK-12345678` stay, and so does a phone number that has the shape of one
+    of those. Shorter numbers stay too, as do details that are spelled out or split by slashes.
+
+    Args:
+        text: The text to mask.
+
+    Returns:
+        The text with `[email]` in place of each address, `[card]` in place of each number that has 13 or
+        more digits and no leading `+`, and `[phone]` in place of each other number that is masked.
+
+    Example:
+        ```python
+        from flink_memory import redact_contact_details
+
+        masked = redact_contact_details("Call +49 30 1234567 or write to ada@example.org by 2025-03-10.")
+        assert masked == "Call [phone] or write to [email] by 2025-03-10."
+        ```
+    """
     return _NUMBER.sub(_mask_number, _WIDE_EMAIL.sub("[email]", _mask_ascii_emails(text)))
 
 
