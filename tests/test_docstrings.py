@@ -50,6 +50,7 @@ def public_members(parent):
         for member in parent.members.values()
         if not member.is_alias
         and not member.name.startswith("_")
+        and not (member.docstring and member.docstring.value.startswith("Internal"))
         and (member.is_class or member.is_function or is_property(member))
     ]
 

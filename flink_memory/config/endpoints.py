@@ -162,8 +162,6 @@ class KafkaSource:
     out_of_orderness: float = 0
     idleness: float | None = None
     times: TimeReader = field(default_factory=TimeReader)
-    #: The IANA name of `times.timezone`, unless that is a fixed offset.
-    zone_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -203,7 +201,6 @@ def read_source(node: Node, folder: Path, instead: Path | None = None) -> Source
     start = _start(kafka.start, kafka.topics, reader) if kafka.start else "earliest"
     if start == "committed" and not kafka.group:
         raise kafka.given["start"].error("'start: committed' needs a 'group', whose offsets it reads.")
-    zone = source.given["timezone"].word() if source.timezone else ""
     return KafkaSource(
         kafka.bootstrap_servers,
         kafka.topics,
@@ -216,7 +213,6 @@ def read_source(node: Node, folder: Path, instead: Path | None = None) -> Source
         out_of_orderness=source.out_of_orderness,
         idleness=source.idleness,
         times=reader,
-        zone_name=zone if "/" in zone else None,
     )
 
 

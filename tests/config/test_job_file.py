@@ -304,17 +304,12 @@ failures:
     }
 
 
-def test_a_kafka_source_keeps_the_repr_by_which_an_interrupted_run_is_found():
+def test_kafkas_properties_stay_out_of_a_repr():
     kafka = "bootstrap-servers: a, properties: {password: secret}"
     job = JobFile.load(
         write(f"source: {{key: k, kafka: {{{kafka}, topics: t}}}}\nsink: {{kafka: {{{kafka}, topic: t}}}}")
     )
-    assert repr(job.source) == (
-        "KafkaSource(bootstrap_servers='a', topics=('t',), key='k', time=None, group=None, start='earliest', "
-        "bounded=False, out_of_orderness=0, idleness=None, times=TimeReader(date_order=None, "
-        "time_format=None, timezone=datetime.timezone.utc), zone_name=None)"
-    )
-    assert "secret" not in repr(job.sink)
+    assert "secret" not in repr([job.source, job.sink])
 
 
 @pytest.mark.parametrize(

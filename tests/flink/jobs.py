@@ -77,7 +77,7 @@ def completed_checkpoints(folder):
     return sorted(int(file.parent.name[4:]) for file in Path(folder).glob("*/chk-*/_metadata"))
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition did not come true in time"

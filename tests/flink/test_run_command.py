@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -51,12 +52,15 @@ def write_moves(folder, moves):
 
 
 def command(folder, name, *arguments, **environment):
-    return subprocess.run(
+    done = subprocess.run(
         [sys.executable, "-m", "flink_memory", name, folder / "job.yaml", *arguments],
         env=os.environ | environment,
         capture_output=True,
         encoding="utf-8",
     )
+    # On a busy machine, even a short run reports its progress.
+    done.stderr = re.sub(r"(?m)^\d+ of \d+ records? done.*\n", "", done.stderr)
+    return done
 
 
 def json_lines(text):

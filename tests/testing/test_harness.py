@@ -308,7 +308,5 @@ def test_the_manuals_tests_pass_with_no_jvm(tmp_path):
         with (tmp_path / name).open("a") as file:
             file.write(f"{code}\n\n")
     (tmp_path / "conftest.py").write_text("import sys\nsys.modules['pyflink'] = None\n")
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
     assert f"{page.count('def test_')} passed" in done.stdout, done.stdout

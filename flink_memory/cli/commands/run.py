@@ -44,7 +44,7 @@ def run(chosen: options.RunOptions, input: options.Input = None) -> None:
         if spool and not spool.records:
             note("The input has no records, so there is nothing to run.")
             return
-        input_id = digest(plan.name, spool.path.stem if spool else repr(file.source), size=8)
+        input_id = digest(plan.name, spool.path.stem if spool else _kafka_input(file), size=8)
         local = cleanup.enter_context(folder.run_of(input_id, bounded=job_loader.is_bounded(file)))
         if not _choose_start(folder, local, fresh=chosen.fresh, store_is_new=found.store_is_new):
             return
@@ -161,3 +161,9 @@ def _require_room(folders: list[Path]) -> None:
 
     for folder in folders:
         require_room(folder)
+
+
+def _kafka_input(file: JobFile) -> list[str]:
+    """What a Kafka source must keep the same for an interrupted run to be resumed."""
+    names = ("bootstrap_servers", "topics", "group", "start", "bounded", "key", "time")
+    return [str(getattr(file.source, name)) for name in names]

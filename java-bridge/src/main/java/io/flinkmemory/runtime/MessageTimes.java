@@ -1,6 +1,8 @@
 package io.flinkmemory.runtime;
 
 import java.io.Serializable;
+import java.math.BigDecimal;
+import java.math.RoundingMode;
 import java.nio.ByteBuffer;
 import java.time.DateTimeException;
 import java.time.Instant;
@@ -15,7 +17,7 @@ import java.util.regex.Pattern;
 
 /**
  * Reads a message's time by the grammar of {@code inputs/times.py}. Python does the reading, except for strict
- * ISO 8601 and whole epoch numbers, which are too common to wait for the interpreter lock.
+ * ISO 8601 and epoch numbers, which are too common to wait for the interpreter lock.
  */
 public final class MessageTimes implements Serializable {
     private static final long serialVersionUID = 1L;
@@ -24,6 +26,9 @@ public final class MessageTimes implements Serializable {
             Pattern.compile(
                     "(?!0000)(\\d{4}-\\d\\d-\\d\\d)[T ](\\d\\d:\\d\\d:\\d\\d(?:\\.\\d{1,9})?)(Z|[-+]\\d\\d:\\d\\d)?");
     private static final Pattern SECONDS = Pattern.compile("[1-9]\\d{9}"), MILLIS = Pattern.compile("[1-9]\\d{12}");
+
+    /** Seconds with a fraction, which Java prints as in 1.7419446005E9. */
+    private static final Pattern FRACTIONAL = Pattern.compile("[1-9](\\d{9}\\.\\d{1,9}|\\.\\d{1,18}E9)");
 
     /** As Python's {@code isoformat} writes a time. */
     private static final DateTimeFormatter TO_SECONDS = DateTimeFormatter.ofPattern("uuuu-MM-dd'T'HH:mm:ssxxxxx"),
@@ -61,6 +66,10 @@ public final class MessageTimes implements Serializable {
         }
         if ((format == null || format.equals("epoch-millis")) && MILLIS.matcher(text).matches()) {
             return Time.of(Instant.ofEpochMilli(Long.parseLong(text)).atOffset(ZoneOffset.UTC));
+        }
+        if (format == null && FRACTIONAL.matcher(text).matches()) {
+            long micros = new BigDecimal(text).movePointRight(6).setScale(0, RoundingMode.HALF_EVEN).longValue();
+            return Time.of(Instant.EPOCH.plus(micros, ChronoUnit.MICROS).atOffset(ZoneOffset.UTC));
         }
         Matcher iso = ISO.matcher(text);
         if (format == null && iso.matches()) {
