@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperGroup
 
 from flink_memory.cli import exits
-from flink_memory.cli.commands import check, edit, run, store, submit, ui, view
+from flink_memory.cli.commands import check, edit, init, run, store, submit, ui, view
 from flink_memory.cli.options import expand_groups
 from flink_memory.cli.output import note
 from flink_memory.errors import FlinkMemoryError
@@ -65,7 +65,7 @@ def _root(
 
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Run a job": [run.run, submit.submit, check.check, submit.prepare_cluster],
+    "Run a job": [init.init, run.run, submit.submit, check.check, submit.prepare_cluster],
     "Look at memories": [view.show, view.search, view.history, ui.ui],
     "Change them": [edit.correct, edit.forget],
     "Look after the store": [store.export, store.import_, store.reindex, store.purge],
