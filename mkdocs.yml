@@ -43,13 +43,12 @@ plugins:
             docstring_style: google
             docstring_section_style: list
             extensions: [docs/reference/api/blocking_twins.py]
-            # The last two are pydantic's settings, and the internal constructor of `MemorySetItem`.
-            filters: ["!^_", "!^model_config$", "!^of$"]
+            # `of` and `bind_to_key` are internal, though other modules call them.
+            filters: ["!^_", "!^(of|bind_to_key)$"]
             heading_level: 2
             members_order: source
             merge_init_into_class: true
             separate_signature: true
-            show_if_no_docstring: true
             show_root_heading: true
             show_root_full_path: true
             show_signature_annotations: true
@@ -62,14 +61,14 @@ nav:
   - How-to:
       - Write an agent: how-to/write-an-agent.md
       - Use memory: how-to/use-memory.md
-      - Chat with memory: how-to/chat.md
+      - Build a chat agent: how-to/chat.md
       - Test an agent: how-to/test-an-agent.md
       - Run a job locally: how-to/run-locally.md
       - Deploy: how-to/deploy.md
       - Backfill: how-to/backfill.md
-      - Erase memories: how-to/erase.md
+      - Erase memory: how-to/erase.md
       - Inspect memories: how-to/inspect.md
-      - Write a job in Java: how-to/java.md
+      - Write an agent in Java: how-to/java.md
       - Upgrade a job: how-to/upgrade.md
       - Move from Flink Agents: how-to/from-flink-agents.md
   - Reference:

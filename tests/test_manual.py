@@ -1,4 +1,4 @@
-"""The manual's lists are complete. `make docs` checks its links, and `cluster/test_tutorial.py` its tutorial."""
+"""The lists in the manual are complete. `make docs` checks its links."""
 
 import re
 from pathlib import Path
@@ -41,11 +41,13 @@ def test_the_api_reference_has_every_public_name_once():
 
 def test_the_api_reference_has_every_class_that_a_public_member_gives(package):
     documented = [package.modules_collection[name] for name in DOCUMENTED]
+    members = [member for cls in documented for member in cls.all_members.values() if not member.is_class]
     annotations = [
         member.annotation
-        for cls in documented
-        for name, member in cls.members.items()
-        if not name.startswith("_") and isinstance(getattr(member, "annotation", None), griffe.Expr)
+        for member in members
+        if not member.name.startswith("_")
+        and not (member.docstring and member.docstring.value.startswith("Internal"))
+        and isinstance(member.annotation, griffe.Expr)
     ]
     paths = {part.canonical_path for whole in annotations for part in whole if isinstance(part, griffe.Expr)}
     ours = [package.modules_collection[path] for path in paths if path.startswith("flink_memory.")]

@@ -1,7 +1,7 @@
 """Follows docs/tutorial.md in an empty folder, in one shell, with real models and a real broker.
 
-A `console` block is run, and must print what the page shows. An `sh` block (installing, a hosted model) is not
-run. Every other block needs one of these comments above it, which readers do not see:
+A `console` block is run, and must print what the page shows. An `sh` block (installing, a hosted model)
+is not run. Every other block needs one of these comments above it, which readers do not see:
 
     <!-- test: writes FILE -->      The reader saves the block as this file.
     <!-- test: ends FILE -->        The block replaces the file from the block's first line on.
