@@ -55,7 +55,7 @@ bench: setup ## Measure beside Mem0 and Flink Agents (some rows only: BENCH="emp
 	$(BIN)/python -m benchmarks.peers --chart docs/explanation/benchmarks.svg $(BENCH)
 
 docs: setup ## Build the manual into build/manual
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: setup ## Check style and types, in Python and Java
 	$(BIN)/ruff check .
