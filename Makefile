@@ -33,11 +33,14 @@ demo-java: setup ## Run the same assistant, written in Java, from an empty store
 
 # Tests also wait, for Flink and for timers, so there is one worker more than there are cores, up to eight.
 WORKERS ?= $(shell $(BIN)/python -c 'import psutil; print(min(psutil.cpu_count() + 1, 8))')
-# Most tests make a store, which is several times quicker in memory. It needs 4 GB of room there.
-IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 4000000 { print "PYTEST_DEBUG_TEMPROOT=/dev/shm" }')
+# Most tests make a store, which is several times quicker in memory. They need 2 GB there, and run scripts.
+IN_MEMORY = $(shell findmnt -nbo AVAIL,OPTIONS /dev/shm 2>/dev/null | awk '$$1 > 2e9 && !/noexec/ { print "TMPDIR=/dev/shm"; exit }')
+# These JVMs live too briefly for the optimising compiler to pay, and the workers already fill the cores.
+# The cluster tests run with the defaults.
+FRUGAL = JAVA_TOOL_OPTIONS="$$JAVA_TOOL_OPTIONS -XX:TieredStopAtLevel=1 -XX:+UseSerialGC" OMP_NUM_THREADS=1
 
 test: setup ## Run the tests that need no cluster
-	$(IN_MEMORY) $(BIN)/pytest -m "not cluster" --numprocesses $(WORKERS) --dist worksteal
+	$(IN_MEMORY) $(FRUGAL) $(BIN)/pytest -m "not cluster" --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 test-java: setup ## Build with Maven: the jar, its Javadoc and the JUnit tests
 	mvn --batch-mode --no-transfer-progress --file java-bridge/pom.xml verify

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -13,6 +14,18 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 #: The commit whose programs and stored data must keep working.
 RELEASED = "27f7f23"
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking all the imported libraries, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def pytest_collection_modifyitems(items):
+    """Files that start Flink take longest. They go first, so that no worker is left with one at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("flink")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 def day(number):

@@ -60,11 +60,13 @@ RULES = {
         ),
     ),
 }
+#: Where the search starts, for a rule that the first seeds do not need.
+FIRST_SEEDS = {"a client's edit overtakes the journal": 19}
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_the_simulation_fails_without_the_rule(rule, monkeypatch):
     monkeypatch.setattr(*RULES[rule])
     with simulating() as check, pytest.raises(AssertionError):
-        for seed in range(100):
+        for seed in (FIRST_SEEDS.get(rule, 0) + n for n in range(100)):
             check(seed)
