@@ -1,6 +1,6 @@
 """How the inspector's answers slow down with the number of keys.
 
-    python benchmarks/archive.py 100000 1000000 --keep stores
+    python benchmarks/exports.py 100000 1000000 --keep stores
     python benchmarks/inspector.py stores/100000/job.yaml stores/1000000/job.yaml
 
 Times are in milliseconds, over HTTP. The repeated calls give the median of 15.

@@ -1,6 +1,6 @@
 """Does the memory of `import` and `export` grow with the number of items?
 
-    python benchmarks/archive.py 100000 1000000
+    python benchmarks/exports.py 100000 1000000
 
 For each size this writes an export with ten facts for each key, imports it into a new embedded store, and
 exports it again. Each command runs in a process of its own, with `HashingEmbedder`. The peak number of
