@@ -86,15 +86,17 @@ def test_flink_run_works_twice_and_refuses_changed_files(flink, job):
         flink.resize(0)
 
 
-def test_a_task_manager_that_is_not_set_up_says_how_to_set_it_up(flink, job):
+def test_a_task_manager_that_is_not_set_up_says_how_to_set_it_up(flink, broker, job):
     flink.resize(0)
     flink.resize(1, FLINK_LIB_DIR=str(Path(pyflink.__file__).with_name("lib")))
     advice = r"flink-python.*lib/.*pemja\..*parent-first"
     try:
-        job.on_files(records([0]))
-        result = job.submit(flink)
-        assert result.returncode == 1
-        assert re.search(advice, result.stderr), result.stderr
+        # A Kafka source needs Python too, for its times.
+        for use_source in (lambda: job.on_kafka(broker), lambda: job.on_files(records([0]))):
+            use_source()
+            result = job.submit(flink)
+            assert result.returncode == 1
+            assert re.search(advice, result.stderr), result.stderr
 
         # `flink run` sends flink-python with each job, which works for one job only.
         assert "seen: []" in (result := flink_run(flink, job, 0)).stdout, result

@@ -29,7 +29,7 @@ def extract(request):
 
 def call(function, url, folder):
     python = environments.interpreter("flink-agents")
-    script = f"import sys; from tests.flink_agents import plan; plan.{function}(*sys.argv[1:])"
+    script = f"import sys; from tests.integrations import plan; plan.{function}(*sys.argv[1:])"
     done = subprocess.run(
         [python, "-c", script, url, folder],
         env=environments.variables(python, folder),

@@ -25,9 +25,6 @@ final class JobChecks {
         if (backend instanceof BatchExecutionKeyedStateBackend) {
             throw AgentFailure.forGood(NO_BATCH);
         }
-        if (JobChecks.class.getClassLoader().getResource("pemja/core/PythonInterpreter.class") == null) {
-            throw AgentFailure.forGood("This TaskManager cannot embed Python. " + Interpreter.CLASSPATH_ADVICE);
-        }
         boolean checkpointing = CheckpointingOptions.isCheckpointingEnabled(job);
         if (checkpointing && !job.get(CheckpointingOptions.ENABLE_CHECKPOINTS_AFTER_TASKS_FINISH)) {
             throw AgentFailure.forGood(

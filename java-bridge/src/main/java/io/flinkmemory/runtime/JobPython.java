@@ -3,12 +3,9 @@ package io.flinkmemory.runtime;
 import java.io.IOException;
 import java.io.ObjectOutputStream;
 import java.io.Serializable;
-import java.util.HashMap;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.configuration.ReadableConfig;
 import org.apache.flink.python.PythonOptions;
-import org.apache.flink.python.env.PythonDependencyInfo;
-import org.apache.flink.python.env.embedded.EmbeddedPythonEnvironmentManager;
 import org.apache.flink.python.util.PythonConfigUtil;
 import org.apache.flink.streaming.api.operators.StreamingRuntimeContext;
 
@@ -23,16 +20,11 @@ final class JobPython implements Serializable {
         this.clientConfig = clientConfig;
     }
 
-    /** Unpacks the files in a TaskManager. They stay until all who opened them have closed them. */
-    EmbeddedPythonEnvironmentManager open(StreamingRuntimeContext context) throws Exception {
-        var files =
-                new EmbeddedPythonEnvironmentManager(
-                        PythonDependencyInfo.create(config(), context.getDistributedCache()),
-                        context.getTaskManagerRuntimeInfo().getTmpDirectories(),
-                        new HashMap<>(System.getenv()),
-                        context.getJobInfo().getJobId());
-        files.open();
-        return files;
+    PythonFiles open(StreamingRuntimeContext context) throws Exception {
+        if (JobPython.class.getClassLoader().getResource("pemja/core/PythonInterpreter.class") == null) {
+            throw AgentFailure.forGood("This TaskManager cannot embed Python. " + Interpreter.CLASSPATH_ADVICE);
+        }
+        return new PythonFiles(config(), context);
     }
 
     private Configuration config() {

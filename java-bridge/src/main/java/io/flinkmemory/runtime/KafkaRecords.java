@@ -13,8 +13,6 @@ import org.apache.flink.api.common.functions.OpenContext;
 import org.apache.flink.api.common.functions.RichMapFunction;
 import org.apache.flink.api.common.serialization.SerializationSchema;
 import org.apache.flink.api.connector.source.Source;
-import org.apache.flink.python.env.embedded.EmbeddedPythonEnvironment;
-import org.apache.flink.python.env.embedded.EmbeddedPythonEnvironmentManager;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
 import org.apache.flink.streaming.api.datastream.DataStream;
@@ -134,7 +132,7 @@ public final class KafkaRecords {
         private static final long serialVersionUID = 1L;
 
         private final JobPython python;
-        private transient EmbeddedPythonEnvironmentManager files;
+        private transient PythonFiles files;
         private transient PythonTimes times;
 
         Records(JobPython python) {
@@ -145,7 +143,7 @@ public final class KafkaRecords {
         public void open(OpenContext unused) throws Exception {
             if (python != null) {
                 files = python.open((StreamingRuntimeContext) getRuntimeContext());
-                times = new PythonTimes(((EmbeddedPythonEnvironment) files.createEnvironment()).getConfig());
+                times = new PythonTimes(files.createEnvironment().getConfig());
                 times.awaitStart();
             }
         }

@@ -2,8 +2,6 @@ package io.flinkmemory.runtime;
 
 import java.nio.ByteBuffer;
 import java.util.function.Consumer;
-import org.apache.flink.python.env.embedded.EmbeddedPythonEnvironment;
-import org.apache.flink.python.env.embedded.EmbeddedPythonEnvironmentManager;
 import org.apache.flink.runtime.execution.Environment;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
@@ -22,7 +20,7 @@ final class Subtask {
     private final String[] scratch;
     private final StreamingRuntimeContext context;
     private final Neighbours neighbours;
-    private EmbeddedPythonEnvironmentManager files;
+    private PythonFiles files;
     private Channel channel;
 
     Subtask(AgentSpec spec, Environment environment, StreamingRuntimeContext context) {
@@ -34,7 +32,7 @@ final class Subtask {
 
     void start(AgentState state, Consumer<ByteBuffer> onMessages, Consumer<Throwable> onFailure) throws Exception {
         files = spec.python.open(context);
-        var python = (EmbeddedPythonEnvironment) files.createEnvironment();
+        var python = files.createEnvironment();
         var config = PythonInstallation.complete(python.getConfig());
         byte[] launch = spec.launch;
         if (spec.java != null) {
