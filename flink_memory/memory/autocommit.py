@@ -13,7 +13,7 @@ from flink_memory.errors import RunClosedError
 from flink_memory.memory.txn.commit import commit
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.transaction import Task, Transaction
-from flink_memory.memory.types.times import to_micros, utc_now
+from flink_memory.memory.types.times import offset_of, to_micros, utc_now
 from flink_memory.memory.writing import background
 
 log = logging.getLogger(__name__)
@@ -80,12 +80,17 @@ class AutocommitSession:
     def now(self) -> int:
         return to_micros(self._memory.clock())
 
+    @property
+    def offset(self) -> int:
+        return offset_of(self._memory.clock())
+
     @asynccontextmanager
     async def operation(self) -> AsyncIterator[Transaction]:
         async with _LOCKS.setdefault((self.engine.job, self.key), asyncio.Lock()):
             if self._memory.closed:
                 raise RunClosedError("This client is closed. Use its handles inside its `with` block.")
             tx = Transaction(self.engine, self.key, self.now)
+            tx.offset = self.offset
             tx.tasks = dict(self._memory.tasks.get(self.key, {}))
             async with tx.operation():
                 yield tx

@@ -88,6 +88,10 @@ class SingleGenerationSession:
     def now(self) -> int:
         return self._session.now if self._at is None else self._at
 
+    @property
+    def offset(self) -> int:
+        return self._session.offset
+
     @asynccontextmanager
     async def operation(self) -> AsyncIterator[Transaction]:
         async with self._session.operation() as tx:

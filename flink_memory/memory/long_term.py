@@ -71,6 +71,10 @@ class LongTermMemory:
         Other Parameters:
             attributes (list[Attribute | str | dict]): What the set expects to learn, as `Attribute`
                 objects, names or dictionaries. The chat model is told of them. By default there are none.
+            only_declared (bool): Keep only the extracted facts whose attribute is declared. The default is
+                False. A small model extracts no others anyway. A `Fact` that you add is always kept.
+            instructions (str): Tells the chat model what to extract and what to leave, in at most 4,000
+                characters.
             retention (Retention | dict): How long memories last after they were last stated, such as
                 `Retention(facts="365d", transcripts="30d")`. `transcripts` covers source texts and items
                 stored as given. By default nothing expires, and pinned items never do.
@@ -78,8 +82,10 @@ class LongTermMemory:
                 older one. With `"append"`, every value stays current.
             min_reusability (int): Facts scored below this, from 0 (the default) to 10, are neither saved
                 nor found by a search. Pinned and unscored facts pass.
-            keep_sources (str): Which source texts stay searchable: `"with-facts"` (the default) for those
-                that gave a new fact, `"all"` or `"none"`. A fact quotes its text in `source` regardless.
+            keep_sources (str): Which source texts stay searchable. `"with-facts"` keeps those that gave a new
+                fact, `"all"` keeps every turn, the assistant's too, and `"none"` keeps none. `"auto"`, the
+                default, is `"with-facts"`, except that every text of the user's is kept if a small model
+                read it.
             infer (bool): Whether `add` extracts facts unless its call says otherwise. The default is True.
             item_type (type): What a set with `infer=False` stores: `str` (the default) or `ChatMessage`.
             capacity (int): When the set reaches this size, a chat model replaces its unpinned items with

@@ -28,6 +28,8 @@ class JournalSession:
         self._clock = clock
         self._journal = journal
 
+    offset = 0
+
     @property
     def now(self) -> int:
         return to_micros(self._clock())

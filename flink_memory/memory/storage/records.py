@@ -61,6 +61,8 @@ class Record:
     valid_from: int = 0
     valid_to: int | None = None
     expires_at: int | None = None
+    #: The offset from UTC, in seconds, of the clock on which `created_at` was given.
+    offset: int = 0
     #: The order of adding, within the set.
     position: int = 0
     metadata: dict[str, Any] = field(default_factory=dict)

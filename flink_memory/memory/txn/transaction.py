@@ -47,6 +47,10 @@ class Session(Protocol):
     @property
     def now(self) -> int: ...
 
+    @property
+    def offset(self) -> int:
+        """The offset from UTC, in seconds, with which `now` was given."""
+
     def operation(self) -> AbstractAsyncContextManager[Transaction]: ...
 
 
@@ -59,6 +63,8 @@ class Transaction:
         self.engine = engine
         self.key = key
         self.now = now
+        #: The offset from UTC, in seconds, with which `now` was given.
+        self.offset = 0
         #: What expires by this time is gone. A record dated after its own `arrival` does not move it further.
         self.expiry_clock = now if arrival is None else min(now, arrival)
         self.owner = owner_of(engine.job, key)

@@ -18,10 +18,11 @@ from flink_memory.memory.types.redaction import redact_contact_details
 from flink_memory.memory.types.times import duration
 from flink_memory.models.messages import ChatMessage
 
+MAX_INSTRUCTIONS = 4000
 _BUILT_IN_MASK = "contact-details"
 _ITEM_TYPES = {"str": str, "ChatMessage": ChatMessage}
 OnConflict = Literal["supersede", "append"]
-KeepSources = Literal["with-facts", "all", "none"]
+KeepSources = Literal["auto", "with-facts", "all", "none"]
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,12 @@ class SetSettings:
     attributes: tuple[Attribute, ...] = field(
         default=(), metadata={"description": "What the set expects to learn, in a list or by name."}
     )
+    only_declared: bool = field(
+        default=False, metadata={"description": "Whether extraction keeps only the declared attributes."}
+    )
+    instructions: str = field(
+        default="", metadata={"description": "What the chat model is to extract, and what to leave."}
+    )
     retention: Retention = field(
         default=Retention(), metadata={"description": "How long items last. The default is for ever."}
     )
@@ -149,7 +156,7 @@ class SetSettings:
         metadata={"description": "Facts scored below this, from 0 to 10, are not saved or recalled."},
     )
     keep_sources: KeepSources = field(
-        default="with-facts", metadata={"description": "Which added texts stay searchable."}
+        default="auto", metadata={"description": "Which added texts stay searchable."}
     )
     infer: bool = field(
         default=True, metadata={"description": "Whether add extracts facts, unless a call says otherwise."}
@@ -175,6 +182,11 @@ class SetSettings:
         _choice("keep_sources", self.keep_sources, get_args(KeepSources))
         _choice("infer", self.infer, (True, False))
         _choice("read_only", self.read_only, (True, False))
+        _choice("only_declared", self.only_declared, (True, False))
+        if self.only_declared and not self.attributes:
+            raise ConfigError("only_declared would keep no fact, since the set declares no attributes.")
+        if not isinstance(self.instructions, str) or len(self.instructions) > MAX_INSTRUCTIONS:
+            raise ConfigError(f"instructions is a text of at most {MAX_INSTRUCTIONS:,} characters.")
         if self.item_type not in _ITEM_TYPES.values():
             raise ConfigError("item_type is str or ChatMessage.")
         if self.min_reusability not in range(11):

@@ -48,6 +48,16 @@ def to_datetime(micros: int) -> datetime:
     return _EPOCH + _MICROSECOND * (micros if _FIRST <= micros <= _LAST else _FIRST if micros < 0 else _LAST)
 
 
+def offset_of(moment: datetime) -> int:
+    """A datetime's offset from UTC, in seconds."""
+    return int((moment.utcoffset() or timedelta(0)).total_seconds())
+
+
+def local_time(micros: int, offset: int) -> datetime:
+    """The time as a clock with that offset from UTC showed it."""
+    return to_datetime(micros + offset * 10**6).replace(tzinfo=timezone(timedelta(seconds=offset)))
+
+
 def duration(given: object) -> timedelta:
     """A timedelta, or a duration as Flink spells it: `500 ms`, `5s`, `30 days`, `PT5M`."""
     if isinstance(given, timedelta):
