@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 from flink_memory.errors import ConfigError
 from flink_memory.memory.chat_api import SingleGenerationSession
 from flink_memory.memory.long_term import LongTermMemory
-from flink_memory.models.messages import ChatMessage
+from flink_memory.models.messages import ChatMessage, with_speaker
 from flink_memory.models.tokens import clip_tokens, count_tokens
 
 T = TypeVar("T")
@@ -153,5 +153,5 @@ def as_text(content: Any) -> str:
     if isinstance(content, list | tuple):
         return "\n".join(map(as_text, content))
     if isinstance(content, ChatMessage):
-        return f"{content.role.value}: {content.content}"
+        return f"{content.role.value}: {with_speaker(content)}"
     return "" if content is None else str(content)

@@ -13,7 +13,7 @@ from typing import Any
 from flink_memory.chat import inline, recall, tools
 from flink_memory.chat.memory_tags import tagged, without_tagged
 from flink_memory.chat.memory_tools import MemoryTools
-from flink_memory.chat.messages import as_messages, masked, with_content, with_system
+from flink_memory.chat.messages import masked, with_content, with_system
 from flink_memory.chat.tools import Tool
 from flink_memory.errors import ConfigError, ExtractionError, InputError, ModelError, is_outage
 from flink_memory.loop import blocking, on_loop
@@ -34,7 +34,7 @@ from flink_memory.memory.types.limits import MAX_TEXT, checked_count, checked_te
 from flink_memory.memory.types.metadata import checked_metadata
 from flink_memory.memory.types.times import to_datetime
 from flink_memory.models.chat import ChatModel, blocking_stream
-from flink_memory.models.messages import ChatMessage, MessageRole
+from flink_memory.models.messages import ChatMessage, MessageRole, as_messages
 
 log = logging.getLogger(__name__)
 

@@ -17,13 +17,14 @@ from flink_memory.chat.blocks import VectorMemoryBlock
 from flink_memory.chat.history import Documents, Entry, History, eviction_range
 from flink_memory.chat.in_process import InProcessMemory
 from flink_memory.chat.memory_tags import tagged
-from flink_memory.chat.messages import as_messages, masked, with_content, with_system
+from flink_memory.chat.messages import masked, with_content, with_system
 from flink_memory.errors import ConfigError, FlinkMemoryError, RunClosedError
 from flink_memory.loop import blocking, on_loop, wait
 from flink_memory.memory.chat_api import KeyForgottenError, SingleGenerationSession, mask_of, session_of
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.types.limits import checked_name
-from flink_memory.models.messages import ChatMessage, MessageRole
+from flink_memory.memory.types.times import to_micros
+from flink_memory.models.messages import ChatMessage, MessageRole, as_messages
 from flink_memory.models.tokens import count_tokens
 
 log = logging.getLogger(__name__)
@@ -193,7 +194,10 @@ class Memory:
             ConfigError: A block cannot work here, such as a fact block that has no chat model.
         """
         now = self._session.now
-        entries = [Entry.of(masked(message, self._mask), now) for message in as_messages(messages)]
+        entries = [
+            Entry.of(masked(message, self._mask), to_micros(message.at) if message.at else now)
+            for message in as_messages(messages)
+        ]
         with suppress(KeyForgottenError):
             async with self._open_history() as history:
                 for copy in self._receivers():

@@ -1,4 +1,4 @@
-"""Messages as chat memory takes them in: read, masked and counted."""
+"""Messages as chat memory keeps them: masked and counted."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from pydantic import ValidationError
-
-from flink_memory.errors import InputError
-from flink_memory.models.messages import ChatMessage, MessageRole
+from flink_memory.memory.types.limits import MAX_TEXT
+from flink_memory.models.messages import REASONING, ChatMessage, MessageRole, with_speaker
 from flink_memory.models.tokens import count_tokens
 
 Mask = Callable[[str], str]
+
+#: What an image or a file counts for. Providers differ widely, and charge at least about this.
+_ATTACHMENT_TOKENS = 100
+#: The keys under which attachments and reasoning hold prose, as against addresses, bytes and signatures.
+_PROSE = {"text", "content", "thinking", "summary", "reasoning", "reasoning_content"}
 
 
 def with_system(messages: list[ChatMessage], text: str) -> list[ChatMessage]:
@@ -28,38 +31,33 @@ def with_content(message: ChatMessage, content: str) -> ChatMessage:
     return message.model_copy(update={"content": content})
 
 
-def as_messages(given: Any) -> list[ChatMessage]:
-    """From one or several of: a `ChatMessage`, a user's text, a dictionary in OpenAI's form."""
-    try:
-        listed = [given] if isinstance(given, str | dict | ChatMessage) else list(given)
-        return [_message(item) for item in listed]
-    except (TypeError, ValidationError):
-        raise InputError(
-            "A message is text, or a ChatMessage whose role is system, user, assistant or tool."
-        ) from None
-
-
-def _message(item: Any) -> ChatMessage:
-    if isinstance(item, ChatMessage):
-        return item
-    if isinstance(item, str):
-        return ChatMessage(MessageRole.USER, item)
-    if not isinstance(item, dict) or "role" not in item:
-        raise TypeError
-    message = ChatMessage(**{name: value for name, value in item.items() if value is not None})
-    if "tool_call_id" in item:
-        message.extra_args["tool_call_id"] = item["tool_call_id"]
-    return message
-
-
 def masked(message: ChatMessage, mask: Mask) -> ChatMessage:
-    """A copy with its text and its tool calls' arguments masked."""
+    """A copy with its text, its speaker's name, its reasoning and its tool calls' arguments masked."""
     copy = message.model_copy(deep=True)
-    copy.content = mask(message.content)
+    copy.content, extra = mask(message.content), copy.extra_args
+    if message.name and message.role != MessageRole.TOOL:
+        extra["name"] = mask(message.name)
+    for name in extra.keys() & {"other_parts", *REASONING}:
+        changed = _masked_prose(extra[name], mask, name)
+        if name in ("other_parts", "reasoning_content"):
+            extra[name] = changed
+        elif changed != extra[name]:
+            del extra[name]  # It is signed, and a provider refuses it once it is changed.
     for call in copy.tool_calls:
         if isinstance(function := call.get("function"), dict) and "arguments" in function:
             function["arguments"] = _masked_arguments(function["arguments"], mask)
     return copy
+
+
+def _masked_prose(value: Any, mask: Mask, key: str) -> Any:
+    if isinstance(value, dict):
+        return {name: _masked_prose(part, mask, name) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_masked_prose(part, mask, key) for part in value]
+    if isinstance(value, str) and key in _PROSE:
+        # A mask takes no more than one text's worth, and reasoning can be longer.
+        return "".join(mask(value[start : start + MAX_TEXT]) for start in range(0, len(value), MAX_TEXT))
+    return value
 
 
 def _masked_arguments(arguments: Any, mask: Mask) -> Any:
@@ -85,4 +83,5 @@ def _masked_values(value: Any, mask: Mask) -> Any:
 
 def tokens_of(message: ChatMessage) -> int:
     calls = json.dumps(message.tool_calls, ensure_ascii=False) if message.tool_calls else ""
-    return max(count_tokens(message.content) + count_tokens(calls), 1)
+    attached = _ATTACHMENT_TOKENS * len(message.extra_args.get("other_parts") or ())
+    return max(count_tokens(with_speaker(message)) + count_tokens(calls) + attached, 1)

@@ -10,12 +10,10 @@ from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any
 
-from pydantic import ValidationError
-
-from flink_memory.errors import ConfigError, InputError
+from flink_memory.errors import ConfigError
 from flink_memory.loop import Lease, blocking, inside, on_loop, wait
 from flink_memory.models.base import Model, flag, in_thread
-from flink_memory.models.messages import ChatMessage, MessageRole
+from flink_memory.models.messages import ChatMessage, MessageRole, as_messages
 
 #: The model whose call is under way, so that a call to `super().achat` is not counted twice.
 _calling: ContextVar[ChatModel | None] = ContextVar("calling", default=None)
@@ -92,8 +90,8 @@ class ChatModel(Model):
         """Get the model's next turn in a conversation.
 
         Args:
-            messages: The conversation so far, oldest first. A lone message, a lone text, and dicts of `role`
-                and `content` are accepted too.
+            messages: The conversation so far, oldest first. A lone message, a lone text, and dicts in
+                OpenAI's form are accepted too.
             schema: A JSON schema for the reply. It is enforced only where the model can do that.
             tools: The functions that the model may ask to call, as schemas in OpenAI's form.
             max_tokens: The longest reply, in tokens. The default is the model's own.
@@ -148,19 +146,11 @@ class ChatModel(Model):
 
 
 def _as_messages(messages: Any) -> list[ChatMessage]:
-    """Take a lone message or text, and OpenAI's dictionaries, as well as a list of messages."""
-    turns = [messages] if isinstance(messages, str | dict | ChatMessage) else messages
-    try:
-        return [
-            turn
-            if isinstance(turn, ChatMessage)
-            else ChatMessage(content=turn)
-            if isinstance(turn, str)
-            else ChatMessage(**turn)
-            for turn in turns
-        ]
-    except (TypeError, ValidationError):
-        raise InputError("A chat model takes a list of ChatMessage(role, content).") from None
+    """Here a dictionary with no role is the user's."""
+    turns = [messages] if isinstance(messages, dict) else messages
+    if isinstance(turns, list | tuple):
+        turns = [{"role": "user", **turn} if isinstance(turn, dict) else turn for turn in turns]
+    return as_messages(turns)
 
 
 def _served(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -178,6 +168,8 @@ def _served(method: Callable[..., Any]) -> Callable[..., Any]:
         try:
             with self._call() if outermost else nullcontext():
                 reply = await method(self, messages, **options)
+                if reply is None:
+                    raise TypeError("A chat model returns a ChatMessage or text.")
                 if not isinstance(reply, ChatMessage):
                     reply = ChatMessage(MessageRole.ASSISTANT, reply)
         finally:

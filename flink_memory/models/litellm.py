@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
@@ -12,7 +13,11 @@ from flink_memory.models.base import model_name, whole
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.endpoint import Endpoint, RefusedError, TooLongError
-from flink_memory.models.messages import ChatMessage, MessageRole
+from flink_memory.models.messages import REASONING, ChatMessage, MessageRole, as_message, with_speaker
+from flink_memory.models.surrogates import well_formed_values
+
+#: Providers refuse a request with any other `name`.
+_ACCEPTED_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class LiteLLMChatModel(ChatModel):
@@ -103,12 +108,13 @@ class LiteLLMChatModel(ChatModel):
         if not response.choices:
             raise ModelError(f"The model {self.model} answered with no message.")
         choice = response.choices[0]
-        return ChatMessage(
-            MessageRole.ASSISTANT,
-            choice.message.content or "",
-            tool_calls=[call.model_dump(exclude_none=True) for call in choice.message.tool_calls or ()],
-            extra_args={"finish_reason": choice.finish_reason, **_usage(response)},
-        )
+        fields = choice.message.model_dump(exclude_none=True, warnings=False)
+        # litellm moves the fields that it does not know, such as OpenRouter's reasoning_details.
+        moved = fields.get("provider_specific_fields", {})
+        lifted = {name: moved[name] for name in ("refusal", *REASONING) if name in moved}
+        reply = as_message({**lifted, **fields, "role": "assistant"})
+        reply.extra_args |= {"finish_reason": choice.finish_reason, **_usage(response)}
+        return reply
 
     async def _complete(self, request: dict[str, Any], schema: dict[str, Any] | None) -> Any:
         """litellm's table of features lags behind the models, so the provider itself is asked."""
@@ -150,15 +156,18 @@ class LiteLLMChatModel(ChatModel):
 
 
 def _turn(message: ChatMessage) -> dict[str, Any]:
-    turn: dict[str, Any] = {
-        "role": message.role.value,
-        "content": message.content.encode(errors="replace").decode(),
-    }
+    extra, text = message.extra_args, with_speaker(message)
+    turn: dict[str, Any] = {"role": message.role.value, "content": text}
+    if attachments := extra.get("other_parts"):
+        turn["content"] = [{"type": "text", "text": text}, *attachments] if text else attachments
+    if message.role != MessageRole.TOOL and _ACCEPTED_NAME.fullmatch(message.name or ""):
+        turn["name"] = message.name
     if message.tool_calls:
         turn["tool_calls"] = message.tool_calls
-    if "tool_call_id" in message.extra_args:
-        turn["tool_call_id"] = message.extra_args["tool_call_id"]
-    return turn
+        turn |= {name: extra[name] for name in REASONING if name in extra}
+    if "tool_call_id" in extra:
+        turn["tool_call_id"] = extra["tool_call_id"]
+    return well_formed_values(turn)
 
 
 def _usage(response: Any) -> dict[str, int]:

@@ -6,7 +6,9 @@ import traceback
 from datetime import datetime, timezone
 
 import pytest
+from aiohttp import web
 
+from flink_memory import Memory
 from flink_memory.errors import ConfigError, ExtractionError, ModelError
 from flink_memory.loop import wait
 from flink_memory.memory.extraction.extractor import extract
@@ -74,6 +76,51 @@ def test_tool_calls_and_results_cross_unchanged(make):
     assert reply.tool_calls == [call]
     assert server.requests[0]["tools"] == [tool]
     assert server.requests[1]["messages"][1] == {"role": "tool", "content": "a kayak", "tool_call_id": "c1"}
+
+
+def test_names_and_images_reach_the_provider_in_a_form_that_it_takes(make):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    with ModelServer("Hello") as server:
+        make(server).chat(
+            [ChatMessage("user", "Hi", name="Ines"), ChatMessage("user", ["See", image], name="Zoë B")]
+        )
+    assert server.requests[0]["messages"] == [
+        {"role": "user", "name": "Ines", "content": "Ines: Hi"},
+        {"role": "user", "content": [{"type": "text", "text": "Zoë B: See"}, image]},
+    ]
+
+
+class MessageServer(ModelServer):
+    """Answers with a whole message, in the provider's own form."""
+
+    async def _completion(self, request, body, reply):
+        choice = {"index": 0, "message": {"role": "assistant", **reply}, "finish_reason": "stop"}
+        return web.json_response({"id": "1", "object": "chat.completion", "model": "m", "choices": [choice]})
+
+
+def test_reasoning_goes_back_with_its_tool_calls_also_from_a_history(make):
+    call = {"id": "c1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+    reasoning = {
+        "reasoning_content": "Look.",
+        "reasoning_details": [{"type": "reasoning.encrypted", "data": "x"}],
+    }
+    blocks = [{"type": "thinking", "thinking": "Look.", "signature": "abc"}]
+    history = Memory.from_defaults()
+    with MessageServer({"tool_calls": [call], "thinking_blocks": blocks, **reasoning}) as server:
+        model = make(server)
+        history.put_messages(
+            ["Look", model.chat("Look"), {"role": "tool", "tool_call_id": "c1", "content": "no"}]
+        )
+        model.chat(history.get())
+    assert history.get()[1].extra_args["thinking_blocks"] == blocks
+    assert reasoning.items() <= server.requests[1]["messages"][1].items()
+    assert "provider_specific_fields" not in server.requests[1]["messages"][1]
+
+
+def test_a_refusal_is_marked(make):
+    with MessageServer({"content": None, "refusal": "I cannot."}) as server:
+        reply = make(server).chat("Hi")
+    assert (reply.content, reply.extra_args["refusal"]) == ("I cannot.", True)
 
 
 def test_a_stream_comes_in_pieces_and_gives_its_slot_back_when_abandoned(make):
