@@ -109,10 +109,7 @@ class LiteLLMChatModel(ChatModel):
             raise ModelError(f"The model {self.model} answered with no message.")
         choice = response.choices[0]
         fields = choice.message.model_dump(exclude_none=True, warnings=False)
-        # litellm moves the fields that it does not know, such as OpenRouter's reasoning_details.
-        moved = fields.get("provider_specific_fields", {})
-        lifted = {name: moved[name] for name in ("refusal", *REASONING) if name in moved}
-        reply = as_message({**lifted, **fields, "role": "assistant"})
+        reply = as_message({**fields, "role": "assistant"})
         reply.extra_args |= {"finish_reason": choice.finish_reason, **_usage(response)}
         return reply
 

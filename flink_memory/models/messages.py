@@ -175,6 +175,11 @@ def as_message(item: Any) -> ChatMessage:
     if role == "user" and "content" not in given and given.keys() - {"role", "name", "at", "extra_args"}:
         raise InputError("A user's message has no content. Give its text under the key 'content'.")
     fields = {name: value for name, value in given.items() if value is not None}
+    if isinstance(moved := fields.pop("provider_specific_fields", None), Mapping):
+        # litellm moves here what it does not know. It reads back only Gemini's signatures from here.
+        fields = {name: moved[name] for name in ("refusal", *REASONING) if moved.get(name)} | fields
+        if signatures := moved.get("thought_signatures"):
+            fields["provider_specific_fields"] = {"thought_signatures": signatures}
     if isinstance(calls := fields.get("tool_calls"), list | tuple):
         fields["tool_calls"] = [_plain(call) for call in calls]
     # The older form of function calling has no ids, and pairs a call with its result by name.
