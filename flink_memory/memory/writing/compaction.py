@@ -17,9 +17,11 @@ from flink_memory.memory.txn.transaction import Session
 from flink_memory.memory.types.hashing import digest
 from flink_memory.memory.types.limits import MAX_TEXT
 from flink_memory.memory.types.settings import CompactionConfig
-from flink_memory.memory.types.times import to_datetime
+from flink_memory.memory.types.times import local_time
+from flink_memory.memory.writing.faithfulness import summarises
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.messages import ChatMessage
+from flink_memory.models.surrogates import well_formed
 from flink_memory.stores.filters import Scope, Tagged
 
 _PROMPT_CHARACTERS = 60_000
@@ -79,10 +81,10 @@ async def condense(session: Session, ref: SetRef, model: ChatModel, down_to: int
     chosen = sorted(free[: len(records) - down_to + 1], key=lambda record: record.order)
     if len(chosen) < 2:
         return
-    (summary,) = await ask(model, chosen, 1)
-    words = set(keywords(summary.text))
-    summary.covers = {r.id: summary.covers[r.id] for r in chosen if _is_mentioned(r, words)}
-    if len(summary.covers) < 2:
+    text = _plain_text(await _reply(model, chosen, 1))
+    words = set(keywords(text))
+    covered = [record for record in chosen if _is_mentioned(record, words)]
+    if len(covered) < 2 or not (summary := _summary(text, covered)):
         raise ExtractionError("The model's summary leaves out the facts that it was given.")
     async with opened(session, ref) as open_set:
         await apply(open_set, [summary])
@@ -91,35 +93,53 @@ async def condense(session: Session, ref: SetRef, model: ChatModel, down_to: int
 def _is_mentioned(record: Record, words: set[int]) -> bool:
     """Whether a summary has at least half of the words of a fact's value."""
     own = keywords(record.value or record.text)
-    return 2 * len(words.intersection(own)) >= len(own)
+    return 2 * len(words.intersection(own)) >= max(len(own), 1)
 
 
 async def ask(model: ChatModel, records: list[Record], limit: int) -> list[Summary]:
-    entries = [
-        {"n": n, "date": to_datetime(r.created_at).date(), "text": r.text}
-        | ({"role": r.message["role"]} if r.message else {})
-        for n, r in enumerate(records, 1)
-    ]
+    reply = await _reply(model, records, limit)
+    unclaimed = dict(enumerate(records, 1))
+    groups = [(_plain_text(reply), list(unclaimed))] if limit == 1 else _groups(read_json(reply))
+    summaries = []
+    for text, numbers in groups:
+        claimed = {n: unclaimed[n] for n in numbers if isinstance(n, int) and n in unclaimed}
+        if summary := _summary(text, list(claimed.values())):
+            summaries.append(summary)
+            unclaimed = {n: record for n, record in unclaimed.items() if n not in claimed}
+    if sum(len(summary.covers) - 1 for summary in summaries[:limit]) < 1:
+        raise ExtractionError("The model's answer is no summary of the items, so they stay as they are.")
+    return summaries[:limit]
+
+
+async def _reply(model: ChatModel, records: list[Record], limit: int) -> ChatMessage:
+    entries = [{"n": n, **_labels(record), "text": record.text} for n, record in enumerate(records, 1)]
     task = _TASK + (_ONE if limit == 1 else _SEVERAL.format(limit=limit))
     reply = await model.achat(
         [ChatMessage("system", task), ChatMessage("user", orjson.dumps(entries).decode())]
     )
-    unclaimed = dict(enumerate(records, 1))
-    if limit == 1:
-        groups: list[tuple[str, list[Any]]] = [(without_thoughts(reply_text(reply)), list(unclaimed))]
-    else:
-        groups = _groups(read_json(reply))
-    summaries = []
-    for text, numbers in groups:
-        if any(character.isalnum() for character in text) and len(text) <= MAX_TEXT:
-            covered = [unclaimed.pop(n) for n in numbers if isinstance(n, int) and n in unclaimed]
-            if covered:
-                summaries.append(
-                    Summary(text.strip(), {record.id: digest(record.text) for record in covered})
-                )
-    if sum(len(summary.covers) - 1 for summary in summaries[:limit]) < 1:
-        raise ExtractionError("The model gave no usable summary. The items stay as they are.")
-    return summaries[:limit]
+    if reply.extra_args.get("refusal") or reply.extra_args.get("finish_reason") == "refusal":
+        raise ExtractionError("The model refused to summarise the items, so they stay as they are.")
+    return reply
+
+
+def _labels(record: Record) -> dict[str, str]:
+    labels = {"date": local_time(record.created_at, record.offset).date().isoformat()}
+    if record.message:
+        message = ChatMessage(**record.message)
+        labels |= {"role": message.role.value} | ({"name": message.name} if message.name else {})
+    return labels
+
+
+def _plain_text(reply: ChatMessage) -> str:
+    return without_thoughts(reply_text(reply))
+
+
+def _summary(text: str, records: list[Record]) -> Summary | None:
+    """None unless the text shows that it is a summary of these records."""
+    labels = " ".join({label for record in records for label in _labels(record).values()})
+    if len(text) > MAX_TEXT or not summarises(text, [record.text for record in records], labels):
+        return None
+    return Summary(well_formed(text.strip()), {record.id: digest(record.text) for record in records})
 
 
 def _groups(reply: object) -> list[tuple[str, list[Any]]]:
