@@ -346,7 +346,8 @@ class MemorySet:
         Args:
             id: The id of the fact or item.
             value: The new text or message. For a fact this is the new value, with or without the
-                `attribute: ` in front. By default the value stays.
+                `attribute: ` in front, or the fact's own sentence with the new value in place of the old
+                one. By default the value stays.
             metadata: Fields to merge into the item's metadata.
             pinned: True pins the item, and False unpins it. By default it stays as it is.
 
@@ -354,7 +355,8 @@ class MemorySet:
             The item as it stands after the change.
 
         Raises:
-            InputError: The set has no fact or item with this id, or an argument is malformed.
+            InputError: The set has no fact or item with this id, an argument is malformed, or a fact's
+                sentence was changed so much that its new value cannot be told.
             ReadOnlyError: The handle is read-only, or the set is shared and so append-only.
         """
         self._check_writable()

@@ -13,7 +13,7 @@ import Stemmer
 from flink_memory.memory.storage.english import BASE_FORMS, STOP_WORDS
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul are matched by characters and pairs of characters.
-_UNSPACED = (
+UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
     "\U00020000-\U0003ffff"
 )
@@ -21,8 +21,8 @@ _EMOJI = "\U0001f300-\U0001f3fa\U0001f400-\U0001faff"
 # Accents, the vowel points of Hebrew and Arabic, and the soft hyphen: writers may as well leave them out.
 _OPTIONAL = "\u00ad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\u0670"
 # `\w` lacks the vowel signs of the Indic scripts.
-_WORD = rf"(?:[^\W_{_UNSPACED}]+|[{_OPTIONAL}\u0900-\u0963\u0966-\u0dff])+"
-_TOKEN = re.compile(rf"([{_UNSPACED}]+|[{_EMOJI}])|({_WORD}(?:[-\u2010-\u2013_/.:'\u2019]{_WORD})*)")
+_WORD = rf"(?:[^\W_{UNSPACED}]+|[{_OPTIONAL}\u0900-\u0963\u0966-\u0dff])+"
+_TOKEN = re.compile(rf"([{UNSPACED}]+|[{_EMOJI}])|({_WORD}(?:[-\u2010-\u2013_/.:'\u2019]{_WORD})*)")
 _WORDS = re.compile(_WORD).findall
 _RUNS = re.compile(r"\d+|\D+").findall
 _HAS_DIGIT = re.compile(r"\d").search

@@ -13,15 +13,22 @@ from flink_memory.memory.types.facts import Fact
 from flink_memory.memory.types.limits import MAX_METADATA_BYTES
 from flink_memory.memory.types.metadata import checked_json, checked_metadata
 from flink_memory.memory.writing import receipts
+from flink_memory.memory.writing.rewording import corrected
 from flink_memory.models.messages import ChatMessage
 from flink_memory.stores.filters import Scope, Tagged
 
 
 async def store_item(
-    open_set: OpenSet, item: str | ChatMessage, metadata: dict[str, Any], at: int, item_id: str | None
+    open_set: OpenSet,
+    item: str | ChatMessage,
+    metadata: dict[str, Any],
+    at: int,
+    item_id: str | None,
+    *,
+    offset: int = 0,
 ) -> str:
     """An id that is in use gets a new version, and the later event time holds."""
-    record = Record(item_id or new_id(), ITEM, created_at=at, valid_from=at, metadata=metadata)
+    record = Record(item_id or new_id(), ITEM, created_at=at, valid_from=at, offset=offset, metadata=metadata)
     _set_content(record, item)
     record.writer = open_set.tx.key if open_set.shared else None
     record.point = await open_set.stored_point(item_id) if item_id else None
@@ -101,10 +108,9 @@ async def update(
 
 
 def _reword(record: Record, text: str) -> None:
-    """Take the new value with or without the `attribute: ` that the fact reads with."""
     record.threads = [*dict.fromkeys(record.history_tags)][:64]
-    label = Fact(record.attribute, "-", subject=record.subject).readable[:-1]
-    fact = Fact(record.attribute, text.removeprefix(label), subject=record.subject)
+    assert record.value is not None
+    fact = corrected(Fact(record.attribute, record.value, subject=record.subject, text=record.text), text)
     record.value, record.text = fact.value, fact.readable
 
 
