@@ -9,11 +9,12 @@ from flink_memory.loop import blocking, on_loop
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.storage.generations import SetHeader
 from flink_memory.memory.storage.ids import KEY_GENERATION, catalog_of, owner_of
-from flink_memory.memory.txn.open_set import DOCUMENTS, SetRef, opened
-from flink_memory.memory.txn.transaction import Session
+from flink_memory.memory.storage.records import SEARCHED
+from flink_memory.memory.txn.open_set import DOCUMENTS, OpenSet, SetRef, opened
+from flink_memory.memory.txn.transaction import Session, Transaction
 from flink_memory.memory.types.keys import key_value
 from flink_memory.memory.types.limits import checked_name
-from flink_memory.memory.types.settings import CompactionConfig
+from flink_memory.memory.types.settings import CompactionConfig, SetSettings
 from flink_memory.stores.filters import Compare, Owner, Scope
 
 
@@ -40,7 +41,7 @@ class LongTermMemory:
             assert memory.list_memory_sets() == ["profile"]
             assert client.for_key("customer-2").list_memory_sets() == []
 
-            memory.forget()
+            assert memory.forget()
             assert memory.list_memory_sets() == []
         ```
     """
@@ -220,30 +221,50 @@ class LongTermMemory:
             InputError: The scope is neither of the two.
         """
         async with self._session.operation() as tx:
-            if _is_shared(scope):
-                whose = Owner(owner_of(tx.engine.job, None)) & Scope(catalog_of(tx.engine.job))
-            else:
-                whose = Owner(tx.owner) & Scope(catalog_of(tx.engine.job))
-                whose &= Compare(KEY_GENERATION, "gte", await tx.generation())
-            headers = [SetHeader.read(await tx.header(point.id) or point) for point in await tx.scan(whose)]
-        return sorted(header.name for header in headers if header.settings and header.name != DOCUMENTS)
+            return [name for name in await _set_names(tx, _is_shared(scope)) if name != DOCUMENTS]
 
     @on_loop
-    async def aforget(self) -> None:
+    async def aforget(self) -> bool:
         """Erase all that the key has, for good.
 
         That is its sets, its short-term and chat memory, its background tasks, and what it wrote to shared
         sets. In an action the erasure is part of the run, so a run that fails erases nothing. The job's
         input is not erased: the key's later records are learned from as new.
+
+        Returns:
+            Whether the key had anything: a set, even an empty one, chat memory, a write to a shared set, or
+                in an action short-term memory. A client sees only what a running job has committed, and
+                the rest is erased even if it returns False.
         """
         async with self._session.operation() as tx:
+            had_any = tx.has_state() or await _has_memory(tx)
             await tx.forget()
+        return had_any
 
     get_memory_set = blocking(aget_memory_set)
     get_or_create_memory_set = blocking(aget_or_create_memory_set)
     delete_memory_set = blocking(adelete_memory_set)
     list_memory_sets = blocking(alist_memory_sets)
     forget = blocking(aforget)
+
+
+async def _set_names(tx: Transaction, shared: bool) -> list[str]:
+    """Sorted, and with the hidden set of documents."""
+    whose = Owner(owner_of(tx.engine.job, None) if shared else tx.owner) & Scope(catalog_of(tx.engine.job))
+    if not shared:
+        whose &= Compare(KEY_GENERATION, "gte", await tx.generation())
+    headers = [SetHeader.read(await tx.header(point.id) or point) for point in await tx.scan(whose)]
+    return sorted(header.name for header in headers if header.settings)
+
+
+async def _has_memory(tx: Transaction) -> bool:
+    if await _set_names(tx, shared=False):
+        return True
+    for name in await _set_names(tx, shared=True):
+        open_set = await OpenSet.open(tx, SetRef(name, SetSettings(), shared=True))
+        if await tx.count(open_set.visible & Owner(tx.owner) & SEARCHED):
+            return True
+    return False
 
 
 def _is_shared(scope: str) -> bool:

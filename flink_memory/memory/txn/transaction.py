@@ -73,6 +73,8 @@ class Transaction:
         self.tasks: dict[Task, None] = {}
         #: The ids of points that the caller named. Another writer may be making the same point, unseen.
         self.named_ids: set[str] = set()
+        #: Whether the key has short-term memory, which the run keeps and `on_forget` drops.
+        self.has_state: Callable[[], bool] = lambda: False
         self.on_forget: Callable[[], None] = lambda: None
         self._journal = journal
         self._own = Changes()

@@ -138,6 +138,7 @@ class Run(RunnerContext):
             request, journal = self._request, self._environment.journal
             self._tx = Transaction(engine, request.key, self.state.now, journal, 1000 * request.arrival)
             self._tx.tasks = self.state.tasks
+            self._tx.has_state = lambda: bool(self.state.short_term)
             self._tx.on_forget = self._forget
         return self._tx
 
