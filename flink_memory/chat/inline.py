@@ -12,6 +12,7 @@ from flink_memory.errors import ExtractionError
 from flink_memory.memory.chat_api import FACTS_SCHEMA, fact_instructions, read_json, without_thoughts
 from flink_memory.memory.types.facts import Attribute, Statement
 from flink_memory.models.messages import ChatMessage
+from flink_memory.models.surrogates import well_formed
 
 SCHEMA: dict[str, Any] = {
     "type": "object",
@@ -56,4 +57,4 @@ def read(answer: ChatMessage) -> tuple[str | None, Any]:
 
 
 def _usable(reply: str) -> str | None:
-    return reply.encode(errors="replace").decode().strip() or None
+    return well_formed(reply).strip() or None

@@ -21,7 +21,7 @@ from flink_memory.memory.admin.catalog import CatalogItem, StoredSet
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.types.facts import attribute_name
 from flink_memory.memory.types.keys import MAX_KEY_LENGTH, canonical_key
-from flink_memory.memory.types.limits import checked_text
+from flink_memory.memory.types.limits import checked_id
 
 #: How much of an id that the memory made up is shown in tables, and is the least that names it.
 SHORT_ID = 8
@@ -107,7 +107,7 @@ def chosen_sets(memory: AutocommitMemory, key: str, which: SetOptions) -> list[S
 
 def find_by_id(memory: AutocommitMemory, sets: list[StoredSet], what: str) -> list[CatalogItem]:
     """The memory with this id, or whose id starts so; or nothing."""
-    checked_text(what, "An id")
+    checked_id(what)
     found = [one for stored in sets if (one := wait(catalog.by_id(memory, stored, what)))]
     if not found and len(what) >= SHORT_ID:
         every = (one for stored in sets for one in wait(catalog.versions(memory, stored)))

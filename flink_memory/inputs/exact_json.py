@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import orjson
 
 from flink_memory.errors import InputError
+from flink_memory.models.surrogates import well_formed
 
 #: Java's parser has the same limit.
 MAX_DIGITS = 1000
@@ -19,6 +21,8 @@ MAX_DIGITS = 1000
 _DIGITS_AS_ZEROS = bytes.maketrans(b"-123456789", b"0" * 10)
 #: The shortest number past 64 bits has 20 digits, or a sign and 19.
 _LONG_NUMBER = b"0" * 20
+#: JSON may spell half of a surrogate pair, which orjson refuses.
+SURROGATE = re.compile(rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 
 
 def loads(data: bytes) -> Any:
@@ -30,18 +34,15 @@ def loads(data: bytes) -> Any:
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:
-            if b"NaN" not in data:
+            if b"NaN" not in data and not SURROGATE.search(data):
                 raise
     try:
-        value = _DECODER.decode(data.decode())
-        # Unlike orjson, the standard parser lets half of a surrogate pair through.
-        json.dumps(value, ensure_ascii=False).encode()
-        return value
+        return _DECODER.decode(data.decode())
     except InputError:
         raise
     except (ValueError, RecursionError):
-        # orjson says what is wrong. It would stop at a NaN, so that becomes a value of the same length.
-        orjson.loads(data.replace(b"NaN", b"0.0"))
+        # orjson says what is wrong. What it would stop at wrongly is swapped for text of the same length.
+        orjson.loads(SURROGATE.sub(b"ufffd_", data.replace(b"NaN", b"0.0")))
         raise InputError("This is not valid JSON, or is nested too deeply.") from None
 
 
@@ -63,7 +64,7 @@ _DECODER = json.JSONDecoder(
 
 
 def dumps(value: Any, default: Callable[[Any], Any] | None = None, option: int = 0) -> bytes:
-    """As `orjson.dumps`, for whole numbers of any size that Python will print."""
+    """As `orjson.dumps`, for whole numbers of any size that Python will print, and for half an emoji."""
     try:
         return orjson.dumps(value, default, option)
     except TypeError:
@@ -72,12 +73,21 @@ def dumps(value: Any, default: Callable[[Any], Any] | None = None, option: int =
         raise
 
 
+def _name(key: Any) -> Any:
+    """Half of a pair stays as its escape in a name, so that two names do not become one."""
+    if isinstance(key, str):
+        return key.encode(errors="backslashreplace").decode()
+    return str(key) if type(key) is int else key
+
+
 def _spelt(value: Any) -> Any:
-    """The value, with each long number as ready-made JSON."""
+    """The value, with each long number as ready-made JSON, and its text well formed."""
+    if isinstance(value, str):
+        return well_formed(value)
     if type(value) is int and value.bit_length() >= 64:
         return orjson.Fragment(str(value))
     if isinstance(value, dict):
-        return {str(key) if type(key) is int else key: _spelt(inner) for key, inner in value.items()}
+        return {_name(key): _spelt(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
         return [_spelt(inner) for inner in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -34,7 +34,7 @@ def read_rows(source: FileSource) -> Iterator[Row | BadRecord]:
         if kind == "jsonl" or (kind is None and first[1].lstrip().startswith("{")):
             for number, text in itertools.chain([first], lines):
                 if not _is_filler(text):
-                    yield json_rows.read_object(number, text, source.encoding)
+                    yield json_rows.read_object(number, text, source)
         else:
             yield from csv_rows.read(itertools.chain([first], lines), source)
 

@@ -11,18 +11,21 @@ import orjson
 
 from flink_memory.errors import InputError
 from flink_memory.inputs import exact_json
+from flink_memory.inputs.fields import find
 from flink_memory.inputs.rows import MAX_RECORD_BYTES, MAX_RECORD_DEPTH, BadRecord, Row, fault
 from flink_memory.inputs.source import FileSource
+from flink_memory.memory.types.limits import checked_id
+from flink_memory.models.surrogates import well_formed_values
 
 #: Commas and spaces, the byte-order marks of files that were joined, comments and Markdown fences.
 _FILLER = re.compile(r"[\s,\ufeff]+|(?:#|//|```).*")
 
 
-def read_object(line: int, text: str, encoding: str) -> Row | BadRecord:
-    if problem := fault(text, encoding):
+def read_object(line: int, text: str, source: FileSource) -> Row | BadRecord:
+    if problem := fault(text, source.encoding):
         return BadRecord.of(line, text, problem)
     try:
-        fields = exact_json.loads(text.strip().encode())
+        fields = exact_json.loads(data := text.strip().encode())
     except orjson.JSONDecodeError as error:
         return BadRecord.of(line, text, f"This is not valid JSON: {error.msg}, at column {error.pos + 1}.")
     except InputError as error:
@@ -31,6 +34,13 @@ def read_object(line: int, text: str, encoding: str) -> Row | BadRecord:
         return BadRecord.of(line, text, "A record must be a JSON object, in braces.")
     if text.count("{") + text.count("[") > MAX_RECORD_DEPTH and _too_deep(fields):
         return BadRecord.of(line, text, f"The record is nested more than {MAX_RECORD_DEPTH} levels deep.")
+    if exact_json.SURROGATE.search(data):
+        try:
+            if (key := find(fields, source.key)) and isinstance(given := key[0][key[1]], str):
+                checked_id(given, f"The key field {source.key!r}", MAX_RECORD_BYTES)
+            fields = well_formed_values(fields)
+        except InputError as error:
+            return BadRecord.of(line, text, str(error))
     return Row(line, text, fields)
 
 
@@ -72,7 +82,7 @@ def read_document(file: TextIO, source: FileSource) -> Iterator[Row | BadRecord]
                     f"{source.path}, line {line}: The record that starts here is not valid JSON, "
                     f"or is past the limits of 1 MiB and {MAX_RECORD_DEPTH} levels."
                 ) from None
-            yield read_object(line, window[at:end], source.encoding)
+            yield read_object(line, window[at:end], source)
             last_line = line
         at, line = end, line + window.count("\n", at, end)
     if open_lists:

@@ -26,13 +26,14 @@ from flink_memory.memory.temporal import timeline
 from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session
 from flink_memory.memory.types.facts import Attribute, attribute_name
-from flink_memory.memory.types.limits import checked_count, checked_name, checked_text
+from flink_memory.memory.types.limits import checked_count, checked_id, checked_name, checked_text
 from flink_memory.memory.types.metadata import checked_metadata, compile_filters
 from flink_memory.memory.types.settings import CompactionConfig, SetSettings, missing_mask
 from flink_memory.memory.types.times import to_micros
 from flink_memory.memory.writing import adding, editing
 from flink_memory.memory.writing.adding import AddCall, Item, id_list
 from flink_memory.models.messages import ChatMessage
+from flink_memory.models.surrogates import well_formed_values
 from flink_memory.stores.filters import All, Compare, Owner, Scope, Tagged, Where
 
 Filters = Mapping[str, Any]
@@ -329,7 +330,7 @@ class MemorySet:
             InputError: The id is not text.
         """
         async with opened(self._session, self._ref) as open_set:
-            versions = await reading.history(open_set, checked_text(id, "An id"))
+            versions = await reading.history(open_set, checked_id(id))
         return [MemorySetItem.of(record, self.name, self._session.key) for record in versions]
 
     @on_loop
@@ -369,7 +370,7 @@ class MemorySet:
         if pinned not in (None, True, False):
             raise InputError("pinned is True, False or None.")
         async with opened(self._session, self._ref) as open_set:
-            found = await open_set.load([checked_text(id, "An id")])
+            found = await open_set.load([checked_id(id)])
             if not found or found[0].role not in (FACT, ITEM):
                 raise InputError(f"The set {self.name!r} has no fact or item with that id.")
             if value is not None:
@@ -401,6 +402,7 @@ class MemorySet:
             ReadOnlyError: The handle is read-only.
         """
         self._check_writable()
+        attribute, subject = well_formed_values([attribute, subject])
         name, moment = attribute_name(checked_name(attribute, "An attribute")), self._time(at)
         subject = self.mask(checked_name(subject, "A subject"))
         value = None if value is None else self.mask(str(value))

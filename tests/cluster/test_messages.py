@@ -202,6 +202,7 @@ def test_keys_names_and_values(java):
         ' "camelCase": 1.0, "TEXT": 1, "text": null}\r\n',
         '{"userId": -5, "tiny": 1e-300, "Nested": {"Keeps Its": [0.1, true, 12345678901234567]}}',
         nested(32),
+        json.dumps({"user_id": "ada 🐝", "text": ["bees \ud83d", "\udc1d 🐝"]}),
         '{"user_id": 18446744073709551616, "long": [-9223372036854775809, %s]}' % ("9" * 1000),
         '{"user_id": "5e15", "score": NaN, "more": [{"score": NaN}, NaN, "NaN"]}',
     ]

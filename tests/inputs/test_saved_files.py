@@ -145,9 +145,18 @@ def test_a_row_that_holds_names_of_columns_is_data():
 @pytest.mark.parametrize("form", ['{"user": "a", "n": %s}', '[{"user": "a", "n": %s}]'])
 def test_nan_is_a_missing_value(form):
     assert values(form % '[NaN, "NaN", 1.5]') == [{"user": "a", "n": [None, "NaN", 1.5]}]
-    for broken in ("[NaN, Infinity]", "[NaN, 1e999]", '[NaN, "\\ud800"]'):
+    for broken in ("[NaN, Infinity]", "[NaN, 1e999]"):
         assert "not valid JSON" in read(form % broken)[0].problem
     assert "'n' is missing" in read(form % "NaN", key="n")[0].problem
+
+
+@pytest.mark.parametrize("form", ["%s", "[%s]"])
+def test_half_an_emoji_is_mended_in_a_text_and_refused_in_a_key(form):
+    record = {"user": "ana 🐝", "text": ["bees \ud83d", "\udc1d 🐝"]}
+    assert values(form % json.dumps(record)) == [{"user": "ana 🐝", "text": ["bees \ufffd", "\ufffd 🐝"]}]
+    (bad,) = read(form % json.dumps({"User": {"id": "ana\ud83d"}}), key="user.id")
+    assert "'user.id' holds half of a surrogate pair" in bad.problem
+    assert "column 24" in read('{"a": "\\ud83d", "user":}')[0].problem
 
 
 def test_the_fault_after_a_nan_is_the_one_that_is_named():

@@ -113,7 +113,7 @@ def test_empty_arguments_do_nothing(notes, profile, model):
         lambda s: s.add(["fine", 7]),
         lambda s: s.add(b"bytes"),
         lambda s: s.add(["fine", "x" * 100_001]),
-        lambda s: s.add("half a pair \ud83d"),
+        lambda s: s.add("text", ids="half a pair \ud83d"),
         lambda s: s.add(["a", "b"], [{}]),
         lambda s: s.add("a", "metadata"),
         lambda s: s.add(["a", "b"], ids="one"),

@@ -27,6 +27,7 @@ from flink_memory.memory.types.limits import (
     MAX_DOCUMENT_BYTES,
     MAX_NAME,
     MAX_TEXT,
+    checked_id,
     checked_name,
     checked_text,
 )
@@ -230,7 +231,7 @@ def _checked_key(key: str) -> str:
 
 
 def _read_set(fields: dict[str, Any]) -> ExportedSet:
-    key, name = fields.pop("key"), checked_text(fields.pop("set"), "A set's name", MAX_NAME)
+    key, name = fields.pop("key"), checked_id(fields.pop("set"), "A set's name", MAX_NAME)
     try:
         # `from_stored` imports nothing, whatever the file says of `redact`.
         settings = SetSettings.from_stored(orjson.dumps(fields.pop("settings", {})).decode())

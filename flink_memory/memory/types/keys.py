@@ -45,7 +45,9 @@ def canonical_key(key: Any) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:
-        raise InputError("A key holds half of a surrogate pair. Decode the input as UTF-8.") from None
+        raise InputError(
+            "A key holds half of a surrogate pair, as when an emoji is cut in two. Remove it."
+        ) from None
     return text
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from flink_memory.errors import InputError
+from flink_memory.models.surrogates import well_formed
 
 MAX_TEXT = 100_000
 MAX_NAME = 256
@@ -13,21 +14,25 @@ MAX_FILTER_TERMS = 1000
 
 
 def checked_text(text: object, what: str = "A text", limit: int = MAX_TEXT) -> str:
+    """The text as it can be stored, with U+FFFD in place of half an emoji."""
     if not isinstance(text, str):
         raise InputError(f"{what} must be a string, not {type(text).__name__}.")
     if len(text) > limit:
         raise InputError(
             f"{what} has {len(text):,} characters, and the limit is {limit:,}. Shorten or split it."
         )
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise InputError(f"{what} holds half of a surrogate pair. Decode the input as UTF-8.") from None
+    return well_formed(text)
+
+
+def checked_id(given: object, what: str = "An id", limit: int = MAX_TEXT) -> str:
+    """Text that names something is never mended, since two names could become one."""
+    if (text := checked_text(given, what, limit)) != given:
+        raise InputError(f"{what} holds half of a surrogate pair, as when an emoji is cut in two. Remove it.")
     return text
 
 
 def checked_name(name: object, what: str) -> str:
-    if not (text := checked_text(name, what, MAX_NAME)).strip():
+    if not (text := checked_id(name, what, MAX_NAME)).strip():
         raise InputError(f"{what} cannot be empty.")
     return text
 

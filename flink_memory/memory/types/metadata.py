@@ -18,6 +18,7 @@ from flink_memory.errors import InputError
 from flink_memory.memory.types.hashing import digest
 from flink_memory.memory.types.limits import MAX_DEPTH, MAX_FILTER_TERMS, MAX_METADATA_BYTES
 from flink_memory.memory.types.times import to_micros
+from flink_memory.models.surrogates import well_formed, well_formed_values
 from flink_memory.stores.filters import All, AnyOf, Compare, Tagged, Where
 
 _OPERATORS = "eq, ne, in, nin, gt, gte, lt, lte and exists"
@@ -35,13 +36,13 @@ def checked_metadata(metadata: object) -> dict[str, Any]:
 
 
 def checked_json(value: Any, what: str, limit: int) -> Any:
+    _check_plain(value, what, MAX_DEPTH)
     try:
-        encoded = orjson.dumps(value)
+        encoded = orjson.dumps(well_formed_values(value))
     except TypeError as error:
         raise InputError(f"{what} cannot be kept as JSON ({error}). {_PLAIN}") from None
     if len(encoded) > limit:
         raise InputError(f"{what} has {len(encoded):,} bytes as JSON, and the limit is {limit:,}.")
-    _check_plain(value, what, MAX_DEPTH)
     return orjson.loads(encoded)
 
 
@@ -131,6 +132,7 @@ class _Compiler:
 
     def _condition(self, path: str, op: Any, operand: Any) -> Where:
         self._spend(1)
+        path = well_formed(path)
         if op in ("eq", "ne", "in", "nin"):
             if op in ("eq", "ne"):
                 operand = [operand]

@@ -48,6 +48,9 @@ public final class MessageParser implements Serializable {
     private static final Pattern SEPARATORS = Pattern.compile("(?U)[\\s_\\ufeff-]");
     private static final Pattern CAMEL_CASE = Pattern.compile("[a-z][A-Z]");
 
+    /** A pattern reads by code points, so a whole pair never matches. */
+    private static final Pattern HALF_A_PAIR = Pattern.compile("\\p{Cs}");
+
     /** A long number as a spreadsheet shortens it: 4.91512E+12 or 5E+15, but not a hexadecimal id such as 5e15. */
     private static final Pattern ROUNDED = Pattern.compile("[-+]?[0-9]([.,][0-9]+[Ee]\\+?|[Ee]\\+)[0-9]{2,3}");
 
@@ -87,10 +90,7 @@ public final class MessageParser implements Serializable {
                 time.holder().put(time.name(), read.iso());
                 timestamp = read.millis();
             }
-            String payload = "J" + record;
-            if (!StandardCharsets.UTF_8.newEncoder().canEncode(payload)) {
-                throw new BadMessage("This is not valid JSON: it holds half of a surrogate pair.");
-            }
+            String payload = HALF_A_PAIR.matcher("J" + record).replaceAll("\ufffd");
             return Row.of(key, payload.getBytes(StandardCharsets.UTF_8), timestamp);
         } catch (BadMessage problem) {
             String text =
@@ -190,6 +190,11 @@ public final class MessageParser implements Serializable {
         }
         if (!value.isTextual()) {
             throw new BadMessage("The key field '" + keyField + "' must be text or a whole number.");
+        }
+        if (HALF_A_PAIR.matcher(value.textValue()).find()) {
+            throw new BadMessage(
+                    "The key field '" + keyField + "' holds half of a surrogate pair, as when an emoji is cut in two."
+                            + " Remove it.");
         }
         if (ROUNDED.matcher(value.textValue()).matches()) {
             throw new BadMessage(
