@@ -11,7 +11,7 @@ from flink_memory.memory.storage.records import PENDING, Record
 from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session, Task
 from flink_memory.memory.types.facts import Extraction, Fact, Proposal
-from flink_memory.memory.types.limits import MAX_NAME, checked_name, checked_text
+from flink_memory.memory.types.limits import MAX_NAME, checked_id, checked_name, checked_text
 from flink_memory.memory.types.metadata import checked_metadata
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.memory.writing import background, compaction, editing, learning, receipts
@@ -60,7 +60,7 @@ class AddCall:
 
 def id_list(ids: Any) -> list[str]:
     listed = list(ids) if isinstance(ids, list | tuple | set | frozenset) else [ids]
-    return [checked_text(i, "An id") for i in listed]
+    return [checked_id(i) for i in listed]
 
 
 def mask_of(ref: SetRef, settings: SetSettings) -> Callable[[str], str]:
@@ -73,7 +73,9 @@ def mask_of(ref: SetRef, settings: SetSettings) -> Callable[[str], str]:
 
 def masked(item: Any, mask: Callable[[str], str]) -> Any:
     if isinstance(item, Fact):
-        checked_text(item.attribute or "", "An attribute", MAX_NAME)
+        item = replace(
+            item, attribute=item.attribute and checked_text(item.attribute, "An attribute", MAX_NAME)
+        )
         subject = mask(checked_text(item.subject, "A subject", MAX_NAME))
         return replace(item, value=mask(item.value), subject=subject, text=item.text and mask(item.text))
     if isinstance(item, ChatMessage):
