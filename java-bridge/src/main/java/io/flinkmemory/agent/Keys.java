@@ -24,7 +24,8 @@ final class Keys {
                     "A key is at most " + MAX_LENGTH + " characters long. Use a shorter id, or a hash.");
         }
         if (text.codePoints().anyMatch(point -> Character.getType(point) == Character.SURROGATE)) {
-            throw new InputException("A key holds half of a surrogate pair, as when an emoji is cut in two. Remove it.");
+            throw new InputException(
+                    "A key holds half of a surrogate pair, as when an emoji is cut in two. Remove it.");
         }
         return text;
     }
