@@ -134,6 +134,7 @@ class LongTermMemory:
         async with opened(self._session, ref) as open_set:
             if not ref.wanted.read_only:
                 open_set.create()
+                open_set.upgrade()
         # If the set is erased, the handle makes it again as it was, with its mask and its retention.
         ref = SetRef(name, open_set.settings.for_handle(ref.wanted), ref.shared)
         return MemorySet(self._session, ref, open_set.settings)

@@ -6,7 +6,9 @@ from flink_memory.errors import InputError
 from flink_memory.memory.admin import catalog
 from flink_memory.memory.admin.catalog import CatalogItem
 from flink_memory.memory.autocommit import AutocommitMemory
+from flink_memory.memory.txn.transaction import CLOCK_SKEW
 from flink_memory.memory.types.facts import Fact
+from flink_memory.memory.types.times import to_micros
 
 
 async def correct(
@@ -19,7 +21,7 @@ async def correct(
     if found.set.key is not None:
         await handle.aupdate(item.id, value, pinned=pinned)
         return await _read_again(memory, found, item.id)
-    if value is None or pinned is not None or item.attribute is None or item.valid_to is not None:
+    if value is None or pinned is not None or item.attribute is None or not holds_now(memory, found):
         raise InputError(
             "A shared set is append-only. Only a current fact with an attribute can be given a new value."
         )
@@ -35,17 +37,31 @@ async def correct(
 
 async def retract(memory: AutocommitMemory, found: CatalogItem, key: str) -> CatalogItem:
     item = found.item
-    if item.attribute is None or item.valid_to is not None:
+    if item.attribute is None or _has_ended(memory, found):
         raise InputError("Only a current fact with an attribute can be retracted. Any memory can be erased.")
     handle = await found.set.handle(memory, key, write=True)
     if not await handle.aretract(item.attribute, item.fact_value, subject=item.subject or "user"):
-        raise InputError("That fact is dated in the future, so it cannot end now. Erase it instead.")
+        raise InputError("That fact has not begun, and cannot be retracted yet. Erase it instead.")
     return next((v for v in await catalog.versions(memory, found.set) if v.item.id == item.id), found)
 
 
 async def erase(memory: AutocommitMemory, found: CatalogItem) -> None:
     """In a shared set, this acts as the key that wrote the memory."""
     await (await found.set.handle(memory, found.key, write=True)).adelete(found.item.id)
+
+
+def holds_now(memory: AutocommitMemory, found: CatalogItem) -> bool:
+    return to_micros(found.item.valid_from) <= _now(memory) + CLOCK_SKEW and not _has_ended(memory, found)
+
+
+def _has_ended(memory: AutocommitMemory, found: CatalogItem) -> bool:
+    """A fact that was retracted before its date ends as it begins."""
+    begins, ends = found.item.valid_from, found.item.valid_to
+    return ends is not None and (ends == begins or to_micros(ends) <= _now(memory))
+
+
+def _now(memory: AutocommitMemory) -> int:
+    return to_micros(memory.clock())
 
 
 async def _read_again(memory: AutocommitMemory, found: CatalogItem, record_id: str) -> CatalogItem:

@@ -44,7 +44,7 @@ FORMAT = 1
 
 Line = dict[str, Any]
 
-_TIMES = ("created_at", "updated_at", "accessed_at", "valid_from", "valid_to", "expires_at")
+_TIMES = ("created_at", "updated_at", "accessed_at", "valid_from", "valid_to", "expires_at", "announced_at")
 _TIME_LISTS = ("mentions", "span")
 _ROLES = (records.FACT, records.ITEM, records.SOURCE, records.RETRACTION, records.MERGED, records.DOCUMENT)
 #: Erasing a memory erases its source, and erasing a summarised item erases the summary. So a source is

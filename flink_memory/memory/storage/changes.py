@@ -94,11 +94,12 @@ class Changes:
 
     def _always_holds(self, part: Where) -> bool:
         """As "not expired" does, where nothing expires."""
-        return (
-            isinstance(part, Not)
-            and isinstance(part.part, Compare)
-            and part.part.name not in self._number_names
-        )
+        return isinstance(part, Not) and any(map(self._never_holds, conjuncts(part.part)))
+
+    def _never_holds(self, part: Where) -> bool:
+        if isinstance(part, Tagged):
+            return self._by_label.keys().isdisjoint(part.tags)
+        return isinstance(part, Compare) and part.name not in self._number_names
 
     def _index(self) -> None:
         for point_id in self._unindexed:

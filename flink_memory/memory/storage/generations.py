@@ -30,6 +30,8 @@ class SetHeader:
     generation: int = 0
     #: How many records this generation has been given: the next position.
     added: int = 0
+    #: The latest time in a key's own set that was not in the future for its writer. Format 1 lacks it.
+    present: int | None = None
 
     @classmethod
     def read(cls, point: Point) -> SetHeader:

@@ -30,7 +30,10 @@ DOCUMENT = "document"
 RECEIPT = "receipt"
 
 SEARCHED = Tagged({"searched"})
+#: Nothing ends the record, at any date.
 CURRENT = Tagged({"current"})
+#: The record was written with a start or an end that had not yet come, so its times say whether it holds.
+SCHEDULED = Tagged({"scheduled"})
 LISTED = Tagged({"listed"})
 PINNED = Tagged({"pinned"})
 PENDING = Tagged({"pending"})
@@ -79,6 +82,10 @@ class Record:
     many: bool = False
     #: The latest times at which a fact was stated again.
     mentions: list[int] = field(default_factory=list)
+    #: In a fact or a retraction that was dated in the future, when it was stated.
+    announced_at: int | None = None
+    #: Whether it was retracted or corrected before its date. It then never holds, and ends nothing.
+    cancelled: bool = False
     source_text: str | None = None
     #: The ids of the texts that state this fact, the first of which it came from.
     sources: list[str] = field(default_factory=list)

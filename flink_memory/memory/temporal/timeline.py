@@ -15,9 +15,10 @@ from flink_memory.memory.storage.records import (
     Record,
     new_id,
     retraction_tag,
-    slot_tag,
+    source_tag,
     value_tag,
 )
+from flink_memory.memory.temporal import future
 from flink_memory.memory.txn.open_set import OpenSet, head_tag
 from flink_memory.stores.filters import Compare, Tagged
 
@@ -32,6 +33,10 @@ def exclusive(open_set: OpenSet, fact: Record) -> bool:
 async def place(open_set: OpenSet, fact: Record) -> Record:
     """Fit a fact in, ending what it supersedes. Returns `fact`, unsaved, or the record that it repeats."""
     at = fact.valid_from
+    future.announce(open_set, fact)
+    if await future.retracted_already(open_set, fact):
+        fact.valid_to, fact.cancelled = at, True
+        return fact
     others = await _neighbours(open_set, fact)
     # A model that calls the second allergy single-valued does not get to replace the first.
     if fact.attribute not in open_set.settings.declared and any(other.many for other in others):
@@ -58,7 +63,7 @@ async def place(open_set: OpenSet, fact: Record) -> Record:
     follows = next((other for other in same if other.valid_from == fact.valid_to), None)
     if follows and not any(retraction.valid_from == fact.valid_to for retraction in retractions):
         follows.mentions = [follows.valid_from, *follows.mentions][-_MENTIONS_KEPT:]
-        follows.valid_from = at
+        follows.valid_from, follows.announced_at = at, fact.announced_at
         mention(open_set, follows, fact)
         return follows
     return fact
@@ -99,7 +104,7 @@ async def end(open_set: OpenSet, fact: Record, at: int) -> int | None:
         earlier = keep_version(open_set, fact, at)
         earlier.mentions = [moment for moment in fact.mentions if moment <= at]
         open_set.save(earlier, parents=[fact])
-        fact.valid_from, fact.mentions = later[0], later[1:]
+        fact.valid_from, fact.mentions, fact.announced_at = later[0], later[1:], None
     open_set.save(fact)
     return later[0] if later else None
 
@@ -107,7 +112,18 @@ async def end(open_set: OpenSet, fact: Record, at: int) -> int | None:
 def keep_version(open_set: OpenSet, record: Record, until: int) -> Record:
     """A copy of a record as it stands, for its history. Not yet saved."""
     family = record.revision_of or record.id
-    return replace(record, id=new_id(), revision_of=family, valid_to=until, merged_into=None, point=None)
+    kept = replace(record, id=new_id(), revision_of=family, valid_to=until, merged_into=None, point=None)
+    kept.cancelled |= record.role == FACT and until == record.valid_from > open_set.present
+    return kept
+
+
+def corrected_from(open_set: OpenSet, record: Record) -> int:
+    """When a correction takes effect. A fact that has ended, or not yet begun, keeps its time range."""
+    present = open_set.present
+    if record.valid_to is not None and (record.role != FACT or record.valid_to <= present):
+        return record.valid_from
+    mentions = [moment for moment in record.mentions if record.role != FACT or moment <= present]
+    return max(open_set.tx.now, record.valid_from, *mentions)
 
 
 async def outdate_sources(open_set: OpenSet, fact: Record, at: int) -> None:
@@ -121,14 +137,11 @@ async def outdate_sources(open_set: OpenSet, fact: Record, at: int) -> None:
 async def retract(
     open_set: OpenSet, subject: str, attribute: str | None, value: str | None, at: int
 ) -> list[str]:
-    """End one value of an attribute, or all of them. Returns the ids of the facts that ended."""
+    """End one value of an attribute, or all of them. Returns the ids of the facts that ended or never begin.
+
+    In a shared set, nothing but the note is written, and only the facts that never begin are returned.
+    """
     tag = None if value is None else value_tag(subject, attribute, value)
-    ended = []
-    if not open_set.shared:
-        for fact in await _from(open_set, {tag or slot_tag(subject, attribute)}, at):
-            if fact.role == FACT and fact.holds_at(at):
-                await end(open_set, fact, at)
-                ended.append(fact.id)
     # The note ends the same fact if that arrives late. It holds a hash of the value, not the value.
     note = Record(
         new_id(), RETRACTION, created_at=at, valid_from=at, valid_to=at, position=open_set.next_position()
@@ -136,10 +149,59 @@ async def retract(
     note.subject, note.attribute, note.value = subject, attribute, tag
     note.writer = open_set.tx.key if open_set.shared else None
     note.expires_at = None if open_set.shared else open_set.settings.retention.expiry(at, fact=True)
+    future.announce(open_set, note)
+    if open_set.shared:
+        ended = await future.cancelled_in_shared(open_set, note)
+        open_set.save(note)
+        return ended
+    facts = [r for r in await _from(open_set, {tag or note.slot_tag}, at) if r.role == FACT]
     open_set.save(note)
+    ended = []
+    for fact in sorted(facts, key=lambda fact: fact.valid_from):
+        if holds := fact.holds_at(at):
+            await end(open_set, fact, at)
+        if cancels := future.cancels(note, fact, open_set.present):
+            await _cancel(open_set, fact)
+        if holds or cancels:
+            ended.append(fact.id)
     return ended
+
+
+async def _cancel(open_set: OpenSet, fact: Record) -> None:
+    """Take back a fact that was announced for a later date, and let what it would have ended go on."""
+    start = fact.valid_from
+    if restated := [moment for moment in fact.mentions if moment <= open_set.present]:
+        fact.valid_from, fact.mentions, fact.announced_at = restated[0], restated[1:], None
+    else:
+        fact.valid_to, fact.cancelled = start, True
+        await outdate_sources(open_set, fact, start)
+    open_set.save(fact)
+    rivals = {*fact.threads, fact.slot_tag} if exclusive(open_set, fact) else set(fact.threads)
+    for earlier in await _from(open_set, rivals, start - 1):
+        if earlier.role == FACT and earlier.valid_to == start:
+            await _prolong(open_set, earlier, start)
+
+
+async def _prolong(open_set: OpenSet, fact: Record, until: int) -> None:
+    """Let a fact that ended at `until`, and its sources, last until the next thing that ends it."""
+
+    def ends(other: Record) -> bool:
+        if other.role == RETRACTION:
+            return other.value in (None, fact.value_tag)
+        later = (other.valid_from, other.position) > (fact.valid_from, fact.position)
+        return later and (exclusive(open_set, fact) or other.value_tag == fact.value_tag)
+
+    others = await _from(open_set, {fact.slot_tag}, until - 1)
+    fact.valid_to = min((o.valid_from for o in others if o.valid_from >= until and ends(o)), default=None)
+    open_set.save(fact)
+    for source in await open_set.load(fact.sources):
+        if source.role == SOURCE and source.valid_to == until:
+            stated = await open_set.find(open_set.visible & Tagged({source_tag(source.id)}))
+            source.valid_to = min((f.valid_to for f in stated if f.valid_to is not None), default=None)
+            open_set.save(source)
 
 
 async def _from(open_set: OpenSet, tags: set[str], at: int) -> list[Record]:
     """The records with one of the tags that hold at a time, or later."""
-    return await open_set.find(open_set.visible & Tagged(tags) & ~Compare(VALID_TO, "lte", at))
+    found = await open_set.find(open_set.visible & Tagged(tags) & ~Compare(VALID_TO, "lte", at))
+    return [record for record in found if not record.cancelled]

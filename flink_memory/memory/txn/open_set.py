@@ -24,19 +24,25 @@ from flink_memory.memory.storage.records import (
     CURRENT,
     FACT,
     RETRACTION,
+    SCHEDULED,
     SEARCHED,
+    SOURCE,
     VALID_FROM,
     VALID_TO,
     Record,
 )
-from flink_memory.memory.txn.transaction import Session, Transaction
+from flink_memory.memory.txn.transaction import CLOCK_SKEW, Session, Transaction
 from flink_memory.memory.types.hashing import digest
 from flink_memory.memory.types.settings import SetSettings
-from flink_memory.stores.filters import Compare, Ids, Owner, Scope, Where
+from flink_memory.stores.filters import Compare, Ids, Owner, Scope, Tagged, Where
 from flink_memory.stores.point import EXPIRES, Point
 
 #: The hidden set that holds a key's documents. Users' sets cannot have this name.
 DOCUMENTS = ""
+_BEFORE_ALL = -(2**62)
+_CURRENT_OR_SCHEDULED = Tagged({*CURRENT.tags, *SCHEDULED.tags})
+#: The roles that wait for their date. An item stored as given is found whatever its date.
+_DATED = (FACT, SOURCE, RETRACTION)
 
 
 def head_tag(slot_tag: str) -> str:
@@ -76,7 +82,12 @@ class OpenSet:
         self.settings = SetSettings.from_stored(self.header.settings) if self.header.settings else ref.wanted
         self.scope = generations.scope_of(header_id, self.header.generation)
         self._header_point = point
-        self._header_changed = False
+        if not self.exists:
+            self.header.present = _BEFORE_ALL
+        #: The step with which `close` is to write the header, if it has changed.
+        self._header_step: VersionStep | None = None
+        #: In a set of format 1, the records that lack the tag `SCHEDULED` and would have it.
+        self._untagged: list[Record] = []
 
     @classmethod
     async def open(cls, tx: Transaction, ref: SetRef) -> OpenSet:
@@ -85,9 +96,25 @@ class OpenSet:
             header_id = set_header_id(owner_of(tx.engine.job, None), 0, ref.name)
         else:
             header_id = set_header_id(tx.owner, generation, ref.name)
-        return cls(tx, ref, generation, header_id, await tx.header(header_id))
+        open_set = cls(tx, ref, generation, header_id, await tx.header(header_id))
+        if open_set.header.present is None and not ref.shared and ref.name != DOCUMENTS:
+            later = Compare(VALID_FROM, "gt", tx.arrival) | Compare(VALID_TO, "gt", tx.arrival)
+            found = await open_set.find(open_set.visible & SEARCHED & later)
+            open_set._untagged = [record for record in found if record.role in _DATED]
+        return open_set
 
     # Conditions
+
+    @property
+    def present(self) -> int:
+        """The time at which "current" is judged.
+
+        A late record reads at the latest time that the set has seen, and so finds the newest value. A
+        shared set keeps no such time, and goes by the wall clock.
+        """
+        if self.shared:
+            return max(self.tx.now, self.tx.arrival + CLOCK_SKEW)
+        return max(self.tx.now, self.tx.arrival if self.header.present is None else self.header.present)
 
     @property
     def visible(self) -> Where:
@@ -98,10 +125,21 @@ class OpenSet:
         return where
 
     def valid_at(self, as_of: int | None) -> Where:
-        """The facts, items and sources that hold now, or held at a time."""
-        if as_of is None:
+        """The facts, items and sources that hold now, or held at a time.
+
+        In a shared set they include those that `shared.current_versions` then leaves out.
+        """
+        if as_of is not None:
+            begun = self.visible & SEARCHED & Compare(VALID_FROM, "lte", as_of)
+            return begun & ~Compare(VALID_TO, "lte", as_of)
+        if self.shared:
             return self.visible & CURRENT
-        return self.visible & SEARCHED & Compare(VALID_FROM, "lte", as_of) & ~Compare(VALID_TO, "lte", as_of)
+        outside = Compare(VALID_FROM, "gt", self.present) | Compare(VALID_TO, "lte", self.present)
+        if self._untagged:
+            scheduled = Ids({self.point_id(record.id) for record in self._untagged})
+            return self.visible & (CURRENT | scheduled) & ~(scheduled & outside)
+        # Tags have an index, so a store compares the times of the few scheduled records only.
+        return self.visible & _CURRENT_OR_SCHEDULED & ~(SCHEDULED & outside)
 
     # Reading
 
@@ -144,12 +182,20 @@ class OpenSet:
             self.header.settings = self.settings.stored
             self.tx.put(self._header_change(VersionStep.TOUCH), self._header_point)
 
+    def upgrade(self) -> None:
+        """Give a set of format 1 its present, and tag what is dated later."""
+        if self.header.present is None and not self.shared:
+            self.header.present = self.tx.arrival
+            self._header_step = self._header_step or VersionStep.TOUCH
+            while self._untagged:
+                self.save(self._untagged.pop(), step=VersionStep.TOUCH)
+
     def next_position(self) -> int:
         """Shared sets have many writers, and so no counter."""
         if self.shared:
             return time.time_ns() // 1000
         self.header.added += 1
-        self._header_changed = True
+        self._header_step = VersionStep.JOB
         return self.header.added
 
     def save(
@@ -160,6 +206,8 @@ class OpenSet:
         tags, numbers = record.index()
         if record.role == RETRACTION or (record.role == FACT and record.valid_to is None):
             tags.add(head_tag(record.slot_tag))
+        if not self.shared and record.role in _DATED:
+            tags.update(self._note_times(record))
         if record.merged_into:
             tags.add(summary_tag(record.merged_into))
         change = self._change(
@@ -181,14 +229,25 @@ class OpenSet:
     def clear(self, *, keep_set: bool) -> None:
         """Erase every record at once, by moving on to a new generation."""
         self.header.generation = self.tx.next_generation(self.header.generation)
-        self.header.added = 0
+        self.header.added, self.header.present = 0, _BEFORE_ALL
         if not keep_set:
             self.header.settings = None
         self.tx.raise_generation(self._header_change(VersionStep.ERASE), self._header_point)
 
     def close(self) -> None:
-        if self._header_changed:
-            self.tx.put(self._header_change(VersionStep.JOB), self._header_point)
+        if self._header_step:
+            self.tx.put(self._header_change(self._header_step), self._header_point)
+
+    def _note_times(self, record: Record) -> Collection[str]:
+        """Move the present up to a record's times. Returns the tags for a time that is still to come."""
+        if self.header.present is None:
+            return ()
+        last = record.valid_from if record.valid_to is None else max(record.valid_from, record.valid_to)
+        for moment in (record.valid_from, last, *record.mentions):
+            if self.header.present < moment <= self.tx.horizon:
+                self.header.present = moment
+                self._header_step = self._header_step or VersionStep.TOUCH
+        return SCHEDULED.tags if record.searched and last > self.header.present else ()
 
     def _change(
         self, record_id: str, step: VersionStep, body: str, tags: set[str], numbers: dict[str, float]

@@ -25,6 +25,8 @@ from flink_memory.memory.txn.journal import Entry, Journal, KeyJournal
 from flink_memory.stores.filters import Ids, Where
 from flink_memory.stores.point import EXPIRES, Point, Vector
 
+#: How far a producer's clock may be ahead of ours, in microseconds, before its times count as future.
+CLOCK_SKEW = 60 * 10**6
 _NO_JOURNAL = KeyJournal()
 #: A client raises a generation by this much, and so passes the raises that wait in a job's journal.
 _OUTSIDE_RAISE = VersionStep.ERASE // VersionStep.OUTSIDE
@@ -65,8 +67,12 @@ class Transaction:
         self.now = now
         #: The offset from UTC, in seconds, with which `now` was given.
         self.offset = 0
+        #: When the run's record came to the operator, by the wall clock.
+        self.arrival = now if arrival is None else arrival
         #: What expires by this time is gone. A record dated after its own `arrival` does not move it further.
-        self.expiry_clock = now if arrival is None else min(now, arrival)
+        self.expiry_clock = min(now, self.arrival)
+        #: What is dated after this is in the future.
+        self.horizon = self.expiry_clock + CLOCK_SKEW
         self.owner = owner_of(engine.job, key)
         self.outside = journal is None
         self.step = VersionStep.OUTSIDE if self.outside else VersionStep.JOB

@@ -143,7 +143,8 @@ def test_odd_queries_are_answered(notes, query):
     assert len(notes.search(query, 2)) == 2
 
 
-def test_old_values_in_a_shared_set_do_not_crowd_out_the_rest(client):
+def test_old_values_in_a_shared_set_do_not_crowd_out_the_rest(client, clock):
+    clock.set(day(100))
     facts = client.for_key("ada").get_memory_set("common", scope="agent")
     facts.add(Fact("mascot", "otter"), at=day(0))
     for number in range(70):

@@ -17,7 +17,8 @@ def bob(client, ada):
     return client.for_key("bob").get_memory_set("site", scope="agent")
 
 
-def test_the_newest_value_of_any_key_holds(ada, bob, memory):
+def test_the_newest_value_of_any_key_holds(ada, bob, memory, clock):
+    clock.set(day(3))
     (new,) = bob.add(Fact("wifi", "otter"), at=day(2))
     ada.add(Fact("wifi", "heron"), at=day(1))
     assert values(ada.get()) == values(ada.search("heron")) == ["wifi: otter"]
@@ -29,8 +30,9 @@ def test_the_newest_value_of_any_key_holds(ada, bob, memory):
     assert memory.get_memory_set("site").get(as_of=day(1)) == []
 
 
-def test_a_fact_that_two_keys_state_is_listed_once_and_outlives_one_forget(ada, bob, memory):
+def test_a_fact_that_two_keys_state_is_listed_once_and_outlives_one_forget(ada, bob, memory, clock):
     ada.add(Fact("wifi", "heron"))
+    clock.set(day(2))
     ids = bob.add(Fact("wifi", "heron", pinned=True), at=day(1))
     assert bob.add(Fact("wifi", "heron"), at=day(2)) == []
     assert values(ada.get()) == values(bob.get(ids)) == ["wifi: heron"]

@@ -13,7 +13,8 @@ def spans(items):
     return [(item.fact_value, item.valid_from, item.valid_to) for item in items]
 
 
-def test_the_newest_value_holds_and_the_others_are_history(profile):
+def test_the_newest_value_holds_and_the_others_are_history(profile, clock):
+    clock.set(day(9))
     for city, number in [("Porto", 1), ("Turku", 9), ("Graz", 5)]:
         (last,) = profile.add(Fact("city", city), at=day(number))
     assert values(profile.get()) == values(profile.search("city Porto")) == ["city: Turku"]
@@ -38,9 +39,10 @@ def test_a_repeat_adds_nothing_however_it_is_spelled(profile):
     assert profile.size == 1
 
 
-def test_many_values_and_other_subjects_live_side_by_side(profile):
+def test_many_values_and_other_subjects_live_side_by_side(profile, clock):
     profile.add([Fact("allergy", "sesame", many=True), Fact("city", "Lyon", subject="brother")])
-    profile.add([Fact("city", "Graz"), Fact("allergy", "kiwi")], at=day(1))
+    clock.set(day(1))
+    profile.add([Fact("city", "Graz"), Fact("allergy", "kiwi")])
     assert values(profile.get()) == ["allergy: sesame", "brother's city: Lyon", "city: Graz", "allergy: kiwi"]
 
 
@@ -62,8 +64,9 @@ def test_append_keeps_every_value(memory):
     assert values(profile.get()) == ["city: Porto", "city: Graz"]
 
 
-def test_a_retraction_ends_one_value_or_all_and_keeps_the_history(profile):
+def test_a_retraction_ends_one_value_or_all_and_keeps_the_history(profile, clock):
     ids = profile.add([Fact("allergy", value, many=True) for value in ("sesame", "kiwi", "soy")])
+    clock.set(day(5))
     assert profile.retract("Allergy", "Kiwi", at=day(2)) == [ids[1]]
     assert values(profile.get()) == ["allergy: sesame", "allergy: soy"]
     assert profile.retract("allergy", at=day(4)) == [ids[0], ids[2]]
@@ -94,7 +97,7 @@ def test_every_order_of_arrival_gives_the_same_timeline(job, many, scope):
         timelines = set()
         for order in range(3):
             rng.shuffle(events)
-            with job.using(f"set {case} {order}", scope=scope) as facts:
+            with job.using(f"set {case} {order}", at=day(8), scope=scope) as facts:
                 for number, verb, value in events:
                     if verb == "state":
                         facts.add(Fact("x", value, many=many), at=day(number))
@@ -142,7 +145,8 @@ def test_a_pinned_fact_never_expires_and_is_in_every_context(memory, clock):
     assert len(profile.context("hobby").splitlines()) == 3
 
 
-def test_a_late_pinned_repeat_pins_the_fact(profile):
+def test_a_late_pinned_repeat_pins_the_fact(profile, clock):
+    clock.set(day(9))
     profile.add(Fact("blood group", "A"), at=day(5))
     profile.add(Fact("blood group", "A", pinned=True), at=day(1))
     assert [(item.valid_from, item.pinned) for item in profile.get()] == [(day(1), True)]

@@ -33,7 +33,8 @@ def test_deleting_a_fact_erases_its_versions_its_text_and_the_quotes_of_it(profi
     assert [(hit.value, hit.source.text) for hit in profile.search("Graz")] == [("city: Graz", None)]
 
 
-def test_deleting_a_value_does_not_revive_the_one_before(profile):
+def test_deleting_a_value_does_not_revive_the_one_before(profile, clock):
+    clock.set(day(1))
     (old,) = profile.add(Fact("city", "Porto"))
     profile.delete(profile.add(Fact("city", "Graz"), at=day(1)))
     assert profile.get() == []
