@@ -60,7 +60,7 @@ def correct(
 
 def _the_one(memory: AutocommitMemory, sets: list[StoredSet], what: str, key: str) -> CatalogItem:
     found = lookup.find_by_id(memory, sets, what) or [
-        one for one in lookup.find_by_attribute(memory, sets, what) if one.item.valid_to is None
+        one for one in lookup.find_by_attribute(memory, sets, what) if corrections.holds_now(memory, one)
     ]
     if not found:
         raise lookup.no_such_memory(key)

@@ -108,7 +108,14 @@ const clipped = (text, most) => (text.length > most ? `${text.slice(0, most)}…
 
 const began = (memory) => Date.parse(memory.valid_from);
 const ended = (memory) => (memory.valid_to ? Date.parse(memory.valid_to) : Infinity);
-const holds = (m) => (state.asOf === null ? !m.valid_to : began(m) <= state.asOf && state.asOf < ended(m));
+const holdsAt = (m, moment) => began(m) <= moment && moment < ended(m);
+/** Only a fact waits for its date. One that was retracted before then ends as it begins. */
+const standing = (m) => {
+  if (!m.subject) return m.valid_to ? "ended" : "current";
+  const now = Date.parse(state.view.now);
+  return holdsAt(m, now) ? "current" : now < began(m) && began(m) < ended(m) ? "upcoming" : "ended";
+};
+const holds = (m) => (state.asOf === null ? standing(m) === "current" : holdsAt(m, state.asOf));
 const period = (m) => (m.valid_to ? `${dayOf(began(m))} – ${dayOf(ended(m))}` : `since ${dayOf(began(m))}`);
 
 function laneName(memory) {

@@ -45,7 +45,7 @@ function heading(memory) {
     {},
     el("span", { class: "quiet" }, memory.attribute ? laneName(memory) : what),
     memory.pinned && badge("pinned", true),
-    memory.valid_to ? badge("ended") : badge("current", true),
+    badge(standing(memory), standing(memory) === "current"),
   );
 }
 
@@ -76,7 +76,7 @@ function versionRow(version) {
 }
 
 function actions(memory) {
-  const current = !memory.valid_to && !memory.is_source;
+  const current = standing(memory) !== "ended" && !memory.is_source;
   const button = (label, onclick, attributes = {}) => el("button", { onclick, ...attributes }, label);
   const pin = () => change("correct", memory, { pinned: !memory.pinned }, memory.pinned ? "Unpinned." : "Pinned.");
   const end = () => change("retract", memory, {}, "Ended. It stays in the history.");

@@ -10,7 +10,16 @@ import orjson
 from flink_memory.errors import ExtractionError
 from flink_memory.memory.extraction.replies import read_json, reply_text, without_thoughts
 from flink_memory.memory.storage.keywords import keywords
-from flink_memory.memory.storage.records import ITEM, LISTED, MERGED, PINNED, Record, family_tag, new_id
+from flink_memory.memory.storage.records import (
+    CURRENT,
+    ITEM,
+    LISTED,
+    MERGED,
+    PINNED,
+    Record,
+    family_tag,
+    new_id,
+)
 from flink_memory.memory.temporal import timeline
 from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session
@@ -52,7 +61,7 @@ async def needed(open_set: OpenSet) -> bool:
     limit = (settings.compaction_config or CompactionConfig()).limit
     return (
         await open_set.tx.count(listed) >= settings.capacity
-        and await open_set.tx.count(listed & ~PINNED) > limit
+        and await open_set.tx.count(listed & CURRENT & ~PINNED) > limit
     )
 
 
@@ -60,7 +69,7 @@ async def summarise(session: Session, ref: SetRef) -> list[Summary]:
     async with opened(session, ref) as open_set:
         if not await needed(open_set):
             return []
-        records = await open_set.find(open_set.valid_at(None) & LISTED & ~PINNED)
+        records = await open_set.find(open_set.valid_at(None) & LISTED & CURRENT & ~PINNED)
     config = open_set.settings.compaction_config or CompactionConfig()
     characters = 0
     for taken, record in enumerate(records):
@@ -75,7 +84,8 @@ async def condense(session: Session, ref: SetRef, model: ChatModel, down_to: int
     """Shrink a set of facts with one summary. Pinned and declared facts stay, and any that it leaves out."""
     async with opened(session, ref) as open_set:
         records = await open_set.find(open_set.valid_at(None) & LISTED)
-    free = [r for r in records if not r.pinned and r.attribute not in open_set.settings.declared]
+    declared = open_set.settings.declared
+    free = [r for r in records if not r.pinned and r.valid_to is None and r.attribute not in declared]
     # Once condensed, a fact is no longer superseded by a newer value. Those that could be go last.
     free.sort(key=lambda record: record.attribute is not None and not record.many)
     chosen = sorted(free[: len(records) - down_to + 1], key=lambda record: record.order)

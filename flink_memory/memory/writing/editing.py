@@ -87,12 +87,7 @@ async def update(
     if value is not None:
         text = value.content if isinstance(value, ChatMessage) else value
         if text not in (record.text, record.value):
-            # A version that has ended keeps its time range; only its wording is put right.
-            since = (
-                max(now, record.valid_from, *record.mentions)
-                if record.valid_to is None
-                else record.valid_from
-            )
+            since = timeline.corrected_from(open_set, record)
             open_set.save(timeline.keep_version(open_set, record, since), parents=[record])
             await timeline.outdate_sources(open_set, record, since)
             record.valid_from, record.mentions = since, []
