@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from flink_memory.errors import InputError, ReadOnlyError
 from flink_memory.loop import blocking, on_loop, wait
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.retrieval import reading
+from flink_memory.memory.retrieval.own_fields import Filter
 from flink_memory.memory.retrieval.search import Hit, Query, rerank
 from flink_memory.memory.retrieval.search import search as candidates
 from flink_memory.memory.storage.records import (
@@ -27,7 +28,7 @@ from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session
 from flink_memory.memory.types.facts import Attribute, attribute_name
 from flink_memory.memory.types.limits import checked_count, checked_id, checked_name, checked_text
-from flink_memory.memory.types.metadata import checked_metadata, compile_filters
+from flink_memory.memory.types.metadata import checked_metadata
 from flink_memory.memory.types.settings import CompactionConfig, SetSettings, missing_mask
 from flink_memory.memory.types.times import to_micros
 from flink_memory.memory.writing import adding, editing
@@ -174,6 +175,8 @@ class MemorySet:
         limit: int | None = None,
         *,
         as_of: datetime | None = None,
+        order: Literal["oldest", "newest"] = "oldest",
+        offset: int = 0,
     ) -> list[MemorySetItem]:
         """List the current facts and items, or those that held at an earlier time.
 
@@ -182,13 +185,17 @@ class MemorySet:
                 except source texts.
             filters: Conditions on metadata, such as `{"topic": "work", "rank": {"gte": 2}}`. The operators
                 are `eq`, `ne`, `in`, `nin`, `gt`, `gte`, `lt`, `lte` and `exists`. `AND`, `OR` and `NOT`
-                each take a list of filters, and `"outer.inner"` names a nested field.
-            limit: Return only the oldest so many. By default there is no limit.
+                each take a list of filters, and `"outer.inner"` names a nested field. A name such as
+                `created_at` or `attribute` means the item's own field, unless the set's metadata uses that
+                name too. `"$created_at"` then means the field.
+            limit: The most items to return. By default there is no limit.
             as_of: An event time. What held then is listed, in place of what holds now. A time with no zone
                 is in UTC.
+            order: Which items come first, by `created_at`: the `"oldest"` or the `"newest"`.
+            offset: How many items to pass over, in that order, before the first that is returned.
 
         Returns:
-            The items, oldest first. Nothing that has expired or been erased is among them.
+            The items, in that order. Nothing that has expired or been erased is among them.
 
         Raises:
             InputError: An argument is malformed, or the filter has over 1,000 terms or 8 levels.
@@ -210,13 +217,17 @@ class MemorySet:
                 assert profile.get(as_of=datetime(2025, 3, 1))[0].fact_value == "Pune"
             ```
         """
-        where, moment = compile_filters(filters), None if as_of is None else to_micros(as_of)
+        wanted, moment = Filter(filters), None if as_of is None else to_micros(as_of)
+        if order not in ("oldest", "newest"):
+            raise InputError('order is "oldest" or "newest".')
+        checked_count(offset, "offset")
+        end = None if limit is None else offset + checked_count(limit, "limit")
         async with opened(self._session, self._ref) as open_set:
-            where &= LISTED if ids is None else reading.by_ids(open_set, id_list(ids), moment)
-            records = await reading.listed(open_set, where, moment)
-            if limit is not None:
-                del records[checked_count(limit, "limit") :]
-            return self._deliver(open_set, [(record, None) for record in records])
+            among = LISTED if ids is None else reading.by_ids(open_set, id_list(ids), moment)
+            records = await reading.listed(open_set, await wanted.within(open_set, among, moment), moment)
+            if order == "newest":
+                records.reverse()
+            return self._deliver(open_set, [(record, None) for record in records[offset:end]])
 
     @on_loop
     async def asearch(
@@ -233,7 +244,7 @@ class MemorySet:
         Args:
             query: What to look for, in at most 100,000 characters. A blank query finds nothing.
             limit: The most items to return.
-            filters: Conditions on metadata, as for `get`.
+            filters: Conditions on metadata and on the items' own fields, as for `get`.
             as_of: An event time. What held then is searched, in place of what holds now. A time with no
                 zone is in UTC.
             min_reusability: Leave out the facts scored below this, on the scale from 0 to 10. The set's
@@ -263,10 +274,8 @@ class MemorySet:
                 assert profile.search("peanuts", filters={"topic": "work"}) == []
             ```
         """
-        where = compile_filters(filters) & self._floor(min_reusability)
-        hits = await self._hits(
-            query, checked_count(limit, "limit"), where, None if as_of is None else to_micros(as_of)
-        )
+        moment = None if as_of is None else to_micros(as_of)
+        hits = await self._hits(query, checked_count(limit, "limit"), min_reusability, filters, moment)
         if self.capacity is None:
             return [MemorySetItem.of(record, self.name, self._session.key, score) for record, score in hits]
         async with opened(self._session, self._ref) as open_set:
@@ -307,9 +316,7 @@ class MemorySet:
             ```
         """
         checked_count(token_limit, "token_limit")
-        hits = await self._hits(
-            query, _CONTEXT_MATCHES, self._floor(min_reusability), None, covered_sources=False
-        )
+        hits = await self._hits(query, _CONTEXT_MATCHES, min_reusability, covered_sources=False)
         async with opened(self._session, self._ref) as open_set:
             pinned = await reading.listed(open_set, PINNED)
         packed = reading.pack(pinned, [record for record, _ in hits], token_limit, overhead=2)
@@ -481,9 +488,16 @@ class MemorySet:
         return adding.mask_of(self._ref, self._settings)(text)
 
     async def _hits(
-        self, text: str, limit: int, where: Where, as_of: int | None, *, covered_sources: bool = True
+        self,
+        text: str,
+        limit: int,
+        min_reusability: int,
+        filters: Filters | None = None,
+        as_of: int | None = None,
+        *,
+        covered_sources: bool = True,
     ) -> list[Hit]:
-        engine = self._session.engine
+        engine, wanted, reusable = self._session.engine, Filter(filters), self._floor(min_reusability)
         # Without the set's own mask, a handle may still read: its query is stored nowhere.
         unmasked = (self._ref.wanted.redact or self._settings.redact) is missing_mask
         text = checked_text(text, "A query") if unmasked else self.mask(checked_text(text, "A query"))
@@ -495,6 +509,7 @@ class MemorySet:
                 query.covered_sources = covered_sources
                 if limit > _LARGE_LIMIT:
                     limit = min(limit, await open_set.tx.count(open_set.visible))
+                where = await wanted.within(open_set, reusable, as_of)
                 hits = await candidates(open_set, query, limit, where, as_of)
             return (await rerank(engine, query, hits, limit))[:limit]
 

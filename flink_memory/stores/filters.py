@@ -9,7 +9,7 @@ from typing import Literal
 
 from flink_memory.stores.point import Point
 
-_COMPARE = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+COMPARE = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
 
 class Where:
@@ -125,7 +125,7 @@ class Compare(Where):
 
     def matches(self, point: Point) -> bool:
         number = point.numbers.get(self.name)
-        return number is not None and _COMPARE[self.op](number, self.bound)
+        return number is not None and COMPARE[self.op](number, self.bound)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from dateutil.parser import isoparse
@@ -93,22 +93,42 @@ def _ordered(path: str, value: Any) -> tuple[str, float] | None:
     """Numbers compare with numbers, and ISO 8601 times with times."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return "n_" + digest(path, size=8), float(value)
+    moment = time_of(value)
+    return None if moment is None else ("t_" + digest(path, size=8), float(moment))
+
+
+def time_of(value: Any) -> int | None:
+    """The microseconds since 1970 of an ISO 8601 time, or None for any other value."""
     if isinstance(value, str) and _ISO_DATE.match(value):
         try:
-            return "t_" + digest(path, size=8), float(to_micros(isoparse(value)))
+            return to_micros(isoparse(value))
         except (ValueError, OverflowError):
             pass
     return None
 
 
-def compile_filters(filters: Mapping[str, Any] | None) -> Where:
+def has_key(path: str) -> Where:
+    return Tagged({_present(path), _equal(path, None)})
+
+
+class Condition(NamedTuple):
+    """One checked condition of a filter. Only `in` and `nin` have other than one operand."""
+
+    name: str
+    op: str
+    operands: list[Any]
+
+
+def compile_filters(filters: Mapping[str, Any] | None, instead: Callable[[Condition], Where | None]) -> Where:
+    """Each condition is one on metadata, unless `instead` returns another for it."""
     if filters is None:
         return All()
-    return _Compiler().mapping(filters, MAX_DEPTH)
+    return _Compiler(instead).mapping(filters, MAX_DEPTH)
 
 
 class _Compiler:
-    def __init__(self) -> None:
+    def __init__(self, instead: Callable[[Condition], Where | None]) -> None:
+        self._instead = instead
         self._left = MAX_FILTER_TERMS
 
     def mapping(self, filters: Any, depth: int) -> Where:
@@ -139,16 +159,20 @@ class _Compiler:
             elif not isinstance(operand, list | tuple | set | frozenset):
                 raise InputError(f"The filter operator {op} takes a list.")
             self._spend(len(operand) - 1)
-            equal = Tagged({_equal(path, _operand(value)) for value in operand})
-            return equal if op in ("eq", "in") else ~equal
+            values = [_operand(value) for value in operand]
+            equal = Tagged({_equal(path, value) for value in values})
+            return self._instead(Condition(path, op, values)) or (equal if op in ("eq", "in") else ~equal)
         if op == "exists":
             if not isinstance(operand, bool):
                 raise InputError("The filter operator exists takes true or false.")
-            return Tagged({_present(path)}) if operand else ~Tagged({_present(path)})
+            present = Tagged({_present(path)})
+            return self._instead(Condition(path, op, [operand])) or (present if operand else ~present)
         if op in ("gt", "gte", "lt", "lte"):
             if not (ordered := _ordered(path, _operand(operand))):
                 raise InputError(f"The filter operator {op} takes a number, a datetime or an ISO 8601 time.")
-            return Compare(ordered[0], op, ordered[1])
+            return self._instead(Condition(path, op, [_operand(operand)])) or Compare(
+                ordered[0], op, ordered[1]
+            )
         raise InputError(
             f"Unknown filter operator {op!r}. There are {_OPERATORS}. "
             "For nested metadata, write 'outer.inner'."

@@ -32,7 +32,15 @@ final class SetCalls implements MemorySet {
 
         @Override
         public List<MemorySetItem> get(List<String> ids, Map<String, ?> filters, Integer limit) {
-            return items("get", Json.map("ids", ids, "filters", filters, "limit", limit, "as_of", time));
+            return get(ids, filters, limit, null);
+        }
+
+        @Override
+        public List<MemorySetItem> get(
+                List<String> ids, Map<String, ?> filters, Integer limit, Map<String, ?> options) {
+            Map<String, Object> arguments = Json.map("ids", ids, "filters", filters, "limit", limit, "as_of", time);
+            arguments.putAll(Context.checked(options, List.of("order", "offset")));
+            return items("get", arguments);
         }
 
         @Override
@@ -58,6 +66,11 @@ final class SetCalls implements MemorySet {
     @Override
     public List<MemorySetItem> get(List<String> ids, Map<String, ?> filters, Integer limit) {
         return asOf(null).get(ids, filters, limit);
+    }
+
+    @Override
+    public List<MemorySetItem> get(List<String> ids, Map<String, ?> filters, Integer limit, Map<String, ?> options) {
+        return asOf(null).get(ids, filters, limit, options);
     }
 
     @Override

@@ -8,7 +8,8 @@ import java.util.Map;
  *
  * <p>A filter on metadata is a map such as {@code Map.of("topic", "work")} or {@code Map.of("rank",
  * Map.of("gte", 2))}. Its operators are {@code eq ne in nin gt gte lt lte exists}; {@code AND}, {@code OR}
- * and {@code NOT} take lists of filters.
+ * and {@code NOT} take lists of filters. A name such as {@code created_at} or {@code attribute} means the item's own
+ * field, unless the set's metadata uses that name too. {@code $created_at} then means the field.
  */
 public interface MemoryView {
     /** {@return all the items that hold, oldest first} */
@@ -36,6 +37,22 @@ public interface MemoryView {
      * @throws InputException if the filter is malformed, or the limit is negative
      */
     List<MemorySetItem> get(List<String> ids, Map<String, ?> filters, Integer limit);
+
+    /**
+     * Reads one page of the items that match.
+     *
+     * @param ids the ids, or null for all. Unknown ids are left out
+     * @param filters a filter, or null
+     * @param limit the most items to return, or null for all
+     * @param options null, or any of {@code order} ({@code "oldest"} or {@code "newest"}, for which items come first)
+     *     and {@code offset} (an Integer: how many items to pass over)
+     * @return the items that hold, in that order
+     * @throws InputException if the filter or an option is malformed, or the limit is negative
+     */
+    default List<MemorySetItem> get(List<String> ids, Map<String, ?> filters, Integer limit, Map<String, ?> options) {
+        // A default, so that a program's own implementation of this interface still compiles.
+        throw new UnsupportedOperationException(getClass().getName() + " does not implement get with options.");
+    }
 
     /**
      * Searches by meaning and by keyword.

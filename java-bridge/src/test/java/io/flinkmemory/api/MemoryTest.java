@@ -86,6 +86,9 @@ class MemoryTest {
 
         set.add(List.of(new Fact("allergy", "kiwi").many().pinned(), new Fact("allergy", "soy").many().pinned()));
         assertEquals(1, set.retract("allergy", "soy").size());
+        assertEquals(List.of("allergy: kiwi"), Jobs.values(set.get(null, null, 1, Map.of("order", "newest"))));
+        assertEquals(List.of("allergy: kiwi"), Jobs.values(set.get(null, null, null, Map.of("offset", 1))));
+        assertEquals(2, set.get(null, Map.of("created_at", Map.of("gt", earlier)), null).size());
         String context = set.context("city", 100);
         assertTrue(context.contains("kiwi") && context.contains("Berlin") && !context.contains("soy"), context);
         assertEquals("city: Bonn", set.update(id, "Bonn", Map.of("checked", true)).getValue());
