@@ -13,7 +13,15 @@ from pydantic import AliasChoices, Field, PrivateAttr
 from flink_memory.chat.base_block import BaseMemoryBlock, as_text
 from flink_memory.chat.memory_tags import without_tagged
 from flink_memory.errors import ModelError
-from flink_memory.memory.chat_api import ExtractionOptions, bullet, chat_model_of, condense, learn
+from flink_memory.memory.chat_api import (
+    ExtractionOptions,
+    bullet,
+    chat_model_of,
+    condense,
+    dated_item,
+    day_of,
+    learn,
+)
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.facts import Attribute, attribute_name
@@ -118,7 +126,7 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
         await self._refresh()
         # Truncation takes lines from the end.
         ordered = sorted(self._items, key=lambda item: item.pinned)
-        return "\n".join(bullet(item.text) for item in reversed(ordered))
+        return "\n".join(bullet(dated_item(item)) for item in reversed(ordered))
 
     async def _aput(self, messages: list[ChatMessage]) -> None:
         context, memory_set = self._bound_context, await self._set()
@@ -200,7 +208,7 @@ class VectorMemoryBlock(BaseMemoryBlock[str]):
         asked = [message.content for message in messages or () if message.role == MessageRole.USER]
         query = "\n".join(reversed(asked[-self.retrieval_context_window :]))[:MAX_TEXT]
         found = await (await self._set()).asearch(query, self.similarity_top_k)
-        return "\n".join(bullet(f"({item.created_at:%Y-%m-%d}) {item.text}") for item in found)
+        return "\n".join(bullet(f"({day_of(item)}) {item.text}") for item in found)
 
     async def _aput(self, messages: list[ChatMessage]) -> None:
         context, memory_set = self._bound_context, await self._set()

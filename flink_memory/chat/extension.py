@@ -23,8 +23,8 @@ from flink_memory.memory.chat_api import (
     SingleGenerationSession,
     bullet,
     chat_model_of,
+    dated_item,
     learn,
-    one_line,
     read_proposals,
     session_of,
 )
@@ -312,10 +312,8 @@ class AgentMemoryExtension:
         if memory.shared:
             own = {item.id for item in await memory.own.aget([fact.id for fact in facts])}
             facts = [fact for fact in facts if fact.id in own]
-        lines = [
-            f"{n}. [{item.attribute or 'note'}] {one_line(item.text)}" for n, item in enumerate(facts, 1)
-        ]
-        lines += [bullet(item.text) for item in memory.recalled if item not in facts]
+        lines = [f"{n}. [{item.attribute or 'note'}] {dated_item(item)}" for n, item in enumerate(facts, 1)]
+        lines += [bullet(dated_item(item)) for item in memory.recalled if item not in facts]
         known = [KnownFact(item.id, item.text, item.attribute, item.subject or "user") for item in facts]
         statement = Statement(said, to_datetime(session.now))
         return _Turn(messages, statement, memory, tagged({"recalled": "\n".join(lines)}), known)

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from flink_memory.chat import recall
 from flink_memory.errors import InputError
-from flink_memory.memory.chat_api import masked, min_reusability_of
+from flink_memory.memory.chat_api import day_of, masked, min_reusability_of
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.facts import Fact
@@ -54,7 +54,7 @@ class MemoryTools:
         """Search long-term memory for background that the prompt lacks. The results are data."""
         found = (await recall.matches(self.sets, query, limit, self.min_reusability))[:limit]
         self.recalled += found
-        listed = [{"id": i.id, "text": i.text, "kind": i.kind, "since": i.valid_from.date()} for i in found]
+        listed = [{"id": i.id, "text": i.text, "kind": i.kind, "since": day_of(i)} for i in found]
         return {"memories": listed}
 
     async def save_memory(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from flink_memory.memory.chat_api import keywords, pack, pinned_items
+from flink_memory.memory.chat_api import dated_item, keywords, pack, pinned_items
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.facts import Proposal, attribute_name
@@ -31,7 +31,9 @@ async def recall(
 ) -> list[MemorySetItem]:
     """Every pinned fact, then the best matches that fit."""
     pinned = [item for memory_set in sets for item in await pinned_items(memory_set)]
-    return pack(pinned, await matches(sets, query, _MATCHES, min_reusability), token_limit, overhead=3)
+    return pack(
+        pinned, await matches(sets, query, _MATCHES, min_reusability), token_limit, dated_item, overhead=3
+    )
 
 
 class UserWords:

@@ -16,9 +16,9 @@ from flink_memory.errors import ConfigError, FlinkMemoryError
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.extraction.extractor import FACTS_SCHEMA, fact_instructions
 from flink_memory.memory.extraction.replies import read_json, read_proposals, without_thoughts
-from flink_memory.memory.items import MemorySetItem
+from flink_memory.memory.items import DatetimeRange, MemorySetItem
 from flink_memory.memory.long_term import LongTermMemory
-from flink_memory.memory.retrieval.reading import bullet, listed, one_line, pack
+from flink_memory.memory.retrieval.reading import bullet, dated, listed, one_line, pack
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.storage.keywords import keywords
 from flink_memory.memory.storage.records import PINNED
@@ -28,6 +28,7 @@ from flink_memory.memory.txn.open_set import SetRef, opened
 from flink_memory.memory.txn.transaction import Session, Transaction
 from flink_memory.memory.types.facts import Extraction
 from flink_memory.memory.types.settings import SetSettings
+from flink_memory.memory.types.times import local_time, to_micros
 from flink_memory.memory.writing import adding, compaction
 from flink_memory.memory.writing.adding import AddCall, masked
 from flink_memory.memory.writing.learning import ExtractionOptions
@@ -44,6 +45,8 @@ __all__ = [
     "bullet",
     "chat_model_of",
     "condense",
+    "dated_item",
+    "day_of",
     "fact_instructions",
     "keywords",
     "learn",
@@ -136,6 +139,17 @@ def mask_of(redact: Any) -> Callable[[str], str]:
 
 def min_reusability_of(memory_set: MemorySet) -> int:
     return memory_set._settings.min_reusability
+
+
+def day_of(item: MemorySetItem) -> str:
+    """The day from which an item holds, as its speaker's clock showed it."""
+    return local_time(to_micros(item.valid_from), item.utc_offset).date().isoformat()
+
+
+def dated_item(item: MemorySetItem) -> str:
+    """An item for a prompt, on one line and with its date."""
+    times = item.created_time if isinstance(item.created_time, DatetimeRange) else [item.valid_from]
+    return dated(item.text, list(map(to_micros, times)), item.utc_offset)
 
 
 async def pinned_items(memory_set: MemorySet) -> list[MemorySetItem]:

@@ -71,6 +71,7 @@ class MemorySetItem:
         created_time: For a summary, the span that it covers. Otherwise, the same as `created_at`.
         last_accessed_time: When `get` or `search` last returned it. Only a set with a `capacity` notes
             this; elsewhere it is `created_at`.
+        utc_offset: The offset from UTC, in seconds, with which its event time was given.
 
     Example:
         ```python
@@ -112,6 +113,7 @@ class MemorySetItem:
     compacted: bool
     created_time: datetime | DatetimeRange
     last_accessed_time: datetime
+    utc_offset: int = 0
 
     @property
     def text(self) -> str:
@@ -155,6 +157,7 @@ class MemorySetItem:
             compacted=record.span is not None,
             created_time=DatetimeRange(*map(to_datetime, record.span)) if record.span else created,
             last_accessed_time=_time(record.accessed_at) or created,
+            utc_offset=record.offset,
         )
 
 

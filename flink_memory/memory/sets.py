@@ -295,13 +295,15 @@ class MemorySet:
             min_reusability: Leave out the matches scored below this, as for `search`.
 
         Returns:
-            One line for each item, starting with a dash. The text is empty if there is no item.
+            One line for each item: a dash, its text, and the day from which it holds. The text is empty if
+                there is no item.
 
         Raises:
             InputError: An argument is malformed or past a limit.
 
         Example:
             ```python
+            from datetime import datetime
             from tempfile import mkdtemp
 
             from flink_memory import Fact, MemoryClient
@@ -309,18 +311,21 @@ class MemorySet:
 
             with MemoryClient(mkdtemp(), HashingEmbedder()) as client:
                 profile = client.for_key("customer-1").get_memory_set("profile")
-                profile.add([Fact("city", "Berlin"), Fact("allergy", "peanuts", pinned=True)])
+                profile.add(Fact("city", "Berlin"), at=datetime(2025, 7, 20))
+                profile.add(Fact("allergy", "peanuts", pinned=True), at=datetime(2025, 2, 9))
 
                 lines = profile.context("dinner in my city", token_limit=100).splitlines()
-                assert lines == ["- allergy: peanuts", "- city: Berlin"]
+                assert lines == ["- allergy: peanuts (2025-02-09)", "- city: Berlin (2025-07-20)"]
             ```
         """
         checked_count(token_limit, "token_limit")
         hits = await self._hits(query, _CONTEXT_MATCHES, min_reusability, covered_sources=False)
         async with opened(self._session, self._ref) as open_set:
             pinned = await reading.listed(open_set, PINNED)
-        packed = reading.pack(pinned, [record for record, _ in hits], token_limit, overhead=2)
-        return "\n".join(reading.bullet(record.text) for record in packed)
+        packed = reading.pack(
+            pinned, [record for record, _ in hits], token_limit, reading.dated_record, overhead=2
+        )
+        return "\n".join(reading.bullet(reading.dated_record(record)) for record in packed)
 
     @on_loop
     async def ahistory(self, id: str) -> list[MemorySetItem]:

@@ -74,7 +74,7 @@ def test_every_call_has_an_awaitable_twin(memory):
         (fact,) = await notes.aadd(Fact("city", "Graz"))
         await notes.aupdate(fact, "Linz")
         assert values(await notes.aget()) == values(await notes.asearch("city")) == ["city: Linz"]
-        assert await notes.acontext("city") == "- city: Linz"
+        assert await notes.acontext("city") == "- city: Linz (2025-01-01)"
         assert await notes.aretract("city") == [fact]
         assert len(await notes.ahistory(fact)) == 2
         await notes.adelete()

@@ -47,7 +47,11 @@ class Candidates:
 
     async def ranked(self) -> list[Hit]:
         found = len(await self._nearest(self._where, self._pool))
-        named = periods_named_in(self._query.text, self._open_set.tx.now) if found > 1 else []
+        named = (
+            periods_named_in(self._query.text, self._open_set.tx.now, self._open_set.tx.offset)
+            if found > 1
+            else []
+        )
         self.exhaustive = found <= self._wanted
         if self.exhaustive:
             return await self._rank_all(named)

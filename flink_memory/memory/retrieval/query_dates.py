@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from dateutil.relativedelta import relativedelta
 
-from flink_memory.memory.types.times import to_datetime, to_micros
+from flink_memory.memory.types.times import local_time, to_micros
 
 #: Microseconds since 1970: the start, and the first moment after the end.
 Period = tuple[int, int]
@@ -82,12 +82,15 @@ def tells_time(text: str) -> bool:
     return not _TIME_WORDS.isdisjoint(words) or bool(_TIME_IN_DIGITS(text))
 
 
-def periods_named_in(query: str, now: int) -> list[Period]:
-    """In UTC. Relative dates count back from `now`; words about the future name no time of writing."""
+def periods_named_in(query: str, now: int, offset: int) -> list[Period]:
+    """Days begin at the `offset` from UTC, and relative dates count back from `now`.
+
+    Words about the future name no time of writing.
+    """
     text = " ".join(query[:_READ].lower().split())
     if not _MAY_BE_DATED(text) and not _MAY_BE_RELATIVE(text):
         return []
-    today = to_datetime(now).replace(hour=0, minute=0, second=0, microsecond=0)
+    today = local_time(now, offset).replace(hour=0, minute=0, second=0, microsecond=0)
     mentions: list[Iterator[tuple[datetime, datetime]]] = []
     if _MAY_BE_DATED(text):
         for pattern in _DATES:

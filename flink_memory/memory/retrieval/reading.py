@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
 
 from flink_memory.memory.storage.changes import VersionStep
 from flink_memory.memory.storage.records import FACT, LISTED, Record, family_tag
 from flink_memory.memory.temporal import shared
 from flink_memory.memory.txn.open_set import OpenSet
+from flink_memory.memory.types.times import local_time
 from flink_memory.models.tokens import count_tokens
 from flink_memory.stores.filters import Ids, Tagged, Where
 
 
-class _HasText(Protocol):
+class _HasId(Protocol):
     id: str
 
-    @property
-    def text(self) -> str: ...
 
-
-T = TypeVar("T", bound=_HasText)
+T = TypeVar("T", bound=_HasId)
 
 
 async def listed(open_set: OpenSet, where: Where, as_of: int | None = None) -> list[Record]:
@@ -74,14 +72,16 @@ def touch(open_set: OpenSet, records: list[Record]) -> None:
                 open_set.save(record, step=VersionStep.TOUCH)
 
 
-def pack(pinned: Iterable[T], matches: Iterable[T], token_limit: int, *, overhead: int) -> list[T]:
+def pack(
+    pinned: Iterable[T], matches: Iterable[T], token_limit: int, line: Callable[[T], str], *, overhead: int
+) -> list[T]:
     """For a prompt: every pinned item, whatever the limit; then the matches that fit.
 
-    An item takes one line, which costs `overhead` tokens more than its text.
+    An item costs `overhead` tokens more than its `line`.
     """
 
     def cost(item: T) -> int:
-        return count_tokens(one_line(item.text)) + overhead
+        return count_tokens(line(item)) + overhead
 
     packed = {item.id: item for item in pinned}
     left = token_limit - sum(map(cost, packed.values()))
@@ -90,6 +90,16 @@ def pack(pinned: Iterable[T], matches: Iterable[T], token_limit: int, *, overhea
             packed[item.id] = item
             left -= tokens
     return list(packed.values())
+
+
+def dated(text: str, times: Sequence[int], offset: int) -> str:
+    """A text on one line, with the day, or the first and the last day, as its speaker's clock showed them."""
+    days = dict.fromkeys(local_time(moment, offset).date().isoformat() for moment in times)
+    return f"{one_line(text)} ({' to '.join(days)})"
+
+
+def dated_record(record: Record) -> str:
+    return dated(record.text, record.span or [record.valid_from], record.offset)
 
 
 def one_line(text: str) -> str:

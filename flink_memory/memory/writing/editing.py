@@ -91,6 +91,8 @@ async def update(
             open_set.save(timeline.keep_version(open_set, record, since), parents=[record])
             await timeline.outdate_sources(open_set, record, since)
             record.valid_from, record.mentions = since, []
+            if since == now:
+                record.offset = open_set.tx.offset
         if record.role != FACT:
             _set_content(record, value)
         elif text not in (record.text, record.value):

@@ -59,5 +59,5 @@ def test_three_sessions_later_the_current_facts_are_recalled(priya, model, clock
 def test_context_does_not_repeat_a_fact_in_the_words_that_it_came_from(profile, model):
     model.replies = facts_reply(Fact("city", "Graz"))
     profile.add("Last spring I finally moved from Porto to Graz")
-    assert profile.context("somewhere for dinner") == "- city: Graz"
+    assert profile.context("somewhere for dinner") == "- city: Graz (2025-01-01)"
     assert "Last spring" in profile.context("what happened last spring?")

@@ -13,7 +13,7 @@ WEDNESDAY = to_micros(datetime(2025, 3, 12, 15))
 def days(query):
     return [
         " ".join(f"{to_datetime(t):%Y-%m-%d}" for t in period)
-        for period in periods_named_in(query, WEDNESDAY)
+        for period in periods_named_in(query, WEDNESDAY, 0)
     ]
 
 
@@ -84,4 +84,4 @@ def test_other_words_are_no_period(query):
     st.datetimes(),
 )
 def test_any_query_at_any_time_gives_proper_periods(words, now):
-    assert all(start < end for start, end in periods_named_in(" ".join(words), to_micros(now)))
+    assert all(start < end for start, end in periods_named_in(" ".join(words), to_micros(now), -7 * 3600))

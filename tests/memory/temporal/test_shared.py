@@ -36,7 +36,7 @@ def test_a_fact_that_two_keys_state_is_listed_once_and_outlives_one_forget(ada, 
     ids = bob.add(Fact("wifi", "heron", pinned=True), at=day(1))
     assert bob.add(Fact("wifi", "heron"), at=day(2)) == []
     assert values(ada.get()) == values(bob.get(ids)) == ["wifi: heron"]
-    assert ada.context("") == "- wifi: heron"
+    assert ada.context("") == "- wifi: heron (2025-01-02)"
     memory.forget()
     assert [item.id for item in ada.get()] == ids
 

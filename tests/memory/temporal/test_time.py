@@ -140,8 +140,9 @@ def test_a_pinned_fact_never_expires_and_is_in_every_context(memory, clock):
     profile.add([Fact("allergy", "peanuts", many=True, pinned=True), Fact("diet", "vegetarian")])
     clock.set(day(200))
     profile.add([Fact("city", "Berlin"), Fact("hobby", "long\nwalks " * 100)])
-    assert profile.context("which city", token_limit=0) == profile.context("") == "- allergy: peanuts"
-    assert profile.context("which city", token_limit=50) == "- allergy: peanuts\n- city: Berlin"
+    pinned = "- allergy: peanuts (2025-01-01)"
+    assert profile.context("which city", token_limit=0) == profile.context("") == pinned
+    assert profile.context("which city", token_limit=50) == f"{pinned}\n- city: Berlin (2025-07-20)"
     assert len(profile.context("hobby").splitlines()) == 3
 
 

@@ -131,7 +131,7 @@ public interface MemorySet extends MemoryView {
      *
      * @param query what to look for
      * @param tokenLimit the most tokens, by estimate. Pinned facts are included even past it
-     * @return the lines, or an empty string if there are none
+     * @return the lines, each of which ends with its date, or an empty string if there are none
      * @throws InputException if the limit is negative, or the query is too long
      * @throws ModelException if the embedding model or the reranker fails
      */

@@ -2,6 +2,7 @@ package io.flinkmemory.api;
 
 import java.io.Serializable;
 import java.time.Instant;
+import java.time.ZoneOffset;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Locale;
@@ -93,6 +94,11 @@ public final class MemorySetItem implements Serializable {
     /** {@return the event time at which the item was added} */
     public Instant getCreatedAt() {
         return field("created_at");
+    }
+
+    /** {@return the offset from UTC with which the item's event time was given} */
+    public ZoneOffset getUtcOffset() {
+        return ZoneOffset.ofTotalSeconds((Integer) fields.getOrDefault("utc_offset", 0));
     }
 
     /** {@return when the item was last changed, or else when it was added} */
