@@ -51,6 +51,7 @@ _EXPORTS = {
     "Attribute": "memory.types.facts",
     "Fact": "memory.types.facts",
     "MemorySetItem": "memory.items",
+    "AddResult": "memory.types.results",
     "LongTermMemory": "memory.long_term",
     "redact_contact_details": "memory.types.redaction",
     "MemorySet": "memory.sets",

@@ -34,7 +34,8 @@ ROWS = {
     ],
     "flink_memory.memory": [
         {"types"},
-        {"storage", "extraction"},
+        {"storage"},
+        {"extraction"},
         {"txn"},
         {"temporal"},
         {"retrieval"},

@@ -171,7 +171,7 @@ async def learn(
 ) -> None:
     """Like `add`, with the caller's own options and `model`, or with an `extraction` that is made already."""
     memory_set._check_writable()
-    call = AddCall.of(texts, metadata, None, memory_set._session.now)
+    call = AddCall.of(memory_set._session, texts, metadata)
     call = replace(
         call, infer=True, background=background, options=options, model=model, extraction=extraction
     )

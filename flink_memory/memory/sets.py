@@ -29,6 +29,7 @@ from flink_memory.memory.txn.transaction import Session
 from flink_memory.memory.types.facts import Attribute, attribute_name
 from flink_memory.memory.types.limits import checked_count, checked_id, checked_name, checked_text
 from flink_memory.memory.types.metadata import checked_metadata
+from flink_memory.memory.types.results import AddResult
 from flink_memory.memory.types.settings import CompactionConfig, SetSettings, missing_mask
 from flink_memory.memory.types.times import to_micros
 from flink_memory.memory.writing import adding, editing
@@ -103,18 +104,20 @@ class MemorySet:
         *,
         ids: str | Sequence[str] | None = None,
         infer: bool | None = None,
-        at: datetime | None = None,
+        at: datetime | Sequence[datetime | None] | None = None,
         background: bool = False,
         idempotency_key: str | None = None,
-    ) -> list[str]:
+    ) -> AddResult:
         """Add facts, texts or messages: all of them, or none if the call fails.
 
         A `Fact` is stored with no call to the chat model. A text or a message is either read by the chat
         model, which extracts its facts, or stored as given: see `infer`.
 
         Args:
-            items: One text, `ChatMessage` or `Fact`, or a list of them. A text has at most 100,000
-                characters. Extraction reads only the messages whose role is `user`.
+            items: One text, message or `Fact`, or a list of them. A message is a `ChatMessage` or a dict in
+                OpenAI's form. A text has at most 100,000 characters. Facts come only from the messages
+                whose role is `user`. The model is also shown the four turns before each, from this call
+                or from earlier ones, so that it understands a short answer.
             metadatas: One dictionary for all the items, or a list with one for each. Each is at most 16 KiB
                 of plain JSON, 8 levels deep. A fact inherits the metadata of its source text.
             ids: Your own ids, one for each item, for items that a key's own set stores as given. They
@@ -122,8 +125,9 @@ class MemorySet:
                 event time is current.
             infer: True extracts facts, and False stores texts and messages as given. By default, the
                 set's `infer` option decides.
-            at: The event time of the items. A time with no zone is in UTC. By default it is the time of
-                the run's record, or of the client's clock.
+            at: The event time of the items that have none of their own, or a list with one for each item.
+                A time with no zone is in UTC. By default it is the time of the run's record, or of the
+                client's clock.
             background: Return at once, and leave extraction to a background task. The text can be
                 searched meanwhile. While 256 texts are waiting in the set, the call extracts before it
                 returns. A shared set does not allow this.
@@ -133,6 +137,7 @@ class MemorySet:
         Returns:
             The ids of the new facts and of the items stored as given, or with `background` the ids of the
                 waiting texts. A fact that is known already, or a text with nothing to remember, gives no id.
+                The list is an `AddResult`, whose `reason` and `outcomes` tell why.
 
         Raises:
             InputError: An argument is malformed or past a limit, or an item is not of the set's `item_type`.
@@ -163,7 +168,7 @@ class MemorySet:
             ```
         """
         self._check_writable()
-        call = AddCall.of(items, metadatas, ids, self._time(at))
+        call = AddCall.of(self._session, items, metadatas, ids, at)
         call.infer, call.background, call.idempotency_key = infer, background, idempotency_key
         return await adding.add(self._session, self._ref, call)
 

@@ -13,6 +13,7 @@ from typing import Any
 from flink_memory.errors import ConfigError
 from flink_memory.loop import Lease, blocking, inside, on_loop, wait
 from flink_memory.models.base import Model, flag, in_thread
+from flink_memory.models.entailment import EntailmentModel
 from flink_memory.models.messages import ChatMessage, MessageRole, as_messages
 
 #: The model whose call is under way, so that a call to `super().achat` is not counted twice.
@@ -33,10 +34,13 @@ class ChatModel(Model):
     Args:
         name: The model's name in metrics and errors. The default is the name of the class.
         small: Whether this is a small model. The default is the class's own `small`.
+        judge: For a small model, an entailment model that checks what it extracts: a name on Hugging Face,
+            or a folder. It runs in this process, and needs `flink-memory[local]`. By default there is none.
 
     Attributes:
         small: Whether this is a small model, which extracts only declared attributes, and writes them as
             lines instead of JSON.
+        judge: The entailment model, or None.
         setup_name: The name under which a job declared the model, or None. A background task finds the model
             by it after a restore.
 
@@ -59,12 +63,28 @@ class ChatModel(Model):
 
     small: bool = False
     setup_name: str | None = None
+    judge: EntailmentModel | None = None
 
-    def __init__(self, *, name: str | None = None, small: bool | None = None) -> None:
+    def __init__(
+        self, *, name: str | None = None, small: bool | None = None, judge: str | None = None
+    ) -> None:
         if name is not None:
             self.name = name
         if small is not None:
             self.small = flag("small", small)
+        if judge and self.small:
+            self.judge = EntailmentModel(judge)
+
+    def check(self) -> None:
+        if self.judge:
+            self.judge.check()
+
+    def downloads(self) -> list[str]:
+        return self.judge.downloads() if self.judge else []
+
+    async def aprepare(self) -> None:
+        if self.judge:
+            await self.judge.aprepare()
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)

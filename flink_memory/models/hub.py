@@ -18,6 +18,7 @@ import numpy as np
 
 from flink_memory.errors import ConfigError, FlinkMemoryError, ModelUnavailableError
 from flink_memory.loop import LOOP
+from flink_memory.models import int8
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,6 +27,7 @@ _SIZES = {
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": "3.4 GB",
     "HuggingFaceTB/SmolLM2-360M-Instruct": "720 MB",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "270 MB",
+    "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli": "580 MB",
     "sentence-transformers/all-MiniLM-L6-v2": "90 MB",
     "cross-encoder/ms-marco-MiniLM-L6-v2": "90 MB",
 }
@@ -154,21 +156,39 @@ def pretrained(load: Callable[..., T], model: str) -> T:
     return load(model)
 
 
+def network(kind: Any, model: str, device: str | None, dtype: str) -> tuple[Any, str]:
+    """A network of one of transformers' classes, in the fastest form that `dtype` allows, and its device."""
+    import torch
+
+    device, number_type = placement(device, "auto" if dtype == "int8" else dtype)
+    integers = dtype in ("auto", "int8") and device == "cpu" and _cpu_has("avx512_vnni|avx_vnni")
+    if dtype == "int8" and not integers:
+        raise ConfigError("dtype int8 needs Linux on an x86 CPU with VNNI instructions. Leave dtype out.")
+    # Weights that keep the file's number type are not read until they are used.
+    load = functools.partial(kind.from_pretrained, dtype="auto" if integers else number_type)
+    loaded = pretrained(load, model).to(device).eval()
+    if integers:
+        int8.quantise(loaded, number_type)
+    elif device == "cpu" and number_type is torch.float32:
+        pack_linear_layers(loaded)
+    return loaded, device
+
+
 def placement(device: str | None, dtype: str = "auto") -> tuple[str, Any]:
     """The device, and the number type that is fastest on it. Emulated bfloat16 is slower than float32."""
     import torch
 
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     if dtype == "auto":
-        native = torch.cuda.is_bf16_supported() if device.startswith("cuda") else _cpu_has_bf16()
+        native = (
+            torch.cuda.is_bf16_supported() if device.startswith("cuda") else _cpu_has("(avx512|amx)_bf16")
+        )
         dtype = "bfloat16" if native else "float32"
     return device, getattr(torch, dtype)
 
 
-def _cpu_has_bf16() -> bool:
-    return sys.platform == "linux" and bool(
-        re.search(r"(avx512|amx)_bf16", Path("/proc/cpuinfo").read_text())
-    )
+def _cpu_has(flag: str) -> bool:
+    return sys.platform == "linux" and bool(re.search(flag, Path("/proc/cpuinfo").read_text()))
 
 
 def pack_linear_layers(network: Any) -> None:
@@ -194,9 +214,31 @@ def _packed_product(weight: Any, bias: Any, inputs: Any) -> Any:
 
 
 def number_type(dtype: str) -> str:
-    if dtype not in ("auto", "float32", "bfloat16", "float16"):
-        raise ConfigError(f"dtype is auto, float32, bfloat16 or float16, not {dtype!r}.")
+    if dtype not in ("auto", "float32", "bfloat16", "float16", "int8"):
+        raise ConfigError(f"dtype is auto, float32, bfloat16, float16 or int8, not {dtype!r}.")
     return dtype
+
+
+def classify(network: Any, tokenizer: Any, pairs: Sequence[tuple[str, str]], limit: int) -> Any:
+    """A classifier's logits, in a row for each pair of texts. A pair is cut to `limit` tokens."""
+    import torch
+
+    # No tokenizer takes half of a surrogate pair, and none needs more characters than this.
+    sides = [
+        [t[: limit * 16].encode(errors="replace").decode() for t in side] for side in zip(*pairs, strict=True)
+    ]
+    encoded = tokenizer(*sides, truncation=True, max_length=limit)
+    logits = torch.empty(len(pairs), network.config.num_labels)
+    for group in groups([len(ids) for ids in encoded["input_ids"]]):
+        batch = {
+            name: torch.from_numpy(
+                padded([rows[i] for i in group], tokenizer.pad_token_id * (name == "input_ids"))
+            ).to(network.device)
+            for name, rows in encoded.items()
+        }
+        with torch.no_grad():
+            logits[group] = network(**batch).logits.float().cpu()
+    return logits
 
 
 def groups(lengths: Sequence[int], tokens: int = 1024) -> Iterator[list[int]]:

@@ -37,6 +37,9 @@ class LiteLLMChatModel(ChatModel):
         max_retries: How many more attempts follow a time-out, a lost connection, or a status of 409, 429 or
             500 and above. The pauses double, or follow `Retry-After` up to 60 seconds.
         small: Whether this is a small model, which extracts only declared attributes. By default it is not.
+        judge: For a small model, an entailment model that checks what it extracts, such as
+            `"MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"`. It runs in this process, and needs
+            `flink-memory[local]`. By default there is none, and the small model is believed.
         name: The model's name in metrics. The default is `model`.
         **parameters: Other arguments of litellm, such as `temperature`, which go with every request.
 
@@ -64,11 +67,12 @@ class LiteLLMChatModel(ChatModel):
         max_retries: int = 3,
         *,
         small: bool | None = None,
+        judge: str | None = None,
         name: str | None = None,
         **parameters: Any,
     ) -> None:
         self.model = model_name(model, "openai/gpt-4o-mini")
-        super().__init__(name=name or self.model, small=small)
+        super().__init__(name=name or self.model, small=small, judge=judge)
         self._endpoint = Endpoint(
             self.model,
             api_base,
@@ -84,10 +88,12 @@ class LiteLLMChatModel(ChatModel):
 
     def check(self) -> None:
         self._endpoint.check()
+        super().check()
 
     @on_loop
     async def aprepare(self) -> None:
         await self._endpoint.prepare()
+        await super().aprepare()
 
     @on_loop
     async def aclose(self) -> None:

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-import functools
-import inspect
-import re
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
-from flink_memory.errors import ConfigError, ModelError
+from flink_memory.errors import ConfigError
 from flink_memory.loop import LOOP, on_loop
 from flink_memory.models import hub
 from flink_memory.models.base import model_name, whole
 from flink_memory.models.chat import ChatModel
-from flink_memory.models.messages import ChatMessage, MessageRole
+from flink_memory.models.entailment import DEFAULT_JUDGE, EntailmentModel
+from flink_memory.models.generator import Generator
+from flink_memory.models.messages import ChatMessage
+from flink_memory.models.spans import Span
+
+T = TypeVar("T")
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-
-#: How many prompts stay computed, and how many prompt tokens go through between looks for a cancellation.
-_KEPT_PROMPTS, _STRIDE = 3, 256
 
 
 class LocalChatModel(ChatModel):
@@ -35,9 +34,11 @@ class LocalChatModel(ChatModel):
             download of 3.4 GB.
         max_tokens: The longest reply, unless a call says otherwise.
         device: A torch device, such as `"cpu"`. The default is `"cuda"` if there is one.
-        dtype: `"float32"`, `"bfloat16"` or `"float16"`. `"auto"` is bfloat16 where the hardware has it, and
-            otherwise float32.
+        dtype: `"int8"`, `"bfloat16"`, `"float16"` or `"float32"`. `"auto"` is int8 on Linux with an x86 CPU
+            that has VNNI instructions, bfloat16 where the hardware has that, and otherwise float32.
         small: Whether this is a small model, which extracts only declared attributes. By default it is.
+        judge: The entailment model that checks what a small model extracts: a name on Hugging Face, or a
+            folder. The default one is a download of 580 MB. With None, many more false facts are stored.
         name: The model's name in metrics. The default is `model`.
 
     Raises:
@@ -61,24 +62,28 @@ class LocalChatModel(ChatModel):
         device: str | None = None,
         dtype: str = "auto",
         small: bool | None = None,
+        judge: str | None = DEFAULT_JUDGE,
         name: str | None = None,
     ) -> None:
         self.model = model_name(model, DEFAULT_MODEL)
         super().__init__(name=name or self.model, small=small)
         self.max_tokens = whole("max_tokens", max_tokens)
-        self._weights = hub.Weights(_Generator, self.model, device, hub.number_type(dtype))
+        self._weights = hub.Weights(Generator, self.model, device, hub.number_type(dtype))
+        self.judge = EntailmentModel(judge, device) if judge and self.small else None
 
     def check(self) -> None:
         hub.require("local", "torch", "transformers")
         hub.check_name(self.model)
+        super().check()
 
     def downloads(self) -> list[str]:
-        return hub.downloads(self.model)
+        return hub.downloads(self.model) + super().downloads()
 
     @on_loop
     async def aprepare(self) -> None:
         self.check()
         await self._weights.load()
+        await super().aprepare()
 
     async def achat(
         self,
@@ -109,158 +114,42 @@ class LocalChatModel(ChatModel):
         finally:
             writing.cancel()
 
+    @on_loop
+    async def acopy(
+        self, messages: Sequence[ChatMessage], labels: Mapping[str, bool], texts: Sequence[str]
+    ) -> list[Span]:
+        """Find the values that the model would copy from some texts, if it answered `label: value`.
+
+        Extraction uses this in place of `achat`.
+
+        Args:
+            messages: The conversation so far, which shows the texts and the form of the answer.
+            labels: The labels to try, and for each whether it takes a list of values.
+            texts: What the values are copied from.
+
+        Returns:
+            The likelier values, each with its label and its probability.
+
+        Raises:
+            ModelError: The conversation is longer than the model's context.
+        """
+        with self._call():
+            spans, tokens = await self._run(
+                lambda generator, stop: generator.copy(messages, labels, texts, stop)
+            )
+        self.metrics.count(self._metric("prompt_tokens"), tokens)
+        return spans
+
     async def _write(
         self, messages: Sequence[ChatMessage], limit: int, send: Callable[[str], object] | None
     ) -> ChatMessage:
+        return await self._run(lambda generator, stop: generator.reply(messages, limit, stop, send))
+
+    async def _run(self, work: Callable[[Generator, threading.Event], T]) -> T:
         if not self._weights.loaded:
-            await self.aprepare()
+            self.check()
         stop = threading.Event()
         try:
-            return await self._weights.run(lambda generator: generator.reply(messages, limit, stop, send))
+            return await self._weights.run(lambda generator: work(generator, stop))
         finally:
             stop.set()
-
-
-class _Generator:
-    def __init__(self, model: str, device: str | None, dtype: str) -> None:
-        import torch
-        from transformers import AutoModelForCausalLM, AutoTokenizer
-
-        self.model = model
-        self.tokenizer: Any = hub.pretrained(AutoTokenizer.from_pretrained, model)
-        if not self.tokenizer.chat_template:
-            raise ConfigError(f"{model} has no chat template. Choose an instruction-tuned model.")
-        self.device, number_type = hub.placement(device, dtype)
-        load = functools.partial(AutoModelForCausalLM.from_pretrained, dtype=number_type)
-        self.network: Any = hub.pretrained(load, model).to(self.device).eval()
-        if self.device == "cpu" and number_type is torch.float32:
-            hub.pack_linear_layers(self.network)
-        # Newer versions of transformers have renamed this argument.
-        takes = inspect.signature(self.network.forward).parameters
-        self.cache_name = "cache" if "cache" in takes else "past_key_values"
-        ends = self.network.generation_config.eos_token_id
-        self.ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
-        self.context = getattr(self.network.config.get_text_config(), "max_position_embeddings", 4096)
-        marks = [token.content for token in self.tokenizer.added_tokens_decoder.values()]
-        self.marks = re.compile("|".join(re.escape(mark) for mark in marks if mark.strip()[1:]) or "(?!)")
-        #: Recent prompts, oldest first: their tokens, and the attention cache that belongs to them.
-        self.kept: list[tuple[list[int], Any]] = []
-
-    def prompt(self, messages: Sequence[ChatMessage]) -> list[int]:
-        """Tokens in which only the template's own marks are special: one inside a text is split in two."""
-        turns = [
-            {
-                "role": message.role.value,
-                "content": self.marks.sub(
-                    lambda mark: f"{mark[0][0]}\u200b{mark[0][1:]}",
-                    message.content.encode(errors="replace").decode(),
-                ),
-            }
-            for message in messages
-        ]
-        text = self.tokenizer.apply_chat_template(
-            turns, tokenize=False, add_generation_prompt=True, enable_thinking=False
-        )
-        return self.tokenizer.encode(text, add_special_tokens=False)
-
-    def reply(
-        self,
-        messages: Sequence[ChatMessage],
-        limit: int,
-        stop: threading.Event,
-        send: Callable[[str], object] | None,
-    ) -> ChatMessage:
-        prompt = self.prompt(messages)
-        if len(prompt) >= self.context:
-            raise ModelError(
-                f"The prompt has {len(prompt):,} tokens, and {self.model} takes {self.context:,}. "
-                "Send shorter texts, or choose a model with a longer context."
-            )
-        written: list[int] = []
-        reason, sent = "length", 0
-        for token in self._continue(prompt, min(limit, self.context - len(prompt)), stop):
-            if token in self.ends:
-                reason = "stop"
-                continue
-            written.append(token)
-            # A token may be part of a character, which is sent once it is whole.
-            if send and not (text := self._text(written)).endswith("\ufffd") and text[sent:]:
-                send(text[sent:])
-                sent = len(text)
-        text = self._text(written)
-        if send and text[sent:]:
-            send(text[sent:])
-        usage = {"finish_reason": reason, "prompt_tokens": len(prompt), "completion_tokens": len(written)}
-        return ChatMessage(MessageRole.ASSISTANT, text, extra_args=usage)
-
-    def _text(self, tokens: list[int]) -> str:
-        return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-
-    def _continue(self, prompt: list[int], limit: int, stop: threading.Event) -> Iterator[int]:
-        """Greedy tokens, up to and with the end mark.
-
-        A step on a CPU takes as long for a few tokens as for one, and replies often copy from the prompt.
-        So each step also tries a guess taken from the prompt, and keeps as much of it as was right.
-        """
-        tokens = list(prompt)
-        done, cache = self._recall(prompt)
-        while len(prompt) - done > _STRIDE and not stop.is_set():
-            self._step(prompt[done : done + _STRIDE], cache, 1)
-            done += _STRIDE
-        finished = False
-        while not finished and not stop.is_set():
-            guess = _guess(tokens) if len(tokens) > len(prompt) and _can_rewind(cache) else []
-            chosen = self._step(tokens[done:] + guess, cache, len(guess) + 1)
-            computed = len(tokens) + len(guess)
-            for token, guessed in zip(chosen, [*guess, None], strict=True):
-                tokens.append(token)
-                yield token
-                finished = token in self.ends or len(tokens) - len(prompt) >= limit
-                if finished or token != guessed:
-                    break
-            done = len(tokens) - 1
-            if computed > done:
-                cache.crop(done - computed)
-        if done and _can_rewind(cache):
-            self.kept = [*self.kept, (tokens[:done], cache)][-_KEPT_PROMPTS:]
-
-    def _recall(self, prompt: list[int]) -> tuple[int, Any]:
-        """How many of the prompt's tokens are computed already, and their cache."""
-        from transformers import DynamicCache
-
-        shared = [_common_length(tokens, prompt[:-1]) for tokens, _ in self.kept]
-        if shared:
-            best = shared.index(max(shared))
-            # A prompt of another kind shares only the template's opening, and leaves this one alone.
-            if shared[best] >= min(len(self.kept[best][0]) / 2, 128):
-                tokens, cache = self.kept.pop(best)
-                if shared[best] < len(tokens):
-                    cache.crop(shared[best] - len(tokens))
-                return shared[best], cache
-        return 0, DynamicCache(config=self.network.config)
-
-    def _step(self, tokens: list[int], cache: Any, wanted: int) -> list[int]:
-        import torch
-
-        with torch.inference_mode():
-            ids = torch.tensor([tokens], device=self.device)
-            logits = self.network(input_ids=ids, logits_to_keep=wanted, **{self.cache_name: cache}).logits
-            return logits[0, -wanted:].argmax(-1).tolist()
-
-
-def _can_rewind(cache: Any) -> bool:
-    """Only full attention keeps every past token; sliding windows and recurrent layers do not."""
-    return all(type(layer).__name__ == "DynamicLayer" for layer in cache.layers)
-
-
-def _common_length(first: list[int], second: list[int]) -> int:
-    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))
-
-
-def _guess(tokens: list[int]) -> list[int]:
-    """What followed the last token when it was last seen."""
-    for index in range(len(tokens) - 2, max(len(tokens) - 256, -1), -1):
-        if tokens[index] == tokens[-1]:
-            return tokens[index + 1 : index + 4]
-    return []

@@ -98,20 +98,5 @@ class _CrossEncoder:
         self.limit = min(self.tokenizer.model_max_length, 512)
 
     def score(self, query: str, texts: Sequence[str]) -> list[float]:
-        import torch
-
-        # No tokenizer takes half of a surrogate pair, and none needs more characters than this.
-        query, *texts = (t[: self.limit * 16].encode(errors="replace").decode() for t in (query, *texts))
-        pairs = self.tokenizer([query] * len(texts), texts, truncation=True, max_length=self.limit)
-        scores = [0.0] * len(texts)
-        for group in hub.groups([len(ids) for ids in pairs["input_ids"]]):
-            batch = {
-                name: torch.from_numpy(
-                    hub.padded([rows[i] for i in group], self.tokenizer.pad_token_id * (name == "input_ids"))
-                ).to(self.device)
-                for name, rows in pairs.items()
-            }
-            with torch.inference_mode():
-                for index, score in zip(group, self.network(**batch).logits[:, -1].tolist(), strict=True):
-                    scores[index] = score
-        return scores
+        pairs = [(query, text) for text in texts]
+        return hub.classify(self.network, self.tokenizer, pairs, self.limit)[:, -1].tolist()

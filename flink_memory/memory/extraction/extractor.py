@@ -1,19 +1,22 @@
-"""Draws proposed facts from statements, in one model call."""
+"""Draws proposed facts from statements."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flink_memory.memory.extraction.prompts import FACTS_SCHEMA, REPLY_SCHEMA, fact_instructions, open_prompt
-from flink_memory.memory.extraction.replies import read_json, read_proposals
-from flink_memory.memory.extraction.small_model import (
-    DEFAULT_ATTRIBUTES,
-    read_small_model_reply,
-    reply_budget,
-    small_model_prompt,
+from flink_memory.memory.extraction import judging
+from flink_memory.memory.extraction.prompts import (
+    FACTS_SCHEMA,
+    REPLY_SCHEMA,
+    fact_instructions,
+    open_prompt,
+    set_instructions,
 )
-from flink_memory.memory.types.facts import Attribute, Extraction, KnownFact, Statement
+from flink_memory.memory.extraction.replies import read_json, read_proposals
+from flink_memory.memory.extraction.small_model import DEFAULT_ATTRIBUTES, candidates
+from flink_memory.memory.storage.keywords import keywords
+from flink_memory.memory.types.facts import Attribute, Extraction, Fact, KnownFact, Statement
 from flink_memory.models.chat import ChatModel
 
 __all__ = [
@@ -23,6 +26,7 @@ __all__ = [
     "fact_instructions",
     "read_json",
     "read_proposals",
+    "set_instructions",
 ]
 
 
@@ -43,13 +47,37 @@ async def extract(
     if not statements:
         return Extraction()
     if model.small:
-        attributes = attributes or DEFAULT_ATTRIBUTES
-        prompt = small_model_prompt(statements, attributes, instructions)
-        reply = await model.achat(prompt, max_tokens=reply_budget(statements))
-        return read_small_model_reply(reply, statements, known, attributes)
+        return await _one_by_one(model, statements, known, attributes or DEFAULT_ATTRIBUTES, instructions)
     prompt = open_prompt(statements, known, attributes, instructions, allow_shared)
     reply = await model.achat(prompt, schema=REPLY_SCHEMA)
     extraction = read_proposals(read_json(reply), statements, known, attributes)
-    if not allow_shared:
-        extraction.proposals = [replace(p, shared=False) if p.shared else p for p in extraction.proposals]
+    said = [p for p in extraction.proposals if p.ended or not _is_echo(p.fact, statements[p.statement])]
+    slips = extraction.slips + len(extraction.proposals) - len(said)
+    return Extraction([replace(p, shared=p.shared and allow_shared) for p in said], slips)
+
+
+async def _one_by_one(
+    model: ChatModel,
+    statements: Sequence[Statement],
+    known: Sequence[KnownFact],
+    attributes: Sequence[Attribute],
+    instructions: str | None,
+) -> Extraction:
+    extraction = Extraction()
+    for number, statement in enumerate(statements):
+        given, slips = await candidates(model, statement, attributes, instructions)
+        proposals = await judging.proposals(model.judge, statement, given, known, attributes)
+        extraction.proposals += [replace(proposal, statement=number) for proposal in proposals]
+        extraction.slips += slips
     return extraction
+
+
+def _is_echo(fact: Fact, statement: Statement) -> bool:
+    """Whether a value comes from what the assistant told, which may be a recalled memory, not from the user.
+
+    A value that occurs nowhere is the model's own wording, such as a date that it has worked out.
+    """
+    words = set(keywords(fact.value))
+    told = {word for turn in statement.context if turn.role == "assistant" for word in keywords(turn.text)}
+    said = set(keywords(f"{statement.text} {statement.question}"))
+    return len(words & told - said) > len(words & said)

@@ -101,6 +101,7 @@ class Record:
     pending: dict[str, Any] | None = None
     #: In a shared set, the key that wrote it.
     writer: str | None = None
+    #: A document's content. In a source that waits for extraction, the turns before it.
     data: Any = None
 
     #: The point that this was read from. Not stored.

@@ -6,10 +6,14 @@ import re
 import unicodedata
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
+from itertools import takewhile
 
 from flink_memory.errors import InputError
 
 KINDS = ("semantic", "episodic", "procedural")
+
+_SENTENCE_END = re.compile(r"(?<=[.!?؟])\s|(?<=[\n。！？])")
+_QUESTION_MARK = re.compile(r"[?？؟]\W*$")
 
 
 def attribute_name(name: str) -> str:
@@ -35,9 +39,13 @@ class Attribute:
             others. This overrides what a model or a `Fact` says.
         pinned: Whether every fact of this attribute is pinned. See `Fact`.
         description: What the attribute means, for the chat model.
+        claim: For a small model with a `judge`: an English sentence in the first person, with `{}` for the
+            value, such as `"I drive a {}."`. A value is kept only if the message implies that sentence. The
+            twelve default attributes, such as `city`, have a claim built in, which `""` switches off. With
+            no claim, a value is kept unless the message contradicts it, so one that is asked for counts too.
 
     Raises:
-        InputError: The name is empty, or is not text.
+        InputError: The name is empty or is not text, or the claim has no `{}`.
 
     Example:
         ```python
@@ -59,10 +67,15 @@ class Attribute:
     many: bool = False
     pinned: bool = False
     description: str = ""
+    claim: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise InputError("An attribute needs a name, such as 'city'.")
+        if self.claim not in (None, "") and not (isinstance(self.claim, str) and "{}" in self.claim):
+            raise InputError(
+                "An attribute's claim is a sentence with {} for the value, such as 'I own a {}.'"
+            )
 
 
 @dataclass(frozen=True)
@@ -140,13 +153,38 @@ class Fact:
 
 
 @dataclass(frozen=True)
+class Turn:
+    """Something that was said before a statement. It helps to understand that, and is no source of facts."""
+
+    #: `user` or `assistant`.
+    role: str
+    text: str
+    #: In microseconds since 1970.
+    at: int = 0
+    speaker: str | None = None
+
+
+@dataclass(frozen=True)
 class Statement:
     """A text to draw facts from."""
 
     text: str
-    #: Event time, in UTC. Relative dates resolve against it.
+    #: Event time, with the offset that it was given in. Relative dates resolve against it.
     at: datetime
     speaker: str | None = None
+    #: The turns before it, oldest first.
+    context: tuple[Turn, ...] = ()
+
+    @property
+    def replies_to(self) -> list[Turn]:
+        """What the assistant has said since the user last spoke."""
+        return [*takewhile(lambda turn: turn.role == "assistant", reversed(self.context))][::-1]
+
+    @property
+    def question(self) -> str:
+        """The questions among that: the only words of the assistant's that a fact may take its value from."""
+        sentences = (sentence for turn in self.replies_to for sentence in _SENTENCE_END.split(turn.text))
+        return " ".join(sentence.strip() for sentence in sentences if _QUESTION_MARK.search(sentence))
 
 
 @dataclass(frozen=True)
@@ -157,6 +195,7 @@ class KnownFact:
     text: str
     attribute: str | None
     subject: str
+    value: str = ""
 
 
 @dataclass(frozen=True)
@@ -174,6 +213,8 @@ class Proposal:
     same_as: str | None = None
     #: The model holds that this is knowledge for all keys. Honoured only where the user allows it.
     shared: bool = False
+    #: False if the model was asked for certain attributes only, and this is of another.
+    allowed: bool = True
 
 
 @dataclass

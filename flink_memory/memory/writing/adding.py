@@ -3,49 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 from flink_memory.errors import InputError
 from flink_memory.memory.storage.records import PENDING, Record
 from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session, Task
-from flink_memory.memory.types.facts import Extraction, Fact, Proposal
+from flink_memory.memory.types.facts import Extraction, Fact, Proposal, Turn, attribute_name
 from flink_memory.memory.types.limits import MAX_NAME, checked_id, checked_name, checked_text
 from flink_memory.memory.types.metadata import checked_metadata
+from flink_memory.memory.types.results import AddResult, Outcome
 from flink_memory.memory.types.settings import SetSettings
-from flink_memory.memory.writing import background, compaction, editing, learning, receipts
+from flink_memory.memory.types.times import offset_of, to_micros
+from flink_memory.memory.writing import background, compaction, editing, learning, receipts, recent_turns
 from flink_memory.memory.writing.consolidation import Origin, consolidate, source_record
 from flink_memory.memory.writing.learning import ExtractionOptions
 from flink_memory.models.chat import ChatModel
-from flink_memory.models.messages import ChatMessage, MessageRole
+from flink_memory.models.messages import ChatMessage, MessageRole, as_message
 
-Item = str | ChatMessage | Fact
+Item = str | ChatMessage | Mapping[str, Any] | Fact
 
 #: Past this many waiting texts in a set, `add` extracts at once, which slows the key to its model's pace.
 MAX_PENDING = 256
 
 
 @dataclass
+class Entry:
+    """One item of a call, with all that was given for it."""
+
+    item: str | ChatMessage | Fact
+    id: str | None
+    origin: Origin
+    #: The set's `redact` has changed it.
+    masked: bool = False
+    #: Set for a text that is read or kept as a source.
+    source: Record | None = None
+    proposals: list[Proposal] = field(default_factory=list)
+
+    @property
+    def role(self) -> MessageRole:
+        return self.item.role if isinstance(self.item, ChatMessage) else MessageRole.USER
+
+
+@dataclass
 class AddCall:
     """One call of `add`."""
 
-    items: list[Item]
-    metadatas: list[dict[str, Any]]
-    ids: Sequence[str | None]
-    at: int
+    entries: list[Entry]
     infer: bool | None = None
     background: bool = False
     idempotency_key: str | None = None
     options: ExtractionOptions = field(default_factory=ExtractionOptions)
     #: Asked in place of the model that `options` names, except by a background task.
     model: ChatModel | None = None
-    #: What a model has drawn from the one text already.
+    #: What a model has drawn already. It belongs to the user's last text.
     extraction: Extraction | None = None
+    #: The user's and the assistant's turns among the entries.
+    turns: list[Turn] = field(default_factory=list)
 
     @classmethod
-    def of(cls, items: Any, metadatas: Any, ids: Any, at: int) -> AddCall:
-        listed = list(items) if isinstance(items, list | tuple) else [items]
+    def of(
+        cls, session: Session, items: Any, metadatas: Any = None, ids: Any = None, at: Any = None
+    ) -> AddCall:
+        listed = list(map(_as_item, items if isinstance(items, list | tuple) else [items]))
         if metadatas is None or isinstance(metadatas, Mapping):
             metadatas = [metadatas] * len(listed)
         if isinstance(ids, set | frozenset):
@@ -55,7 +77,39 @@ class AddCall:
             raise InputError(
                 f"There are {len(listed)} items. Give as many ids, and one metadata dict or as many."
             )
-        return cls(listed, [checked_metadata(metadata) for metadata in metadatas], ids, at)
+        now = (session.now, session.offset)
+        return cls(
+            [
+                Entry(item, item_id, Origin(micros, checked_metadata(metadata), offset=offset))
+                for item, item_id, metadata, time in zip(
+                    listed, ids, metadatas, _times(listed, at), strict=True
+                )
+                for micros, offset in [now if time is None else (to_micros(time), offset_of(time))]
+            ]
+        )
+
+    @property
+    def to_read(self) -> list[Entry]:
+        """The entries that facts are drawn from."""
+        return [entry for entry in self.entries if entry.source and entry.role == MessageRole.USER]
+
+
+def _as_item(item: Any) -> str | ChatMessage | Fact:
+    if isinstance(item, str | Fact):
+        return item
+    if isinstance(item, Mapping) or hasattr(item, "role"):
+        return as_message(item)
+    raise InputError(f"An item is text, a message or a Fact, not {type(item).__name__}.")
+
+
+def _times(items: Sequence[Any], at: Any) -> list[datetime | None]:
+    """A time in a list wins over a message's own, and that wins over one time for the whole call."""
+    own = [item.at if isinstance(item, ChatMessage) else None for item in items]
+    if not isinstance(at, list | tuple):
+        return [at if time is None else time for time in own]
+    if len(at) != len(items):
+        raise InputError(f"There are {len(items)} items. Give one time as at, or a list of as many.")
+    return [time if given is None else given for given, time in zip(at, own, strict=True)]
 
 
 def id_list(ids: Any) -> list[str]:
@@ -79,52 +133,51 @@ def masked(item: Any, mask: Callable[[str], str]) -> Any:
         subject = mask(checked_text(item.subject, "A subject", MAX_NAME))
         return replace(item, value=mask(item.value), subject=subject, text=item.text and mask(item.text))
     if isinstance(item, ChatMessage):
-        return item.model_copy(update={"content": mask(item.content)})
-    if isinstance(item, str):
-        return mask(item)
-    raise InputError(f"An item is text, a ChatMessage or a Fact, not {type(item).__name__}.")
+        extra = item.extra_args | ({"name": mask(item.name)} if item.name else {})
+        return item.model_copy(update={"content": mask(item.content), "extra_args": extra})
+    return mask(item)
 
 
-async def add(session: Session, ref: SetRef, call: AddCall) -> list[str]:
+async def add(session: Session, ref: SetRef, call: AddCall) -> AddResult:
     async with opened(session, ref) as open_set:
         if (earlier := await receipts.read(open_set, call.idempotency_key)) is not None:
-            return earlier
-        settings = open_set.settings
-        mask = mask_of(ref, settings)
-        call.items = [masked(item, mask) for item in call.items]
-        sources = _sources(open_set, call)
+            return AddResult(earlier, ["already-known"] * len(call.entries))
+        _check(open_set, ref, call)
+        if call.infer:
+            await _find_sources(open_set, call)
         defer = (
             call.background
-            and bool(sources)
+            and bool(call.to_read)
             and await open_set.tx.count(open_set.visible & PENDING) < MAX_PENDING
         )
-        if not sources or defer:
+        if not call.to_read or defer:
             if defer:
                 session.engine.chat_model(call.options.model)
-            ids = await _write(open_set, call, sources, None)
+            result = await _write(open_set, call, defer=defer)
             full = await _note_capacity(open_set)
-    if sources and not defer:
-        proposals = await _propose(session, ref, settings, call, sources)
+    if call.to_read and not defer:
+        await _propose(session, ref, open_set.settings, call)
         async with opened(session, ref) as now:
             if (earlier := await receipts.read(now, call.idempotency_key)) is not None:
-                return earlier
+                return AddResult(earlier, ["already-known"] * len(call.entries))
             if now.scope != open_set.scope:
-                return []  # The set was erased while the model was reading, and the text with it.
-            ids = await _write(now, call, sources, proposals)
+                return AddResult([], ["erased"] * len(call.entries))
+            result = await _write(now, call, defer=False)
             full = await _note_capacity(now)
     if full and not session.engine.async_compaction:
         await background.compact_now(session, ref.name)
-    return ids
+    return result
 
 
-def _sources(open_set: OpenSet, call: AddCall) -> dict[int, Record]:
-    """The texts to draw facts from, by index. Checks the items that are stored as given."""
-    named = any(call.ids)
+def _check(open_set: OpenSet, ref: SetRef, call: AddCall) -> None:
+    """Check the call against the set, mask its items, and settle whether facts are extracted."""
+    settings = open_set.settings
+    named = any(entry.id for entry in call.entries)
     if call.infer not in (None, True, False):
         raise InputError("infer is True, False or None.")
     if call.infer is None:
-        call.infer = open_set.settings.infer and not named
-    if named and (call.infer or open_set.shared or any(isinstance(item, Fact) for item in call.items)):
+        call.infer = settings.infer and not named
+    if named and (call.infer or open_set.shared or any(isinstance(e.item, Fact) for e in call.entries)):
         raise InputError(
             "ids name the items that a key's own set stores as given. Leave them out, or use infer=False."
         )
@@ -132,60 +185,93 @@ def _sources(open_set: OpenSet, call: AddCall) -> dict[int, Record]:
         raise InputError(
             "A shared set cannot hold a text that waits for extraction. Leave out background=True."
         )
-    sources = {}
-    for index, item in enumerate(call.items):
-        if isinstance(item, Fact):
-            continue
-        if not call.infer:
-            if not open_set.settings.infer and not isinstance(item, open_set.settings.item_type):
-                raise InputError(f"This set holds items of type {open_set.settings.item_type.__name__}.")
-        elif isinstance(item, str) or item.role == MessageRole.USER:
-            text = item if isinstance(item, str) else item.content
-            if text.strip():
-                sources[index] = source_record(open_set, text, call.at, call.metadatas[index])
-    return sources
-
-
-async def _propose(
-    session: Session, ref: SetRef, settings: SetSettings, call: AddCall, sources: dict[int, Record]
-) -> dict[str, list[Proposal]]:
-    """The proposals for each source, by its id."""
-    proposals: dict[str, list[Proposal]] = {source.id: [] for source in sources.values()}
     mask = mask_of(ref, settings)
+    for entry in call.entries:
+        given, entry.item = entry.item, masked(entry.item, mask)
+        entry.masked = entry.item != given
+        if isinstance(given, Fact):
+            if settings.only_declared and attribute_name(given.attribute or "") not in settings.declared:
+                raise InputError(
+                    f"This set takes only facts about {', '.join(settings.declared)}. "
+                    "Declare the fact's attribute, or switch only_declared off."
+                )
+        elif not call.infer and not settings.infer and not isinstance(given, settings.item_type):
+            raise InputError(f"This set holds items of type {settings.item_type.__name__}.")
+
+
+async def _find_sources(open_set: OpenSet, call: AddCall) -> None:
+    """Give each of the user's texts a source record, with the turns before it."""
+    earlier: list[Turn] | None = None
+    for entry in call.entries:
+        item, origin = entry.item, entry.origin
+        if isinstance(item, Fact) or entry.role not in (MessageRole.USER, MessageRole.ASSISTANT):
+            continue
+        if not (text := item if isinstance(item, str) else item.content).strip():
+            continue
+        if entry.role == MessageRole.USER:
+            if isinstance(item, ChatMessage) and item.name:
+                origin.metadata = {"speaker": item.name, **origin.metadata}
+            earlier = await recent_turns.read(open_set) if earlier is None else earlier
+            context = recent_turns.before([*earlier, *call.turns[-recent_turns.TURNS :]], origin.at)
+            entry.source = source_record(open_set, text, origin)
+            entry.source.data = [astuple(turn) for turn in context] or None
+        elif open_set.settings.keep_sources == "all":
+            entry.source = source_record(open_set, text, origin)
+            entry.source.message = {"role": entry.role.value}
+        speaker = (
+            learning.speaker(origin.metadata, open_set.tx.key) if entry.role == MessageRole.USER else None
+        )
+        call.turns.append(Turn(entry.role.value, text[-recent_turns.CHARACTERS :], origin.at, speaker))
+
+
+async def _propose(session: Session, ref: SetRef, settings: SetSettings, call: AddCall) -> None:
     if call.extraction:
         learning.count(session.engine, call.extraction)
-        return {
-            i: [replace(p, fact=masked(p.fact, mask)) for p in call.extraction.proposals] for i in proposals
-        }
-    model = call.model or session.engine.chat_model(call.options.model)
-    listed = list(sources.values())
-    for batch in learning.batches(listed, 1) if model.small else learning.batches(listed):
-        for proposal in (
-            await learning.propose(session, ref, settings, batch, call.options, model)
-        ).proposals:
-            proposals[batch[proposal.statement].id].append(proposal)
-    return proposals
+        mask = mask_of(ref, settings)
+        call.to_read[-1].proposals = [
+            replace(p, fact=masked(p.fact, mask)) for p in call.extraction.proposals
+        ]
+        return
+    call.model = call.model or session.engine.chat_model(call.options.model)
+    entries = {entry.source.id: entry for entry in call.to_read if entry.source}
+    for batch in learning.batches([entry.source for entry in call.to_read if entry.source], call.model):
+        extraction = await learning.propose(session, ref, settings, batch, call.options, call.model)
+        for proposal in extraction.proposals:
+            entries[batch[proposal.statement].id].proposals.append(proposal)
 
 
-async def _write(
-    open_set: OpenSet, call: AddCall, sources: dict[int, Record], proposals: dict[str, list[Proposal]] | None
-) -> list[str]:
-    ids: list[str] = []
-    for index, (item, metadata) in enumerate(zip(call.items, call.metadatas, strict=True)):
-        if isinstance(item, Fact):
-            ids += await consolidate(open_set, Origin(call.at, metadata), [Proposal(item)])
-        elif not call.infer:
-            ids.append(await editing.store_item(open_set, item, metadata, call.at, call.ids[index]))
-        elif (source := sources.get(index)) and proposals is not None:
-            ids += await learning.apply(open_set, source, proposals[source.id], call.options)
-        elif source:
-            source.pending, source.position = call.options.stored(), open_set.next_position()
-            open_set.save(source)
-            open_set.tx.tasks[Task(background.EXTRACT, open_set.name)] = None
-            ids.append(source.id)
+async def _write(open_set: OpenSet, call: AddCall, *, defer: bool) -> AddResult:
+    result = AddResult()
+    for entry in call.entries:
+        ids, outcome = await _write_entry(open_set, call, entry, defer=defer)
+        result.extend(ids)
+        result.outcomes.append("masked" if entry.masked and outcome == "nothing-stated" else outcome)
+    await recent_turns.append(open_set, call.turns)
     if call.idempotency_key is not None:
-        await receipts.write(open_set, call.idempotency_key, ids)
-    return ids
+        await receipts.write(open_set, call.idempotency_key, list(result))
+    return result
+
+
+async def _write_entry(
+    open_set: OpenSet, call: AddCall, entry: Entry, *, defer: bool
+) -> tuple[list[str], Outcome]:
+    item, origin, source = entry.item, entry.origin, entry.source
+    if isinstance(item, Fact):
+        return await consolidate(open_set, origin, [Proposal(item)])
+    if not call.infer:
+        stored = await editing.store_item(
+            open_set, item, origin.metadata, origin.at, entry.id, offset=origin.offset
+        )
+        return [stored], "added"
+    if source is None:
+        return [], "nothing-stated"
+    if defer and entry.role == MessageRole.USER:
+        source.pending, source.position = call.options.stored(), open_set.next_position()
+        open_set.save(source)
+        open_set.tx.tasks[Task(background.EXTRACT, open_set.name)] = None
+        return [source.id], "queued"
+    small_model = bool(call.model and call.model.small)
+    return await learning.apply(open_set, source, entry.proposals, call.options, small_model=small_model)
 
 
 async def _note_capacity(open_set: OpenSet) -> bool:

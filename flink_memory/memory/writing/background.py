@@ -126,9 +126,12 @@ async def _extract(session: Session, ref: SetRef, outcome: Outcome) -> None:
     outcome["sources"] = []
     if waiting:
         how = ExtractionOptions(**waiting[0].pending or {})
-        sources = learning.batches([s for s in waiting if s.pending == waiting[0].pending])[0]
-        outcome["sources"] = [source.id for source in sources]
+        alike = [source for source in waiting if source.pending == waiting[0].pending]
+        # If there is no such model, these are the texts that failed.
+        outcome["sources"] = [source.id for source in alike]
         model = session.engine.chat_model(how.model)
+        sources = learning.batches(alike, model)[0]
+        outcome["sources"], outcome["small_model"] = [source.id for source in sources], model.small
         extraction = await learning.propose(session, ref, open_set.settings, sources, how, model)
         outcome["proposals"] = [asdict(proposal) for proposal in extraction.proposals]
 
@@ -144,11 +147,12 @@ async def _learn(open_set: OpenSet, outcome: Outcome) -> None:
             _keep_as_given(open_set, source)
         else:
             own = [proposal for proposal in proposals if proposal.statement == number]
-            await learning.apply(open_set, source, own, ExtractionOptions(**source.pending or {}))
+            options = ExtractionOptions(**source.pending or {})
+            await learning.apply(open_set, source, own, options, small_model=bool(outcome.get("small_model")))
 
 
 def _keep_as_given(open_set: OpenSet, source: Record) -> None:
-    source.role, source.pending = ITEM, None
+    source.role, source.pending, source.data = ITEM, None, None
     source.metadata = {**source.metadata, "extraction_failed": True}
     timeline.set_expiry(open_set, source)
     open_set.save(source)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +13,7 @@ from flink_memory.memory.storage.records import FACT, SOURCE, Record, new_id
 from flink_memory.memory.temporal import shared, timeline
 from flink_memory.memory.txn.open_set import OpenSet
 from flink_memory.memory.types.facts import Fact, Proposal, attribute_name, comparable
+from flink_memory.memory.types.results import Outcome, most_telling
 
 
 @dataclass
@@ -21,27 +24,36 @@ class Origin:
     metadata: dict[str, Any] = field(default_factory=dict)
     #: The text, as a record that is saved already or may be saved now.
     source: Record | None = None
+    #: The offset from UTC, in seconds, in which `at` was given.
+    offset: int = 0
+    #: The text was read by a small model, which misses much.
+    small_model: bool = False
 
 
-def source_record(open_set: OpenSet, text: str, at: int, metadata: dict[str, Any]) -> Record:
-    writer = open_set.tx.key if open_set.shared else None
-    return Record(new_id(), SOURCE, text, created_at=at, valid_from=at, metadata=metadata, writer=writer)
+def source_record(open_set: OpenSet, text: str, origin: Origin) -> Record:
+    record = Record(new_id(), SOURCE, text, created_at=origin.at, valid_from=origin.at, offset=origin.offset)
+    record.metadata, record.writer = origin.metadata, open_set.tx.key if open_set.shared else None
+    return record
 
 
 async def consolidate(
     open_set: OpenSet, origin: Origin, proposals: Sequence[Proposal], floor: int = 0
-) -> list[str]:
-    """Apply what one text, or one `Fact`, says. Returns the ids of the new facts."""
+) -> tuple[list[str], Outcome]:
+    """Apply what one text, or one `Fact`, says. Returns the ids of the new facts, and the outcome."""
     floor = max(floor, open_set.settings.min_reusability)
     source = origin.source
     stated: list[Record] = []
     new: list[Record] = []
+    outcomes: list[Outcome] = []
     # Endings go first, so that "not X any more, but Y" leaves Y.
     for proposal in sorted(proposals, key=lambda proposal: not proposal.ended):
         fact = _record(open_set, proposal.fact, origin)
-        if proposal.ended:
+        if not _is_allowed(open_set, fact, proposal, floor):
+            outcomes.append("not-allowed")
+        elif proposal.ended:
             await _end(open_set, fact, proposal)
-        elif fact.pinned or fact.reusability is None or fact.reusability >= floor:
+            outcomes.append("ended")
+        else:
             kept = await (
                 shared.append(open_set, fact) if open_set.shared else _place(open_set, fact, proposal)
             )
@@ -51,9 +63,20 @@ async def consolidate(
             if kept:
                 open_set.save(kept, parents=[source] if source and kept is fact else [])
                 stated.append(kept)
+            outcomes.append(
+                "added" if kept is fact else "already-known" if kept or open_set.shared else "erased"
+            )
     if source:
-        await _settle_source(open_set, source, [fact.id for fact in stated], new)
-    return [fact.id for fact in new]
+        await _settle_source(open_set, origin, source, [fact.id for fact in stated], new)
+    return [fact.id for fact in new], most_telling(outcomes)
+
+
+def _is_allowed(open_set: OpenSet, fact: Record, proposal: Proposal, floor: int) -> bool:
+    """A fact that the set holds can be ended, whatever the set takes now."""
+    settings = open_set.settings
+    declared = not settings.only_declared or fact.attribute in settings.declared
+    lasting = fact.pinned or fact.reusability is None or fact.reusability >= floor
+    return proposal.allowed and (proposal.ended or (declared and lasting))
 
 
 def _record(open_set: OpenSet, fact: Fact, origin: Origin) -> Record:
@@ -65,6 +88,7 @@ def _record(open_set: OpenSet, fact: Fact, origin: Origin) -> Record:
         fact.readable,
         created_at=origin.at,
         valid_from=origin.at,
+        offset=origin.offset,
         metadata=origin.metadata,
         kind=fact.kind,
         pinned=fact.pinned or bool(declared and declared.pinned),
@@ -111,15 +135,25 @@ async def _end(open_set: OpenSet, fact: Record, proposal: Proposal) -> None:
 
 
 def _may_repeat(known: Record, fact: Record) -> bool:
-    """A fact with an attribute is news, whatever the model says, unless the words overlap."""
+    """Whether to believe a model that calls a fact a repeat. Believing it wrongly loses the newer value.
+
+    Another value of the same attribute is a repeat only if the known fact has all its words, as "Berlin"
+    repeats "Berlin, Germany". "20 mg" shares a word with "10 mg", and "New York" with "New Delhi".
+    """
     if comparable(known.subject) != comparable(fact.subject):
+        return False
+    if not _numbers(fact.value or "") <= _numbers(known.value or ""):
         return False
     if fact.attribute is None:
         return True
-    if known.attribute == fact.attribute:
-        return _about_the_same(known, fact)
     ours, theirs = (set(keywords(f"{one.attribute or ''} {one.value}")) for one in (known, fact))
+    if known.attribute == fact.attribute:
+        return theirs <= ours and _about_the_same(known, fact)
     return bool(ours & theirs)
+
+
+def _numbers(text: str) -> set[str]:
+    return set(re.findall(r"(?<!\w)-?\d+(?:[.,:/]\d+)*|\d+", unicodedata.normalize("NFKC", text)))
 
 
 def _may_replace(open_set: OpenSet, target: Record, fact: Record, *, ended: bool) -> bool:
@@ -140,13 +174,16 @@ def _about_the_same(one: Record, other: Record) -> bool:
     return bool(ours & theirs - set(keywords(f"{one.attribute or ''} {other.attribute or ''}")))
 
 
-async def _settle_source(open_set: OpenSet, source: Record, stated: list[str], new: list[Record]) -> None:
+async def _settle_source(
+    open_set: OpenSet, origin: Origin, source: Record, stated: list[str], new: list[Record]
+) -> None:
     keep = open_set.settings.keep_sources
-    if open_set.shared or keep == "none" or not (new or keep == "all"):
+    always = keep == "all" or (keep == "auto" and origin.small_model)
+    if open_set.shared or keep == "none" or not (new or always):
         if source.point:
             open_set.erase(source)
         return
-    source.pending = None
+    source.pending = source.data = None
     source.position = source.position or open_set.next_position()
     for fact in await open_set.load_any(stated):
         if source.id not in fact.sources:

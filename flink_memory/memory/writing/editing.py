@@ -12,7 +12,7 @@ from flink_memory.memory.txn.open_set import OpenSet, summary_tag
 from flink_memory.memory.types.facts import Fact
 from flink_memory.memory.types.limits import MAX_METADATA_BYTES
 from flink_memory.memory.types.metadata import checked_json, checked_metadata
-from flink_memory.memory.writing import receipts
+from flink_memory.memory.writing import receipts, recent_turns
 from flink_memory.memory.writing.rewording import corrected
 from flink_memory.models.messages import ChatMessage
 from flink_memory.stores.filters import Scope, Tagged
@@ -118,6 +118,8 @@ async def erase(open_set: OpenSet, ids: list[str]) -> None:
         # An id that the store lacks may be waiting in a job's journal. Its tombstone gets there first.
         for absent in set(ids) - {record.id for record in queue}:
             open_set.erase(Record(absent, ITEM, point=await open_set.stored_point(absent)))
+    if ids:
+        await recent_turns.erase(open_set)
     for asked_for in ids:
         queue += await _drawn_from(open_set, asked_for)
     done: set[str] = set()

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from flink_memory.errors import ModelError
-from flink_memory.memory.extraction.extractor import extract
+from flink_memory.memory.extraction.extractor import extract, set_instructions
 from flink_memory.memory.retrieval.search import Query, search
 from flink_memory.memory.storage.records import FACT, LISTED, Record
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session
-from flink_memory.memory.types.facts import Extraction, KnownFact, Proposal, Statement, comparable
+from flink_memory.memory.types.facts import Extraction, KnownFact, Proposal, Statement, Turn, comparable
 from flink_memory.memory.types.keys import key_value
+from flink_memory.memory.types.results import Outcome
 from flink_memory.memory.types.settings import SetSettings
-from flink_memory.memory.types.times import to_datetime
+from flink_memory.memory.types.times import local_time
 from flink_memory.memory.writing.consolidation import Origin, consolidate
 from flink_memory.models.chat import ChatModel
 
@@ -41,8 +42,9 @@ class ExtractionOptions:
         return {name: value for name, value in asdict(self).items() if value}
 
 
-def batches(sources: Sequence[Record], most: int = _BATCH_TEXTS) -> list[list[Record]]:
-    """Texts that can share one model call."""
+def batches(sources: Sequence[Record], model: ChatModel) -> list[list[Record]]:
+    """Texts that can share one model call. A small model reads one at a time."""
+    most = 1 if model.small else _BATCH_TEXTS
     grouped: list[list[Record]] = []
     for source in sources:
         last = grouped[-1] if grouped else None
@@ -53,11 +55,16 @@ def batches(sources: Sequence[Record], most: int = _BATCH_TEXTS) -> list[list[Re
     return grouped
 
 
-def statement(source: Record, key: str) -> Statement:
+def speaker(metadata: Mapping[str, Any], key: str) -> str | None:
     """A speaker who is named like the key is the user, whose facts need no subject."""
-    speaker = str(source.metadata.get("speaker") or "user")
-    own = comparable(speaker) in ("user", comparable(str(key_value(key))))
-    return Statement(source.text, to_datetime(source.created_at), None if own else speaker)
+    name = str(metadata.get("speaker") or "user")
+    return None if comparable(name) in ("user", comparable(str(key_value(key)))) else name
+
+
+def statement(source: Record, key: str) -> Statement:
+    context = tuple(Turn(*fields) for fields in source.data or ())
+    at = local_time(source.created_at, source.offset)
+    return Statement(source.text, at, speaker(source.metadata, key), context)
 
 
 async def related(session: Session, ref: SetRef, texts: Sequence[str]) -> list[KnownFact]:
@@ -71,7 +78,10 @@ async def related(session: Session, ref: SetRef, texts: Sequence[str]) -> list[K
                 hits = await search(open_set, await Query.of(session.engine, text), _KNOWN, LISTED)
                 found += [record for record, _ in hits[: max(_KNOWN // len(texts), 3)]]
     facts = {record.id: record for record in found if record.role == FACT}
-    return [KnownFact(f.id, f.text[:_KNOWN_CHARACTERS], f.attribute, f.subject) for f in facts.values()]
+    return [
+        KnownFact(f.id, f.text[:_KNOWN_CHARACTERS], f.attribute, f.subject, f.value or "")
+        for f in facts.values()
+    ]
 
 
 async def propose(
@@ -83,14 +93,14 @@ async def propose(
     model: ChatModel,
 ) -> Extraction:
     """One model call for all of `sources`."""
-    known = [] if model.small else await related(session, ref, [source.text for source in sources])
+    known = await related(session, ref, [source.text for source in sources])
     try:
         extraction = await extract(
             model,
             [statement(source, session.key) for source in sources],
             known,
             settings.attributes,
-            instructions=options.instructions,
+            instructions=set_instructions(settings, options.instructions),
             allow_shared=options.shared_set is not None,
         )
     except ModelError:
@@ -106,16 +116,20 @@ def count(engine: Engine, extraction: Extraction) -> None:
 
 
 async def apply(
-    open_set: OpenSet, source: Record, proposals: Sequence[Proposal], options: ExtractionOptions
-) -> list[str]:
-    """Apply what was drawn from one text. Returns the ids of the facts that are new in this set."""
-    origin = Origin(source.created_at, source.metadata, source)
+    open_set: OpenSet,
+    source: Record,
+    proposals: Sequence[Proposal],
+    options: ExtractionOptions,
+    *,
+    small_model: bool,
+) -> tuple[list[str], Outcome]:
+    """Apply what was drawn from one text. Returns the ids of this set's new facts, and the outcome."""
+    origin = Origin(source.created_at, source.metadata, source, source.offset, small_model)
     if options.shared_set and not open_set.shared and (for_all := [p for p in proposals if p.shared]):
         proposals = [proposal for proposal in proposals if not proposal.shared]
         ref = SetRef(options.shared_set, open_set.tx.engine.settings(options.shared_set, {}), shared=True)
         # Neither the key's words nor its metadata go with a fact that other keys will read.
         bare = [replace(proposal, replaces=(), same_as=None) for proposal in for_all]
-        await consolidate(
-            await OpenSet.open(open_set.tx, ref), Origin(origin.at), bare, options.min_reusability
-        )
+        dated = Origin(origin.at, offset=origin.offset)
+        await consolidate(await OpenSet.open(open_set.tx, ref), dated, bare, options.min_reusability)
     return await consolidate(open_set, origin, proposals, options.min_reusability)

@@ -1,0 +1,88 @@
+"""Runs a network's matrix products on 8-bit integers: half the memory of bfloat16, and twice its speed."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import mmap
+from typing import Any
+
+#: Inputs are mixed in blocks of this many, which spreads the few huge ones that would use up the 8 bits.
+_BLOCK = 64
+#: Weights are converted this many rows at a time, so that no large float32 copy is made.
+_ROWS = 128
+_LARGE_TABLE = 10_000_000
+
+
+def quantise(network: Any, dtype: Any) -> None:
+    """Convert every linear layer in place, and run the rest in `dtype`. It needs Linux, and VNNI."""
+    import torch
+
+    embeddings = {layer.weight.data_ptr() for layer in network.modules() if type(layer) is torch.nn.Embedding}
+    layers = [layer for layer in network.modules() if type(layer) is torch.nn.Linear]
+    # With a buffer for each layer, the heap would be left with holes as large as the network.
+    buffer = torch.empty(max(layer.weight.numel() for layer in layers), dtype=torch.int8)
+    for layer in layers:
+        weight = layer.weight.detach()
+        integers = buffer[: weight.numel()].view(weight.shape)
+        scales = torch.empty(len(weight))
+        for first in range(0, len(weight), _ROWS):
+            rows = slice(first, first + _ROWS)
+            integers[rows], scale = _rounded(weight[rows])
+            scales[rows] = scale[:, 0]
+        layer.forward = functools.partial(  # type: ignore[method-assign]
+            _product,
+            torch.ops.onednn.qlinear_prepack(integers, None),
+            scales,
+            torch.zeros(len(weight), dtype=torch.long),
+            None if layer.bias is None else layer.bias.detach().float(),
+        )
+        layer.weight = torch.nn.Parameter(weight.new_empty(0), requires_grad=False)
+        if weight.data_ptr() not in embeddings:
+            _release(weight)
+    for layer in network.modules():
+        if type(layer) is torch.nn.Embedding and layer.weight.numel() > _LARGE_TABLE:
+            # Most rows of a vocabulary are never looked up, and so never read from the file.
+            layer.register_forward_hook(lambda _layer, _ids, rows: rows.to(dtype))
+        else:
+            for parameter in layer.parameters(recurse=False):
+                parameter.data = parameter.data.to(dtype)
+
+
+def _rounded(rows: Any) -> tuple[Any, Any]:
+    """Whole numbers from -127 to 127, and each row's scale. Mixing both factors keeps their product."""
+    size = math.gcd(rows.shape[-1], _BLOCK)
+    mixed = (rows.float().reshape(-1, size) @ _hadamard(size)).reshape(-1, rows.shape[-1])
+    scale = mixed.abs().amax(-1, keepdim=True).clamp_min_(1e-12) / 127
+    return mixed.div_(scale).round_(), scale
+
+
+@functools.cache
+def _hadamard(size: int) -> Any:
+    import torch
+
+    matrix = torch.ones(1, 1)
+    while len(matrix) < size:
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
+    return matrix / math.sqrt(size)
+
+
+def _product(weight: Any, scales: Any, zeros: Any, bias: Any, inputs: Any) -> Any:
+    import torch
+
+    integers, scale = _rounded(inputs)
+    # oneDNN is fast only on unsigned inputs.
+    unsigned = integers.add_(128).to(torch.uint8)
+    outputs = torch.ops.onednn.qlinear_pointwise(
+        unsigned, 1.0, 128, weight, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    ).mul_(scale)
+    return (outputs if bias is None else outputs.add_(bias)).to(inputs.dtype).reshape(*inputs.shape[:-1], -1)
+
+
+def _release(weight: Any) -> None:
+    """Give back a weight's pages. They are part of a mapped file, which stays open for the other weights."""
+    first = -(-weight.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
+    length = (weight.data_ptr() + weight.nbytes - first) // mmap.PAGESIZE * mmap.PAGESIZE
+    if length > 0:
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(first), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
