@@ -3,16 +3,22 @@
 Logic is written once, as coroutines. `on_loop` lets any other loop await them, and `blocking` makes
 their blocking twins. The loop object lasts as long as the process, so locks and HTTP clients stay bound
 to it. Its thread runs only while somebody holds a `Lease`.
+
+A forked process has none of its parent's threads, so it starts with an empty loop. Whatever else holds a
+lock, a task or a connection asks through `after_fork` to be renewed there.
 """
 
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import functools
+import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 import greenback
 
@@ -20,6 +26,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 LOOP = asyncio.new_event_loop()
+_renewals: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
 
 
 class Lease:
@@ -31,7 +38,7 @@ class Lease:
     _executor: ThreadPoolExecutor
 
     def __init__(self) -> None:
-        self._held = True
+        self._held_in: int | None = os.getpid()
         with Lease._guard:
             if Lease._holders == 0:
                 Lease._executor = ThreadPoolExecutor(64, "flink-memory-io")
@@ -42,9 +49,9 @@ class Lease:
 
     def release(self) -> None:
         with Lease._guard:
-            if not self._held:
+            if self._held_in != os.getpid():
                 return
-            self._held = False
+            self._held_in = None
             Lease._holders -= 1
             if Lease._holders == 0:
                 LOOP.call_soon_threadsafe(LOOP.stop)
@@ -56,6 +63,29 @@ class Lease:
 
     def __exit__(self, *error: object) -> None:
         self.release()
+
+
+def after_fork(owner: T, renew: Callable[[T], None]) -> None:
+    """Call `renew(owner)` in each forked process, for as long as the owner exists."""
+    _renewals[owner] = renew
+
+
+def abandon(inherited: object) -> None:
+    """Keep something of the parent's from being finalised, even at exit: that would touch shared files."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+def _start_afresh() -> None:
+    abandon([dict(vars(LOOP)), asyncio.all_tasks(LOOP)])
+    # In place, since modules and locks refer to this very object.
+    type(LOOP).__init__(LOOP)
+    Lease._guard, Lease._holders = threading.Lock(), 0
+    for owner, renew in list(_renewals.items()):
+        abandon(dict(vars(owner)))
+        renew(owner)
+
+
+os.register_at_fork(after_in_child=_start_afresh)
 
 
 def inside() -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import logging
+import os
 import uuid
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -36,6 +37,7 @@ _TRUNCATIONS = 3
 
 # A call reads, waits for blocks and writes back, so a key's calls take turns.
 _LOCKS: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+os.register_at_fork(after_in_child=_LOCKS.clear)
 
 
 class Memory:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flink_memory.errors import ConfigError, ModelUnavailableError
-from flink_memory.loop import LOOP
+from flink_memory.loop import LOOP, after_fork
 from flink_memory.models.base import VectorSizeError
 
 Vector = NDArray[np.float32]
@@ -35,10 +35,14 @@ class Batcher:
         self._encode = encode
         self._size = size
         self._most_workers = workers
+        self._cache: OrderedDict[bytes, Vector] = OrderedDict()
+        self._become_idle()
+        after_fork(self, Batcher._become_idle)
+
+    def _become_idle(self) -> None:
         self._workers: set[asyncio.Task[None]] = set()
         self._queue: deque[_Request] = deque()
         self._unanswered: dict[bytes, _Request] = {}
-        self._cache: OrderedDict[bytes, Vector] = OrderedDict()
 
     async def vectors(self, texts: Sequence[str]) -> list[Vector]:
         futures = [self._request(text) for text in texts]

@@ -20,6 +20,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_aft
 from tenacity.wait import wait_exponential, wait_random
 
 from flink_memory.errors import ConfigError, ModelError, ModelUnavailableError
+from flink_memory.loop import abandon, after_fork
 from flink_memory.models.base import number, whole
 
 #: The longest pause between two tries, in seconds, whatever the server asks for.
@@ -27,6 +28,18 @@ MAX_PAUSE = 60
 
 _importing = threading.Lock()
 _library: Any = None
+
+
+def _leave_connections() -> None:
+    """A forked process that used its parent's connections could read the answers to another's prompts."""
+    global _importing
+    _importing = threading.Lock()
+    if _library is not None:
+        abandon(dict(_library.in_memory_llm_clients_cache.cache_dict))
+        _library.in_memory_llm_clients_cache.flush_cache()
+
+
+os.register_at_fork(after_in_child=_leave_connections)
 
 
 def _litellm() -> Any:
@@ -114,6 +127,7 @@ class Endpoint:
         self.concurrency = whole("max_concurrency", max_concurrency)
         self.slots = asyncio.Semaphore(self.concurrency)
         self.limiter: AsyncLimiter | None = None
+        after_fork(self, Endpoint._renew_limits)
         if requests_per_minute is not None:
             # At most a second's worth at once: providers enforce their limits over short spans.
             rate = number("requests_per_minute", requests_per_minute, least=0.001) / 60
@@ -152,6 +166,10 @@ class Endpoint:
             self.arguments.setdefault("api_key", "none")  # The client insists on one; local servers do not.
         Endpoint._open += not self.ready
         self.ready = True
+
+    def _renew_limits(self) -> None:
+        self.slots = asyncio.Semaphore(self.concurrency)
+        self.limiter = self.limiter and AsyncLimiter(self.limiter.max_rate, self.limiter.time_period)
 
     async def close(self) -> None:
         if self.ready:
