@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import datetime
 from weakref import WeakValueDictionary
 
 from flink_memory.errors import RunClosedError
+from flink_memory.loop import after_fork
 from flink_memory.memory.txn.commit import commit
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.transaction import Task, Transaction
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 
 # One writer at a time for a key, among all the clients of the process.
 _LOCKS: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+os.register_at_fork(after_in_child=_LOCKS.clear)
 
 
 class AutocommitMemory:
@@ -29,6 +32,10 @@ class AutocommitMemory:
         self.engine = engine
         self.clock = clock
         self.closed = False
+        self._become_idle()
+        after_fork(self, AutocommitMemory._become_idle)
+
+    def _become_idle(self) -> None:
         self.tasks: dict[str, dict[Task, None]] = {}
         self._workers: set[asyncio.Task[None]] = set()
 

@@ -40,6 +40,15 @@ _loaded: dict[tuple[Any, ...], Any] = {}
 _turns: dict[tuple[Any, ...], asyncio.Lock] = {}
 
 
+def _renew_locks() -> None:
+    global _loading
+    _loading = threading.Lock()
+    _turns.clear()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
+
+
 class Weights(Generic[T]):
     """The process's one `loader(model, *arguments)`, which is loaded and used off the loop."""
 

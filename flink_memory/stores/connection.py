@@ -19,6 +19,7 @@ from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
 from flink_memory.errors import ConfigError, StoreError, StoreUnavailableError
+from flink_memory.loop import after_fork
 
 T = TypeVar("T")
 File = str | os.PathLike[str]
@@ -74,6 +75,13 @@ class Connection:
         self._max_retries = max_retries
         self._files = [Path(file).expanduser() if file else None for file in (ca_file, cert_file, key_file)]
         self._client: AsyncQdrantClient | None = None
+        after_fork(self, Connection._reopen)
+
+    def _reopen(self) -> None:
+        """Two processes on one socket would read each other's replies."""
+        if self._client is not None:
+            self._client = None
+            self.open()
 
     def open(self) -> None:
         if self._client is None:

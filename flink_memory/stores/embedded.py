@@ -249,6 +249,12 @@ class EmbeddedQdrant(VectorStore):
 
     def _live(self) -> tuple[Folder, edge.EdgeShard, StoreInfo]:
         folder = self._folder
+        if folder is not None and folder.inherited:
+            raise StoreInUseError(
+                f"The embedded store at {self.path} was opened before this process was forked, and only one "
+                "process can hold it. Give each worker a client and a folder of its own, or use a Qdrant "
+                "server (`url` instead of `path`)."
+            )
         if folder is None or folder.shard is None or folder.info is None:
             raise StoreError(f"The store at {self.path} is not open. Call `open`, and `create` if it is new.")
         return folder, folder.shard, folder.info

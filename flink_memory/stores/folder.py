@@ -20,6 +20,7 @@ import filelock
 import qdrant_edge as edge
 
 from flink_memory.errors import StoreError, StoreInUseError
+from flink_memory.loop import after_fork
 from flink_memory.stores import disk
 from flink_memory.stores.base import StoreInfo
 from flink_memory.stores.hot import HotScopes
@@ -48,6 +49,13 @@ class Folder:
         self.hot = HotScopes()
         self._live = ""
         self._lock = filelock.FileLock(path / _LOCK, thread_local=False)
+        #: Whether this is a forked process's copy of a folder that its parent holds.
+        self.inherited = False
+        after_fork(self, Folder._leave_to_parent)
+
+    def _leave_to_parent(self) -> None:
+        self.inherited, self.shard = True, None
+        self._held.pop(self.path, None)
 
     @classmethod
     def hold(cls, path: Path, *, make: bool) -> Folder | None:
@@ -69,7 +77,7 @@ class Folder:
 
     def release(self) -> None:
         self.holders -= 1
-        if self.holders == 0:
+        if self.holders == 0 and not self.inherited:
             del self._held[self.path]
             shard, self.shard = self.shard, None
             try:
