@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NoReturn
 
 from flink_memory.errors import ConfigError, StoreError
 from flink_memory.memory.types.settings import SetSettings
@@ -44,6 +44,13 @@ class Engine:
         #: The size of the store's vectors, once it is open.
         self.dimensions: int | None = None
         self._configured = {name: SetSettings.from_options(options) for name, options in self.sets.items()}
+
+    def __reduce__(self) -> NoReturn:
+        raise ConfigError(
+            "A client, and any memory, set or chat history that comes from a client or a job, cannot be "
+            "pickled, since it holds an open store. Pass on the key instead, and open its memory where it is "
+            "needed; or pass on what get() or get_all() returns."
+        )
 
     async def open(self) -> None:
         """Open the store, or create it at the embedding model's size."""
