@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 
 class Metrics:
@@ -31,7 +32,7 @@ class Metrics:
     def __init__(self) -> None:
         self.counters: Counter[str] = Counter()
         self.gauges: dict[str, float] = {}
-        self.samples: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=256))
+        self.samples: defaultdict[str, deque[float]] = defaultdict(partial(deque, maxlen=256))
 
     def count(self, name: str, amount: int = 1) -> None:
         """Raise a counter.

@@ -35,6 +35,17 @@ class BlockCopy:
         self._defaults = copy.deepcopy({name: getattr(self.block, name) for name in self._defined})
         self.restore({})
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the session of the latest call, which the next call replaces."""
+        block = self.block.model_copy()
+        state = {name: value for name, value in vars(self).items() if name not in ("hooks", "_context")}
+        block.bind_to_key(None)
+        return {**state, "block": block}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.hooks = self.block.bind_to_key(None)
+
     def bind(self, context: BlockContext) -> None:
         self._context = context
         self.hooks = self.block.bind_to_key(context)

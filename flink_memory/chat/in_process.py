@@ -27,11 +27,16 @@ JOB = "chat"
 class InProcessMemory(LongTermMemory):
     """The long-term memory of one `Memory` that has neither a job nor a client."""
 
-    def __init__(self, session_id: str) -> None:
+    def __init__(self, session_id: str, stores: dict[str | None, _DictStore] | None = None) -> None:
         self._key = canonical_key(session_id)
-        super().__init__(autocommit_session(Engine(JOB, _DictStore(), _ConstantEmbedder()), self._key))
+        #: All that this holds: under None its own store, and under a block's name that block's.
+        self._stores = stores or {None: _DictStore()}
+        super().__init__(autocommit_session(Engine(JOB, self._stores[None], _ConstantEmbedder()), self._key))
         self._block_sessions: dict[str, Session] = {}
         self._opened_stores: list[VectorStore] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InProcessMemory, (self.key, self._stores)
 
     async def session_of(self, block: BaseMemoryBlock[Any]) -> Session | None:
         """For a block that brings a store or an embedding model."""
@@ -42,7 +47,7 @@ class InProcessMemory(LongTermMemory):
                 raise ConfigError(
                     f"Outside a job, the block {block.name!r} needs an EmbeddingModel as embed_model."
                 )
-            store = block.vector_store or _DictStore()
+            store = block.vector_store or self._stores.setdefault(block.name, _DictStore())
             if not isinstance(store, VectorStore):
                 store = qdrant(url=str(store)) if "://" in str(store) else qdrant(path=store)
                 self._opened_stores.append(store)

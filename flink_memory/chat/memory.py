@@ -21,7 +21,13 @@ from flink_memory.chat.memory_tags import tagged
 from flink_memory.chat.messages import masked, with_content, with_system
 from flink_memory.errors import ConfigError, FlinkMemoryError, RunClosedError
 from flink_memory.loop import blocking, on_loop, wait
-from flink_memory.memory.chat_api import KeyForgottenError, SingleGenerationSession, mask_of, session_of
+from flink_memory.memory.chat_api import (
+    KeyForgottenError,
+    Session,
+    SingleGenerationSession,
+    mask_of,
+    session_of,
+)
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.types.limits import checked_name
 from flink_memory.memory.types.times import to_micros
@@ -118,7 +124,7 @@ class Memory:
         self.session_id = None if session_id is None else checked_name(session_id, "A session id")
         self.token_limit = token_limit
         self.insert_method = insert_method
-        self._session = session_of(long_term_memory)
+        self._long_term_memory = long_term_memory
         blocks = [memory_blocks] if isinstance(memory_blocks, BaseMemoryBlock) else memory_blocks or ()
         self._copies = [BlockCopy(block) for block in blocks]
         if len({copy.name for copy in self._copies}) < len(self._copies):
@@ -127,6 +133,10 @@ class Memory:
         self._flush_size = self._history_limit // 10 if token_flush_size is None else token_flush_size
         self._mask = mask_of(redact)
         self._in_process = long_term_memory if isinstance(long_term_memory, InProcessMemory) else None
+
+    @property
+    def _session(self) -> Session:
+        return session_of(self._long_term_memory)
 
     @classmethod
     def from_defaults(
@@ -140,7 +150,8 @@ class Memory:
         """Make a memory that needs no job and no client, and lasts as long as the object.
 
         Only a `VectorMemoryBlock` with a `vector_store` keeps anything for longer. A
-        `FactExtractionMemoryBlock` needs a `ChatModel` object as its `llm` here.
+        `FactExtractionMemoryBlock` needs a `ChatModel` object as its `llm` here. The memory can be
+        pickled, with its history and the state of its blocks, if the blocks and `redact` can be.
 
         Args:
             session_id: Names the conversation, and is the key in a block's own store. Random by default.

@@ -10,6 +10,7 @@ import copy
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from flink_memory.errors import ConfigError, FlinkMemoryError
@@ -133,8 +134,11 @@ def chat_model_of(engine: Engine, given: ChatModel | str | None) -> ChatModel:
 
 def mask_of(redact: Any) -> Callable[[str], str]:
     """The mask of a set that has this `redact` option."""
-    settings = SetSettings.from_options({"redact": redact})
-    return adding.mask_of(SetRef("", settings), settings)
+    return partial(_apply_mask, SetSettings.from_options({"redact": redact}))
+
+
+def _apply_mask(settings: SetSettings, text: str) -> str:
+    return adding.mask_of(SetRef("", settings), settings)(text)
 
 
 def min_reusability_of(memory_set: MemorySet) -> int:

@@ -167,6 +167,13 @@ class Endpoint:
         Endpoint._open += not self.ready
         self.ready = True
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no calls under way, and may be in a process that has yet to import litellm."""
+        copy = object.__new__(Endpoint)
+        vars(copy).update(vars(self), ready=False)
+        copy._renew_limits()
+        return vars(copy)
+
     def _renew_limits(self) -> None:
         self.slots = asyncio.Semaphore(self.concurrency)
         self.limiter = self.limiter and AsyncLimiter(self.limiter.max_rate, self.limiter.time_period)
