@@ -131,9 +131,9 @@ class MemoryClient:
         cls,
         path: str | os.PathLike[str],
         *,
-        store: str | os.PathLike[str] | None = None,
+        store: VectorStore | str | os.PathLike[str] | None = None,
         agent: str | None = None,
-        model: str | None = None,
+        model: ChatModel | str | None = None,
         job_identifier: str | None = None,
         clock: Clock = utc_now,
     ) -> MemoryClient:
@@ -143,9 +143,10 @@ class MemoryClient:
 
         Args:
             path: The job file.
-            store: The folder of an embedded store, to use in place of the file's store.
+            store: A store, or the folder of an embedded one, to use in place of the file's store.
             agent: The agent's name, if the file has several.
-            model: A litellm model such as `"openai/gpt-4o-mini"`, to use in place of the memory's chat model.
+            model: A `ChatModel`, or a litellm model's name such as `"openai/gpt-4o-mini"`, to use in place of
+                the memory's chat model.
             job_identifier: The job identifier to use in place of the file's.
             clock: A function that gives the present time.
 

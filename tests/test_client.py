@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from flink_memory import ConfigError, Fact, InputError, MemoryClient, RunClosedError, StoreError
+from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.testing import HashingEmbedder, ScriptedChatModel, facts_reply
 from tests.conftest import values
 
@@ -103,3 +104,16 @@ def test_a_closed_client_leaves_no_thread(tmp_path):
         for _ in range(500):
             notes.search("one")
     assert set(threading.enumerate()) <= before
+
+
+def test_from_yaml_takes_a_model_and_a_store_as_objects(tmp_path):
+    (job := tmp_path / "job.yaml").write_text(JOB)
+    model, store = ScriptedChatModel(facts_reply(Fact("city", "Graz"))), EmbeddedQdrant(tmp_path / "other")
+    with MemoryClient.from_yaml(job, model=model, store=store) as client:
+        profile = client.for_key("ada").get_memory_set("profile")
+        profile.add("I live in Graz")
+        assert values(profile.get()) == ["city: Graz"]
+    assert (tmp_path / "other").exists() and not (tmp_path / "memory").exists()
+    for wrong in ({"model": HashingEmbedder()}, {"model": ScriptedChatModel}, {"store": 7}):
+        with pytest.raises(ConfigError, match="object"):
+            MemoryClient.from_yaml(job, **wrong)

@@ -20,6 +20,8 @@ from flink_memory.config.plan import Action, DeclaredAgent, Plan
 from flink_memory.config.yaml_file import Node
 from flink_memory.errors import ConfigError
 from flink_memory.inputs.files import is_passed_over
+from flink_memory.models.chat import ChatModel
+from flink_memory.stores.base import VectorStore
 
 StrPath = str | os.PathLike[str]
 
@@ -30,8 +32,8 @@ class JobFile:
     def __init__(
         self,
         path: Path,
-        store: StrPath | None,
-        model: str | None,
+        store: VectorStore | StrPath | None,
+        model: ChatModel | str | None,
         input: StrPath | None,
         import_actions: bool,
         encoding: str | None = None,
@@ -59,8 +61,8 @@ class JobFile:
         self.config: AgentConfiguration = merge(option_layer(job.agent))
         self._entries = {entry.name: entry for entry in job.agents}
         self.agents: dict[str, DeclaredAgent] = {entry.name: self._agent(entry) for entry in job.agents}
-        self._store = None if store is None else absolute(store, Path.cwd())
-        self._model = model
+        self._store = overrides.checked_store(store)
+        self._model = overrides.checked_model(model)
         self._replaced_stores = self._replaced(LongTermMemoryOptions.VECTOR_STORE.key, store)
         self._replaced_models = self._replaced(LongTermMemoryOptions.CHAT_MODEL_SETUP.key, model)
         #: The resources at the top level, which all agents share. An agent holds its own.
@@ -74,8 +76,8 @@ class JobFile:
         cls,
         path: StrPath,
         *,
-        store: StrPath | None = None,
-        model: str | None = None,
+        store: VectorStore | StrPath | None = None,
+        model: ChatModel | str | None = None,
         input: StrPath | None = None,
         encoding: str | None = None,
         import_actions: bool = True,
@@ -84,6 +86,7 @@ class JobFile:
 
         `store` replaces the memory's store with an embedded one, `model` its chat model with a litellm
         model, and `input` the source with a file or a folder. These paths start from the working directory.
+        `store` and `model` may also be objects, for a plan that stays in this process.
         `encoding` replaces the source's. Without it, `input` is read as UTF-8.
 
         With `import_actions` false, none of the user's modules is imported, and `plan`, `flink`, `source`
@@ -211,7 +214,11 @@ class JobFile:
             )
         found: dict[tuple[ResourceType, str], ResourceDescriptor] = {}
         for (kind, name), nodes in entries.items():
-            if self._store and kind is ResourceType.VECTOR_STORE and name in self._replaced_stores:
+            if (
+                self._store is not None
+                and kind is ResourceType.VECTOR_STORE
+                and name in self._replaced_stores
+            ):
                 found[kind, name] = overrides.with_store(nodes, self._store)
             elif (
                 self._model is not None and kind is ResourceType.CHAT_MODEL and name in self._replaced_models
