@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
@@ -30,7 +32,26 @@ from flink_memory.stores.qdrant import qdrant
 if TYPE_CHECKING:
     from flink_memory.chat.memory import Memory
 
+log = logging.getLogger(__name__)
+
 Clock = Callable[[], datetime]
+
+
+def _for_any_name(model: ChatModel | None) -> Callable[[str | None], ChatModel | None]:
+    """A client that has no job file has no setups, and so cannot tell a right name from a wrong one."""
+
+    @functools.lru_cache(100)
+    def find(name: str | None) -> ChatModel | None:
+        if model is not None and name not in (None, model.name, model.setup_name):
+            log.warning(
+                "This client has no chat model setup %r, and uses its own model, %s, instead. "
+                "To choose among setups, open it with MemoryClient.from_yaml.",
+                name,
+                model.name,
+            )
+        return model
+
+    return find
 
 
 class KeyMemory(LongTermMemory):
@@ -71,7 +92,8 @@ class MemoryClient:
             it is closed with the client.
         embedding_model: The embedding model. It must be the one that the store was made with.
         chat_model: The model that extracts facts and writes summaries. It also stands in wherever a chat
-            model is asked for by name. Without one, add `Fact` objects, or text with `infer=False`.
+            model setup is asked for by name, with a warning unless that is its `name` or its `setup_name`.
+            Without one, add `Fact` objects, or text with `infer=False`.
         job_identifier: Which job's memory to use. One store can hold that of many jobs.
         reranker: A reranker, which puts the candidates of each search in order.
         sets: The options of memory sets by set name, as under `long-term-memory.sets` in a job file.
@@ -122,7 +144,9 @@ class MemoryClient:
                 "LiteLLMChatModel(name). To name models in a job file, use MemoryClient.from_yaml."
             )
         store = store if isinstance(store, VectorStore) else qdrant(path=store)
-        engine = Engine(job_identifier, store, embedding_model, lambda _: chat_model, reranker, sets or {})
+        engine = Engine(
+            job_identifier, store, embedding_model, _for_any_name(chat_model), reranker, sets or {}
+        )
         engine.async_compaction = async_compaction
         self._start(engine, clock, store.close)
 

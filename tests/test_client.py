@@ -4,7 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from flink_memory import ConfigError, Fact, InputError, MemoryClient, RunClosedError, StoreError
+from flink_memory import (
+    AgentMemoryExtension,
+    ConfigError,
+    Fact,
+    InputError,
+    MemoryClient,
+    RunClosedError,
+    StoreError,
+    VectorMemoryBlock,
+)
+from flink_memory.config.job_file import JobFile
+from flink_memory.config.plan import Plan
 from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.testing import HashingEmbedder, ScriptedChatModel, facts_reply
 from tests.conftest import values
@@ -117,3 +128,25 @@ def test_from_yaml_takes_a_model_and_a_store_as_objects(tmp_path):
     for wrong in ({"model": HashingEmbedder()}, {"model": ScriptedChatModel}, {"store": 7}):
         with pytest.raises(ConfigError, match="object"):
             MemoryClient.from_yaml(job, **wrong)
+
+
+def test_a_setup_name_that_nothing_declares_is_reported(client, memory, profile, model, caplog):
+    for name in (None, model.name, "smart", "smart"):
+        assert AgentMemoryExtension(profile, name).chat_model is model
+    assert caplog.text.count("no chat model setup") == caplog.text.count("setup 'smart'") == 1
+
+
+def test_a_job_file_checks_the_setups_that_sets_and_blocks_name(tmp_path, caplog):
+    (job := tmp_path / "job.yaml").write_text(JOB)
+    with MemoryClient.from_yaml(job) as client:
+        ada = client.for_key("ada")
+        with pytest.raises(ConfigError, match="no chat model named 'smart'"):
+            AgentMemoryExtension(ada.get_memory_set("profile"), "smart")
+        for name, embedder in (("spelt", "embedder"), ("misspelt", "embeder")):
+            block = VectorMemoryBlock(name=name, embed_model=embedder, vector_store="store")
+            ada.chat_memory(memory_blocks=[block]).get()
+    assert "'misspelt'" in caplog.text and "'spelt'" not in caplog.text
+    plan = JobFile.load(job, import_actions=False).plan()
+    sets = {"long-term-memory.sets": {"log": {"capacity": 9, "compaction-config": {"model": "smart"}}}}
+    with pytest.raises(ConfigError, match="'log': There is no chat model named 'smart'"):
+        Plan.of(None, resources=plan.resources, config=[plan.config, sets])

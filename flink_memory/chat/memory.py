@@ -352,7 +352,7 @@ class Memory:
         if isinstance(block, VectorMemoryBlock):
             store, embedder = session.engine.store, session.engine.embedder
             given = [(block.vector_store, store), (block.embed_model, embedder)]
-            if any(not isinstance(own, str | None) and own is not ours for own, ours in given):
+            if any(own not in (None, ours, getattr(ours, "setup_name", None)) for own, ours in given):
                 _warn_unused(block.name)
         return session
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -94,11 +95,13 @@ class Options(MemoryOptions):
         given = merge(*layers).to_dict()
         return _checked({k: v for k, v in given.items() if k in _FIELDS or k.startswith(f"{MEMORY}.")})
 
-    def check_sets(self) -> None:
-        """Check each set's options. This imports any `redact` function that they name."""
+    def check_sets(self, check_setup: Callable[[str], object] = lambda name: None) -> None:
+        """Check each set's options, and the chat model that they name. This imports any `redact` function."""
         for name, options in self.sets.items():
             try:
-                SetSettings.from_options(options)
+                compaction = SetSettings.from_options(options).compaction_config
+                if compaction and compaction.model is not None:
+                    check_setup(compaction.model)
             except (ConfigError, InputError) as error:
                 raise OptionError(f"Memory set {name!r}: {error}", f"{SETS}.{name}") from None
 

@@ -101,7 +101,7 @@ class Plan:
             descriptors.check(found, kind, resource, folder, users=import_actions)
         if import_actions:
             modules.use_folder(folder)
-            options.check_sets()
+            options.check_sets(lambda setup: descriptors.declared(found, ResourceType.CHAT_MODEL, setup))
             if agent is not None:
                 _check_actions(name, actions)
         return cls(name, actions, found, options, merged, folder)

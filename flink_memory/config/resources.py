@@ -41,8 +41,7 @@ class Resources:
                 resource = descriptors.build(self._plan.resources, kind, name, self._plan.folder)
                 if kind is not ResourceType.VECTOR_STORE:
                     resource.metrics = self._metrics
-                if kind is ResourceType.CHAT_MODEL:
-                    resource.setup_name = name
+                resource.setup_name = name
                 self._built[kind, name] = resource
             return self._built[kind, name]
 
