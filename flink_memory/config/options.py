@@ -95,7 +95,7 @@ class Options(MemoryOptions):
         given = merge(*layers).to_dict()
         return _checked({k: v for k, v in given.items() if k in _FIELDS or k.startswith(f"{MEMORY}.")})
 
-    def check_sets(self, check_setup: Callable[[str], object] = lambda name: None) -> None:
+    def check_sets(self, check_setup: Callable[[str], object]) -> None:
         """Check each set's options, and the chat model that they name. This imports any `redact` function."""
         for name, options in self.sets.items():
             try:

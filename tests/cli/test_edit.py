@@ -111,3 +111,18 @@ def test_forget_reaches_a_key_that_only_a_checkpoint_holds(job):
     assert "has nothing of 'lena'" in job("forget", "lena", "--yes").stderr
     job.restore(checkpoint)
     assert job.values("lena") == []
+
+
+def test_forget_says_each_time_that_a_key_has_nothing(job):
+    assert "Erased 3 memories" in job("forget", "priya", "--yes").stdout
+    for key in ("pryia", "pryia", "priya"):
+        result = job("forget", key, "--yes")
+        assert "nothing to erase" in result.stderr and not result.stdout
+    assert "nothing to erase" in job("forget", "pryia", "--yes", "--json").stderr
+    assert "nothing to erase" in job("forget", "pryia", "--yes", "--shared").stderr
+
+
+def test_a_key_that_has_only_a_chat_has_something_to_forget(empty):
+    with empty.client() as client:
+        client.for_key("lena").chat_memory().put("Hello")
+    assert "nothing" not in empty("forget", "lena", "--yes").stderr

@@ -93,6 +93,7 @@ def forget(
         whose = lookup.find_key(memory, key, which.key_type, to_change=True)
         name = lookup.key_name(whose)
         sets = lookup.chosen_sets(memory, whose, which)
+        had_any = True
         if ids:
             found = [_by_id(memory, sets, one, whose) for one in dict.fromkeys(ids)]
             erased = counted(count := len(found), "memory")
@@ -108,16 +109,22 @@ def forget(
                 confirm(f"Erase {erased} that {name} wrote for all keys?", yes=yes)
                 for stored in sets:
                     wait(stored.handle(memory, whose, write=True)).delete()
+                had_any = count > 0
             elif which.set_name is not None:
                 confirm(f"Erase the set {which.set_name!r} of {name}, with its {erased}?", yes=yes)
                 LongTermMemory(memory.session(whose)).delete_memory_set(which.set_name)
             else:
-                _forget_key(memory, whose, f"{erased} in {counted(len(sets), 'set')}", yes)
+                had_any = _forget_key(memory, whose, f"{erased} in {counted(len(sets), 'set')}", yes)
         wait(memory.engine.store.flush())
     if json:
         json_line({**catalog.plain_key(whose), "erased": count})
-    else:
+    elif had_any:
         say(f"Erased {erased} of {name}. `purge` removes erased text from the store's files.")
+    if not had_any:
+        note(
+            f"The store has nothing of {name}{' in shared sets' if which.shared else ''}, so there was "
+            "nothing to erase. Check the spelling, --key-type and --job-identifier."
+        )
 
 
 def _by_id(memory: AutocommitMemory, sets: list[StoredSet], what: str, key: str) -> CatalogItem:
@@ -127,12 +134,10 @@ def _by_id(memory: AutocommitMemory, sets: list[StoredSet], what: str, key: str)
     return found[0]
 
 
-def _forget_key(memory: AutocommitMemory, key: str, holdings: str, yes: bool) -> None:
+def _forget_key(memory: AutocommitMemory, key: str, holdings: str, yes: bool) -> bool:
     """A key with nothing in the store is forgotten all the same: a job may hold more in its state."""
     name = lookup.key_name(key)
-    if not wait(catalog.is_known(memory.engine, key)):
-        note(f"The store has nothing of {name}. Check the spelling, --key-type and --job-identifier.")
     confirm(
         f"Erase all of {name}: {holdings}, its chat and short-term memory, and its shared writes?", yes=yes
     )
-    LongTermMemory(memory.session(key)).forget()
+    return LongTermMemory(memory.session(key)).forget()
