@@ -89,6 +89,8 @@ class LongTermMemoryOptions:
         RERANKER: A reranker, which puts the candidates of each search in order. By default there is none.
         ASYNC_COMPACTION: Whether a full set is summarised in the background, and not inside `add`. The
             default is True.
+        CHAT_RETENTION: How long the messages of a chat history last, such as `"30d"`, unless a call of
+            `chat_memory` says otherwise.
         BACKEND: Accepted for programs written for Flink Agents 0.2. It takes a `LongTermMemoryBackend`.
         EXTERNAL_VECTOR_STORE_NAME: `VECTOR_STORE`, as Flink Agents 0.2 spells it. The store's descriptor may
             name the embedding model, as its argument `embedding_model`.
@@ -99,6 +101,7 @@ class LongTermMemoryOptions:
     VECTOR_STORE = ConfigOption("long-term-memory.vector-store")
     RERANKER = ConfigOption("long-term-memory.reranker")
     ASYNC_COMPACTION = ConfigOption("long-term-memory.async-compaction", True)
+    CHAT_RETENTION = ConfigOption("long-term-memory.chat-retention")
 
     # As Flink Agents 0.2 spells them.
     BACKEND = ConfigOption("long-term-memory.backend")

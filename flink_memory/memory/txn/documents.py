@@ -23,12 +23,21 @@ async def read_document(session: Session, name: str) -> Any:
     return found[0].data if found else None
 
 
-async def write_documents(session: Session, by_name: Mapping[str, Any]) -> None:
+async def all_documents(session: Session) -> list[Any]:
+    async with opened(session, _HIDDEN_SET) as open_set:
+        return [record.data for record in await open_set.find(open_set.visible)]
+
+
+async def write_documents(
+    session: Session, by_name: Mapping[str, Any], expiries: Mapping[str, int | None] | None = None
+) -> None:
     """All or none. None erases a document."""
     async with opened(session, _HIDDEN_SET) as open_set:
         for name, data in by_name.items():
             checked = checked_json(data, "Chat memory", MAX_DOCUMENT_BYTES)
-            record = Record(digest(DOCUMENT, name), DOCUMENT, data=checked)
+            record = Record(
+                digest(DOCUMENT, name), DOCUMENT, data=checked, expires_at=(expiries or {}).get(name)
+            )
             record.point = await open_set.stored_point(record.id)
             if data is not None:
                 open_set.save(record)

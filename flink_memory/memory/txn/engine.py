@@ -39,6 +39,8 @@ class Engine:
     waits_for_models: bool = False
     #: The real time, which no record and no client's clock can move.
     wall_clock: Callable[[], datetime] = utc_now
+    #: How long chat messages last where a call does not say, as `Memory` takes it.
+    chat_retention: str | None = None
 
     def __post_init__(self) -> None:
         #: The size of the store's vectors, once it is open.
