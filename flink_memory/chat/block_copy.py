@@ -10,7 +10,7 @@ import orjson
 from pydantic import ValidationError
 
 from flink_memory.chat.base_block import BaseMemoryBlock, BlockContext
-from flink_memory.chat.history import Entry
+from flink_memory.chat.entries import Entry
 from flink_memory.errors import ConfigError
 from flink_memory.models.base import Model
 from flink_memory.stores.base import VectorStore

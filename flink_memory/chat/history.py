@@ -2,69 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
-import orjson
+from flink_memory.chat.documents import Documents
+from flink_memory.chat.entries import Entry, RecentInstructions, eviction_range, opening_length, set_expiries
 
-from flink_memory.chat.messages import tokens_of
-from flink_memory.errors import StoreError
-from flink_memory.memory.chat_api import Session, read_document, write_documents
-from flink_memory.memory.types.limits import MAX_DOCUMENT_BYTES
-from flink_memory.memory.types.metadata import checked_json
-from flink_memory.models.messages import ChatMessage, MessageRole
-
-#: The version of every document of chat memory.
-FORMAT = 1
 _SEGMENT_BYTES = 8 * 1024
-
-
-class Documents:
-    """Reads a key's chat documents, and collects changes until `save` writes them all or none."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._seen: dict[str, Any] = {}
-        self._changed: dict[str, Any] = {}
-
-    async def read(self, *name: object) -> Any:
-        key = orjson.dumps(name).decode()
-        if key not in self._seen:
-            document = await read_document(self._session, key)
-            if document and document["format"] > FORMAT:
-                raise StoreError("This chat memory was written by a later release. Upgrade flink-memory.")
-            self._seen[key] = document and document["data"]
-        return self._seen[key]
-
-    def write(self, *name: object, data: Any) -> None:
-        """None erases the document."""
-        key = orjson.dumps(name).decode()
-        if key not in self._seen or self._seen[key] != data:
-            self._seen[key] = data
-            self._changed[key] = None if data is None else {"format": FORMAT, "data": data}
-
-    async def save(self) -> None:
-        if self._changed:
-            await write_documents(self._session, self._changed)
-            self._changed = {}
-
-
-@dataclass
-class Entry:
-    message: ChatMessage
-    #: Event time, in microseconds since 1970.
-    at: int
-    tokens: int
-    #: The message as JSON text, which may be nested more deeply than a document.
-    stored: str
-
-    @classmethod
-    def of(cls, message: ChatMessage, at: int) -> Entry:
-        fields = {**message.model_dump(exclude_defaults=True), "role": message.role.value}
-        stored = orjson.dumps(checked_json(fields, "A message", MAX_DOCUMENT_BYTES // 4)).decode()
-        return cls(message, at, tokens_of(message), stored)
+#: The store removes a segment with its last message, so a segment spans at most this part of the retention.
+_SEGMENT_SPAN = 0.1
 
 
 @dataclass
@@ -83,29 +31,75 @@ class History:
     segments: list[int] = field(default_factory=list)
     tokens: int = 0
     waiting: list[Overflow] = field(default_factory=list)
+    instructions: RecentInstructions = field(default_factory=RecentInstructions)
+    #: How long a message lasts, in microseconds. None is for ever.
+    retention: int | None = None
+    #: The time of the newest message that was put. None in a history of format 1.
+    latest: int | None = None
 
     @classmethod
     async def load(cls, documents: Documents, session_id: str | None) -> History:
         if (head := await documents.read("history", session_id)) is None:
             return cls(documents, session_id)
-        waiting = [Overflow(**overflow) for overflow in head["waiting"]]
-        return cls(documents, session_id, list(head["segments"]), head["tokens"], waiting)
+        waiting = [Overflow(**copy.deepcopy(overflow)) for overflow in head["waiting"]]
+        history = cls(documents, session_id, list(head["segments"]), head["tokens"], waiting)
+        history.instructions = RecentInstructions(**head.get("instructions", {}))
+        history.retention, history.latest = head.get("retention"), head.get("latest")
+        return history
 
     async def entries(self, segments: Iterable[int]) -> list[Entry]:
         return [
-            Entry(ChatMessage(**orjson.loads(stored)), at, tokens, stored)
+            Entry.from_row(row)
             for number in segments
-            for at, tokens, stored in await self.documents.read("segment", self.session_id, number)
+            for row in await self.documents.read("segment", self.session_id, number) or ()
         ]
 
     async def append(self, entries: Sequence[Entry]) -> None:
-        last = self.segments[-1:]
-        rewritten = [*await self.entries(last), *entries]
-        del self.segments[-1:]
-        self._erase(last)
-        self.segments += self._pack(rewritten, reuse=last)
-        self.tokens += sum(entry.tokens for entry in entries)
+        """Afterwards, `expire` gives the new messages their expiry."""
+        # Only a system message can displace one in an earlier segment.
+        numbers = self.segments[:] if any(entry.instruction for entry in entries) else self.segments[-1:]
+        by_segment = [await self.entries([number]) for number in numbers]
+        before = list(itertools.chain.from_iterable(by_segment))
+        after = before[:]
+        for entry in entries:
+            self.instructions.add(after, entry)
+        kept = set(after)
+        new = [entry for entry in entries if entry in kept]
+        for number, group in zip(numbers, by_segment, strict=True):
+            group = [entry for entry in group if entry in kept]
+            self._rewrite(self.segments, number, group + new if number == numbers[-1] else group)
+        if not numbers:
+            self.segments = self._pack(new)
+        self.tokens += sum(entry.tokens for entry in after) - sum(entry.tokens for entry in before)
+        self._note_times(entries)
         self._write_head()
+
+    async def expire(self, clock: int, retention: int | None) -> None:
+        """Keep messages for `retention` from now on, and drop those that have expired by `clock`.
+
+        This also brings a history of format 1 up to date.
+        """
+        if retention is None and self.retention is None and self.latest is not None:
+            return
+        self.retention = retention
+        for overflow in self.waiting:
+            overflow.tokens = await self._expire(overflow.segments, clock)
+        self.waiting = [overflow for overflow in self.waiting if overflow.segments]
+        self.tokens = await self._expire(self.segments, clock)
+        self._write_head()
+
+    async def _expire(self, segments: list[int], clock: int) -> int:
+        """Returns the tokens that are left. What expired under an earlier retention does not come back."""
+        by_segment = {n: [e for e in await self.entries([n]) if not e.expired(clock)] for n in segments}
+        entries = list(itertools.chain.from_iterable(by_segment.values()))
+        self._note_times(entries)
+        set_expiries(entries, self.retention)
+        if segments is self.segments:
+            for entry in entries[: opening_length(entries)]:
+                entry.expires = self._expires
+        for number, group in by_segment.items():
+            self._rewrite(segments, number, [entry for entry in group if not entry.expired(clock)])
+        return sum(entry.tokens for entry in entries if not entry.expired(clock))
 
     async def evict(self, down_to: int, blocks: list[str], *, everything: bool = False) -> None:
         """Move the oldest messages out: to wait for `blocks`, or with none, for good."""
@@ -142,13 +136,33 @@ class History:
         """Oldest first, with those that wait for a block."""
         return [number for overflow in self.waiting for number in overflow.segments] + self.segments
 
+    @property
+    def _expires(self) -> int | None:
+        """When the newest message expires, and with it the head and the opening system messages."""
+        return None if self.retention is None or self.latest is None else self.latest + self.retention
+
+    def _note_times(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            self.latest = entry.at if self.latest is None else max(self.latest, entry.at)
+
+    def _rewrite(self, segments: list[int], number: int, entries: Sequence[Entry]) -> None:
+        """Put `entries` in the place of one of `segments`."""
+        self._erase([number])
+        index = segments.index(number)
+        segments[index : index + 1] = self._pack(entries, reuse=[number])
+
+    def _far_apart(self, one: Entry, other: Entry) -> bool:
+        if self.retention is None or one.expires is None or other.expires is None:
+            return False
+        return abs(one.expires - other.expires) > self.retention * _SEGMENT_SPAN
+
     def _pack(self, entries: Sequence[Entry], reuse: Sequence[int] = ()) -> list[int]:
         """Write segments. Free numbers are used again, so that tombstones do not pile up."""
         groups: list[list[Entry]] = []
         size = 0
         for entry in entries:
             size += len(entry.stored)
-            if not groups or size > _SEGMENT_BYTES:
+            if not groups or size > _SEGMENT_BYTES or self._far_apart(groups[-1][0], entry):
                 groups.append([])
                 size = len(entry.stored)
             groups[-1].append(entry)
@@ -156,8 +170,9 @@ class History:
         free = itertools.chain(reuse, (number for number in itertools.count() if number not in used))
         numbers = list(itertools.islice(free, len(groups)))
         for number, group in zip(numbers, groups, strict=True):
-            rows = [[entry.at, entry.tokens, entry.stored] for entry in group]
-            self.documents.write("segment", self.session_id, number, data=rows)
+            rows = [entry.row() for entry in group]
+            expires = max((entry.expires for entry in group if entry.expires is not None), default=None)
+            self.documents.write("segment", self.session_id, number, data=rows, expires=expires)
         return numbers
 
     def _erase(self, segments: Iterable[int]) -> None:
@@ -165,43 +180,13 @@ class History:
             self.documents.write("segment", self.session_id, number, data=None)
 
     def _write_head(self) -> None:
-        waiting = [asdict(overflow) for overflow in self.waiting]
-        head = {"segments": list(self.segments), "tokens": self.tokens, "waiting": waiting}
-        self.documents.write("history", self.session_id, data=head if self.segments or waiting else None)
-
-
-def eviction_range(entries: Sequence[Entry], limit: int, *, everything: bool = False) -> tuple[int, int]:
-    """The slice to leave out, so that the rest fits `limit` if it can.
-
-    Opening system messages stay, and so does the newest message unless `everything` goes. The rest starts
-    with a user's message where that fits, and never between a tool call and its results.
-    """
-    messages = [entry.message for entry in entries]
-    start = next((i for i, m in enumerate(messages) if m.role != MessageRole.SYSTEM), len(messages))
-    before = [0, *itertools.accumulate(entry.tokens for entry in entries)]
-    cuts = [cut for cut in _cut_positions(messages) if cut > start and (everything or cut < len(messages))]
-    if before[-1] <= limit or not cuts:
-        return start, start
-    fitting = [cut for cut in cuts if before[start] + before[-1] - before[cut] <= limit]
-    if everything or not fitting:
-        return start, cuts[-1]
-    return start, next((cut for cut in fitting if messages[cut].role == MessageRole.USER), fitting[0])
-
-
-def _cut_positions(messages: Sequence[ChatMessage]) -> list[int]:
-    """The positions that part no tool call from a result, whether that has come or is awaited."""
-    reach = list(range(len(messages)))
-    callers: dict[str, int] = {}
-    latest, awaited = None, 0
-    for index, message in enumerate(messages):
-        if message.tool_calls:
-            latest, awaited = index, len(message.tool_calls)
-            callers.update((str(call.get("id")), index) for call in message.tool_calls)
-        elif message.role != MessageRole.TOOL:
-            awaited = 0
-        elif latest is not None:
-            reach[callers.get(str(message.extra_args.get("tool_call_id")), latest)] = index
-            awaited -= 1
-    if latest is not None and awaited > 0:
-        reach[latest] = len(messages)
-    return [index + 1 for index, far in enumerate(itertools.accumulate(reach, max)) if far == index]
+        head = {
+            "segments": list(self.segments),
+            "tokens": self.tokens,
+            "waiting": [asdict(overflow) for overflow in self.waiting],
+            "instructions": asdict(self.instructions),
+            "retention": self.retention,
+            "latest": self.latest,
+        }
+        data = head if self.segments or self.waiting else None
+        self.documents.write("history", self.session_id, data=data, expires=self._expires)

@@ -9,22 +9,27 @@ import os
 import uuid
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
 from typing import Any
 from weakref import WeakValueDictionary
 
 from flink_memory.chat.base_block import BaseMemoryBlock, BlockContext, as_text
 from flink_memory.chat.block_copy import BlockCopy
 from flink_memory.chat.blocks import VectorMemoryBlock
-from flink_memory.chat.history import Documents, Entry, History, eviction_range
+from flink_memory.chat.documents import Documents
+from flink_memory.chat.entries import Entry, eviction_range
+from flink_memory.chat.history import History
 from flink_memory.chat.in_process import InProcessMemory
 from flink_memory.chat.memory_tags import tagged
 from flink_memory.chat.messages import masked, with_content, with_system
+from flink_memory.chat.retention import microseconds
 from flink_memory.errors import ConfigError, FlinkMemoryError, RunClosedError
 from flink_memory.loop import blocking, on_loop, wait
 from flink_memory.memory.chat_api import (
     KeyForgottenError,
     Session,
     SingleGenerationSession,
+    expiry_clock,
     mask_of,
     session_of,
 )
@@ -72,6 +77,10 @@ class Memory:
         redact: Masks messages and their tool arguments as they are put. True masks e-mail addresses, phone
             numbers and card numbers. A function from text to text, or its name as `"module:function"`, is
             a mask of your own.
+        retention: How long a message lasts from its event time, as a `timedelta` or as text such as `"30d"`,
+            or `"forever"`. Opening system messages last as long as the newest message. The session stores
+            it at the next `put` or `flush`, for the messages that it has too. By default it is the option
+            `long-term-memory.chat-retention`, or else what the session has stored, or else for ever.
 
     Attributes:
         session_id (str | None): The session's id.
@@ -111,6 +120,7 @@ class Memory:
         chat_history_token_ratio: float = 0.7,
         token_flush_size: int | None = None,
         redact: Any = None,
+        retention: timedelta | str | None = None,
     ) -> None:
         if not isinstance(token_limit, int) or token_limit < 1:
             raise ConfigError("token_limit is a whole number, 1 or more.")
@@ -132,6 +142,9 @@ class Memory:
         self._history_limit = int(token_limit * chat_history_token_ratio) if self._copies else token_limit
         self._flush_size = self._history_limit // 10 if token_flush_size is None else token_flush_size
         self._mask = mask_of(redact)
+        retention = self._session.engine.chat_retention if retention is None else retention
+        self._keeps_stored_retention = retention is None
+        self._retention = None if retention is None else microseconds(retention)
         self._in_process = long_term_memory if isinstance(long_term_memory, InProcessMemory) else None
 
     @property
@@ -158,7 +171,8 @@ class Memory:
             token_limit: The most tokens that `get` returns.
             memory_blocks: The blocks that take the messages which overflow.
             insert_method: Where the blocks' text goes: `"system"` or `"user"`.
-            **options: `chat_history_token_ratio`, `token_flush_size` and `redact`, as for `Memory`.
+            **options: `chat_history_token_ratio`, `token_flush_size`, `redact` and `retention`, as for
+                `Memory`.
 
         Returns:
             A memory with an empty history.
@@ -193,6 +207,9 @@ class Memory:
     async def aput_messages(self, messages: Iterable[ChatMessage | str] | ChatMessage | str) -> None:
         """Add messages to the history: all of them, or none.
 
+        A system message that the history has already does not pile up: an opening one stays where it is, and
+        a later one moves to the end.
+
         If the history then exceeds its share of the limit, its oldest turns overflow into the blocks. A tool
         call is never parted from its results. If a block fails, that is logged, and the block is offered its
         messages again with the next call. Once over 200,000 tokens are waiting, the call raises the block's
@@ -218,6 +235,7 @@ class Memory:
                 if sum(overflow.tokens for overflow in history.waiting) > MAX_WAITING_TOKENS:
                     await self._deliver(history, strict=True)
                 await history.append(entries)
+                await self._expire(history)
                 if history.tokens > self._history_limit:
                     receivers = [copy.name for copy in self._receivers()]
                     await history.evict(self._history_limit - self._flush_size, receivers)
@@ -244,7 +262,7 @@ class Memory:
         """
         asked = [masked(m, self._mask) for m in as_messages(() if input is None else input)]
         with suppress(KeyForgottenError):
-            async with self._open_history() as history:
+            async with self._open_history(reading=True) as history:
                 entries = await history.entries(history.segments)
                 contents = {}
                 for copy in self._copies:
@@ -262,7 +280,7 @@ class Memory:
             The messages that still wait for a block which failed, and then the history, oldest first.
         """
         with suppress(KeyForgottenError):
-            async with self._open_history() as history:
+            async with self._open_history(reading=True) as history:
                 return [entry.message for entry in await history.entries(history.all_segments())]
         return []
 
@@ -298,7 +316,7 @@ class Memory:
         """
         while True:
             with suppress(KeyForgottenError):
-                async with self._open_history():
+                async with self._open_history(reading=True):
                     for copy in self._copies:
                         await copy.hooks.refresh()
                 return [copy.block for copy in self._copies]
@@ -326,8 +344,11 @@ class Memory:
         return wait(self.amemory_blocks())
 
     @asynccontextmanager
-    async def _open_history(self) -> AsyncIterator[History]:
-        """Load the head of the history and the blocks' fields, and afterwards save what has changed."""
+    async def _open_history(self, *, reading: bool = False) -> AsyncIterator[History]:
+        """Load the head of the history and the blocks' fields, and afterwards save what has changed.
+
+        `reading` leaves the history as it is stored: a client's write would undo a running job's turns.
+        """
         engine = self._session.engine
         async with _LOCKS.setdefault((engine.job, self._session.key), asyncio.Lock()):
             session = await SingleGenerationSession.begin(self._session)
@@ -336,12 +357,20 @@ class Memory:
                 copy.bind(BlockContext(await self._session_for(copy.block, session), self.session_id))
                 copy.load(await documents.read("block", copy.name) or {})
             try:
-                yield await History.load(documents, self.session_id)
+                history = await History.load(documents, self.session_id)
+                await self._expire(history)
+                if reading:
+                    documents.pass_over_changes()
+                yield history
                 await self._save(documents)
             finally:
                 # After a failure, changes that were not saved must not pass for the user's assignments.
                 for copy in self._copies:
                     copy.rollback()
+
+    async def _expire(self, history: History) -> None:
+        retention = history.retention if self._keeps_stored_retention else self._retention
+        await history.expire(await expiry_clock(self._session), retention)
 
     async def _session_for(
         self, block: BaseMemoryBlock[Any], session: SingleGenerationSession
@@ -358,7 +387,8 @@ class Memory:
 
     async def _save(self, documents: Documents) -> None:
         for copy in self._copies:
-            documents.write("block", copy.name, data=copy.commit() or None)
+            if (state := copy.commit() or None) != await documents.read("block", copy.name):
+                documents.write("block", copy.name, data=state)
         await documents.save()
 
     def _receivers(self) -> list[BlockCopy]:

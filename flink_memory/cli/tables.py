@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -9,6 +10,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from flink_memory.chat.listing import StoredMessage
 from flink_memory.cli.lookup import short_id
 from flink_memory.cli.output import harmless, out
 from flink_memory.memory.admin import catalog
@@ -26,14 +28,36 @@ def print_memories(memories: Sequence[CatalogItem], *, until: bool = False) -> N
         "Until": [_day(m.item.valid_to) or ("now" if until else "") for m in memories],
         "Notes": [_notes(m) for m in memories],
     }
+    _print_table(_heading(memories[0].set.key), columns)
+
+
+def print_messages(key: str, messages: Sequence[StoredMessage]) -> None:
+    columns = {
+        "Session": [m.session or "" for m in messages],
+        "Time": [f"{m.at:%Y-%m-%d %H:%M}" for m in messages],
+        "Role": [m.message.role.value for m in messages],
+        "Name": [m.message.name or "" for m in messages],
+        "Message": [m.message.content for m in messages],
+        "Tool calls": [
+            json.dumps(m.message.tool_calls, ensure_ascii=False) if m.message.tool_calls else ""
+            for m in messages
+        ],
+        "Expires": [_day(m.expires_at) for m in messages],
+    }
+    _print_table(f"{_heading(key)}: chat history", columns)
+
+
+def _print_table(heading: str, columns: dict[str, list[str]]) -> None:
+    """A column with no text is left out."""
     shown = {name: cells for name, cells in columns.items() if any(cells)}
     rows = [[harmless(" ".join(cell.split())) for cell in row] for row in zip(*shown.values(), strict=True)]
-    out.print(Text(harmless(_heading(memories[0].set.key)), "bold"), soft_wrap=True)
+    out.print(Text(harmless(heading), "bold"), soft_wrap=True)
     if out.is_terminal:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim")
         for name in shown:
-            fixed = name in ("Score", "Since", "Until")
-            table.add_column(name, overflow="fold", no_wrap=fixed, style="" if name == "Memory" else "dim")
+            fixed = name in ("Score", "Since", "Until", "Time", "Expires")
+            style = "" if name in ("Memory", "Message") else "dim"
+            table.add_column(name, overflow="fold", no_wrap=fixed, style=style)
         for row in rows:
             table.add_row(*map(Text, row))
         out.print(table)

@@ -36,4 +36,5 @@ def build_engine(plan: Plan, resources: Resources, job: str, metrics: Metrics) -
         options.async_compaction,
         options.max_retries,
         metrics,
+        chat_retention=options.chat_retention,
     )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from flink_memory.chat.retention import microseconds
 from flink_memory.config import values
 from flink_memory.config.fields import (
     Boolean,
@@ -20,11 +22,22 @@ from flink_memory.config.fields import (
     choice,
     dashed,
     first_error,
+    single,
 )
 from flink_memory.config.layers import MEMORY, SETS, Layer, OptionError, merge
 from flink_memory.config.yaml_file import Node
 from flink_memory.errors import ConfigError, InputError
 from flink_memory.memory.types.settings import SetSettings
+
+
+def _chat_retention(given: Any) -> str:
+    try:
+        microseconds(given)
+    except ConfigError:
+        raise ConfigError(
+            "must be a duration above zero and up to 100 years, such as 30d; or forever."
+        ) from None
+    return f"{given.total_seconds():.6f}s" if isinstance(given, timedelta) else str(given)
 
 
 class MemoryOptions(BaseModel):
@@ -42,6 +55,8 @@ class MemoryOptions(BaseModel):
     """The name of a reranker for searches."""
     async_compaction: Boolean = True
     """Whether compaction runs in the background."""
+    chat_retention: Annotated[str, single(_chat_retention, {"type": "string"})] | None = None
+    """How long the messages of a chat history last, such as 30d, or forever."""
     backend: Annotated[str, choice("external-vector-store")] | None = None
     """Accepted for programs written for Apache Flink Agents. It has only one value."""
     sets: dict[str, dict[str, Any]] = {}

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import pydantic
 
+from flink_memory.chat.listing import stored_messages
 from flink_memory.errors import FlinkMemoryError, InputError, ReadOnlyError
 from flink_memory.inspector.directory import Directory, describe
 from flink_memory.inspector.idle_store import Holder
@@ -98,6 +99,11 @@ class Calls:
             "now": self._memory.clock(),
         }
 
+    async def _chat(self, request: Request) -> Any:
+        """The last of a key's chat messages."""
+        found = await stored_messages(self._memory.session(_key(request)))
+        return {"messages": [one.plain() for one in found[-MAX_VERSIONS:]], "total": len(found)}
+
     async def _history(self, request: Request) -> Any:
         stored = await self._set(request)
         items = await (await stored.handle(self._memory)).ahistory(request.id)
@@ -148,6 +154,7 @@ class Calls:
     _BY_NAME: ClassVar[dict[str, _Call]] = {
         "keys": _Call(_keys),
         "memories": _Call(_memories),
+        "chat": _Call(_chat),
         "history": _Call(_history),
         "search": _Call(_search, embeds=True),
         "correct": _Call(_correct, writes=True, embeds=True),

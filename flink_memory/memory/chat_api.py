@@ -23,7 +23,7 @@ from flink_memory.memory.retrieval.reading import bullet, dated, listed, one_lin
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.storage.keywords import keywords
 from flink_memory.memory.storage.records import PINNED
-from flink_memory.memory.txn.documents import read_document, write_documents
+from flink_memory.memory.txn.documents import all_documents, read_document, write_documents
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.open_set import SetRef, opened
 from flink_memory.memory.txn.transaction import Session, Transaction
@@ -42,12 +42,14 @@ __all__ = [
     "KeyForgottenError",
     "Session",
     "SingleGenerationSession",
+    "all_documents",
     "autocommit_session",
     "bullet",
     "chat_model_of",
     "condense",
     "dated_item",
     "day_of",
+    "expiry_clock",
     "fact_instructions",
     "keywords",
     "learn",
@@ -154,6 +156,12 @@ def dated_item(item: MemorySetItem) -> str:
     """An item for a prompt, on one line and with its date."""
     times = item.created_time if isinstance(item.created_time, DatetimeRange) else [item.valid_from]
     return dated(item.text, list(map(to_micros, times)), item.utc_offset)
+
+
+async def expiry_clock(session: Session) -> int:
+    """What expires by this time is gone."""
+    async with session.operation() as tx:
+        return tx.expiry_clock
 
 
 async def pinned_items(memory_set: MemorySet) -> list[MemorySetItem]:

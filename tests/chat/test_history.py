@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flink_memory import ChatMessage, ConfigError, InputError, Memory, MemoryClient, StoreError
-from flink_memory.chat import history
+from flink_memory.chat import documents
 from flink_memory.testing import HashingEmbedder
 from tests.chat.parts import Recorder, call, calling, contents, size, turn
 
@@ -97,13 +97,13 @@ def test_a_turn_writes_a_small_part_of_a_long_history(client, monkeypatch):
     memory = client.for_key("ada").chat_memory()
     memory.put_messages([message for number in range(200) for message in turn(number, "word " * 100)])
     written = []
-    write = history.write_documents
+    write = documents.write_documents
 
-    async def counting(session, by_name):
+    async def counting(session, by_name, expiries):
         written.append(len(json.dumps(by_name)))
-        await write(session, by_name)
+        await write(session, by_name, expiries)
 
-    monkeypatch.setattr(history, "write_documents", counting)
+    monkeypatch.setattr(documents, "write_documents", counting)
     memory.put_messages(turn(200))
     assert len(memory.get()) == 402
     assert len(written) == 1 and written[0] < 12_000
@@ -167,7 +167,7 @@ def test_bad_options_are_refused(options):
 
 def test_a_later_format_is_refused(client, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(history, "FORMAT", history.FORMAT + 1)
+        later.setattr(documents, "FORMAT", documents.FORMAT + 1)
         client.for_key("ada").chat_memory().put("hello")
     with pytest.raises(StoreError, match="later release"):
         client.for_key("ada").chat_memory().get()

@@ -5,9 +5,10 @@ from uuid import UUID
 
 import pytest
 
-from flink_memory import Fact, MemorySetItem
+from flink_memory import ChatMessage, Fact, MemorySetItem
 from flink_memory.cli import exits
 from tests.cli.conftest import fill
+from tests.conftest import day
 
 ALL = ["Plays the oud", "diet: vegetarian", "city: Berlin"]
 
@@ -148,3 +149,28 @@ def test_a_closed_pipe_is_quiet(job):
         process.stdout.close()
         assert process.stderr.read() == ""
     assert process.returncode == exits.BROKEN_PIPE
+
+
+def test_show_lists_the_chat_history(empty):
+    with empty.client() as client:
+        lena = client.for_key("lena")
+        lena.get_or_create_memory_set("notes").add("a note")
+        lena.chat_memory("monday").put(ChatMessage("user", "Is it [b]open\x1b?", name="Lena", at=day(0)))
+        lena.chat_memory("tuesday", retention="30d").put(ChatMessage("assistant", "Until six."))
+        lena.chat_memory("old", retention="1d").put(ChatMessage("user", "expired", at=day(0)))
+        client.for_key("omar").chat_memory().put("Only a chat")
+    shown = empty("show", "lena").stdout
+    assert "a note" in shown and "monday   2025-01-01 00:00  user       Lena  Is it [b]open\\x1b?" in shown
+    assert "Expires" in shown and "expired" not in shown and "Only a chat" not in shown
+    assert "Only a chat" in empty("show").stdout and not empty("show", "omar").stderr
+    assert [
+        (m["session"], m["role"], bool(m["expires_at"])) for m in empty.json("show", "lena", "--chat")
+    ] == [
+        ("monday", "user", False),
+        ("tuesday", "assistant", True),
+    ]
+    assert len(empty.json("show", "lena", "--chat", "--as-of", "2025-01-02")) == 1
+    assert empty.values("lena") == ["a note"]
+    assert "six" not in empty("show", "--no-chat").stdout + empty("show", "--set", "notes").stdout
+    assert "no chat history for 'bo'" in empty("show", "bo", "--chat").stderr
+    assert "in no set" in empty("show", "--chat", "--shared", code=2).stderr

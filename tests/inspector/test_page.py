@@ -175,3 +175,11 @@ def test_an_empty_store_and_a_refusal_are_explained(client, visit):
     page.inspector.token = "of a later start"
     page.get_by_label("Read the store again").click()
     expect(page.get_by_role("alert")).to_contain_text("Open the address")
+
+
+def test_the_chat_history_is_shown_as_text(client, priya, visit):
+    client.for_key("priya").chat_memory("monday", retention="30d").put(MARKUP)
+    page = visit()
+    page.get_by_text("Chat history").click()
+    expect(page.locator("#messages bdi")).to_have_text([MARKUP])
+    expect(page.locator("#messages .quiet")).to_have_text(re.compile("monday · user · .* · expires"))

@@ -48,6 +48,21 @@ def test_a_store_keeps_its_receipts_and_history_when_it_is_written_to(left, tmp_
         assert [item.fact_value for item in profile.history(new)] == ["Porto", "Graz", "Oslo"]
 
 
+def test_a_chat_is_listed_goes_on_and_takes_a_retention(left, tmp_path):
+    folder, _ = left
+    shutil.copytree(folder / "store", tmp_path / "store")
+    shutil.copy(folder / "job.yaml", tmp_path)
+
+    def shown():
+        lines = program.command(tmp_path, "show", "ada", "--chat", "--json").splitlines()
+        return [(m["session"], m["value"], bool(m["expires_at"])) for m in map(json.loads, lines)]
+
+    assert shown() == [(None, "I am 'ada'", False)]
+    with MemoryClient(tmp_path / "store", HashingEmbedder()) as client:
+        client.for_key("ada").chat_memory("session", retention="36000d").put("Still me")
+    assert shown() == [("session", "I am 'ada'", True), ("session", "Still me", True)]
+
+
 def test_an_export_imports_whole(left, tmp_path):
     folder, seen = left
     shutil.copy(folder / "job.yaml", tmp_path)

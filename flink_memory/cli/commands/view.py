@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Annotated
 
 from typer import Argument, Option
 
+from flink_memory.chat.listing import stored_messages
 from flink_memory.cli import lookup, options
 from flink_memory.cli.exits import NoStoreError
 from flink_memory.cli.job_memory import opened
 from flink_memory.cli.output import json_line, note, say
-from flink_memory.cli.tables import print_memories
+from flink_memory.cli.tables import print_memories, print_messages
 from flink_memory.errors import InputError
 from flink_memory.loop import wait
 from flink_memory.memory.admin import catalog
@@ -25,15 +27,28 @@ def show(
     key: Annotated[str | None, Argument(metavar="KEY", help="Whose memory. By default, everyone's.")] = None,
     as_of: options.AsOf = None,
     json: options.Json = False,
+    chat: Annotated[
+        bool | None,
+        Option(
+            "--chat/--no-chat",
+            help="List only the chat history, or leave it out. By default, it is left out only with --json.",
+            show_default=False,
+        ),
+    ] = None,
 ) -> None:
-    """List what is remembered now.
+    """List what is remembered now: memories, and chat history.
 
     \b
     Examples:
       flink-memory show job.yaml
       flink-memory show job.yaml priya --as-of 2025-03-01
       flink-memory show job.yaml priya --json | jq -r .value
+      flink-memory show job.yaml priya --chat --json
     """
+    names_sets = which.shared or which.set_name is not None
+    if chat and names_sets:
+        raise InputError("A chat history is in no set. Leave out --chat, or --set and --shared.")
+    with_chat = not json and not names_sets if chat is None else chat
     moment = lookup.moment(as_of)
     try:
         with opened(where) as memory:
@@ -45,12 +60,16 @@ def show(
             shown = 0
             for owner in owners:
                 sets = lookup.find_sets(memory, owner, None if everyone else which.set_name)
-                sets = [stored for stored in sets if which.set_name in (None, stored.name)]
+                sets = [stored for stored in sets if which.set_name in (None, stored.name) and not chat]
                 found = [one for stored in sets for one in wait(catalog.current(memory, stored, moment))]
                 found = [one for one in found if whose in (None, one.key)]
                 _print(found, json)
                 shown += len(found)
-            if not shown:
+                if with_chat and owner is not None:
+                    shown += _print_chat(memory, owner, moment, json)
+            if not shown and chat:
+                note(f"There is no chat history{f' for {lookup.key_name(whose)}' if whose else ''}.")
+            elif not shown:
                 _note_nothing(memory, whose)
     except NoStoreError as error:
         note(str(error))
@@ -137,6 +156,17 @@ def _print(found: Sequence[CatalogItem], json: bool, *, until: bool = False) -> 
             json_line(one.plain())
     elif found:
         print_memories(found, until=until)
+
+
+def _print_chat(memory: AutocommitMemory, key: str, until: datetime | None, json: bool) -> int:
+    """Returns how many messages there are."""
+    found = [one for one in wait(stored_messages(memory.session(key))) if until is None or one.at <= until]
+    if json:
+        for one in found:
+            json_line({**catalog.plain_key(key), **one.plain()})
+    elif found:
+        print_messages(key, found)
+    return len(found)
 
 
 def _note_nothing(memory: AutocommitMemory, key: str | None) -> None:

@@ -3,6 +3,7 @@
 const LIST_STEP = 50;
 const viewCall = latestOnly();
 const searchCall = latestOnly();
+const chatCall = latestOnly();
 let listed = LIST_STEP;
 let searched = "";
 let searchTimer;
@@ -20,6 +21,7 @@ async function openSet(key, set, selectedId = state.selected?.id) {
   state.view = view;
   history.replaceState(null, "", `#${new URLSearchParams({ key: key ?? "", set: view.set ?? "" })}`);
   drawOwner();
+  drawChat();
   select(view.memories.find((memory) => memory.id === selectedId) ?? null, { reveal: false });
   if (view.memories.length) {
     drawTimeline();
@@ -44,6 +46,24 @@ function drawOwner() {
   $("empty").hidden = memories.length > 0;
   $("empty").textContent = set === null ? "There are no memory sets here." : "Nothing is remembered in this set.";
   markKey();
+}
+
+/** A key's chat is read only while its section is open. */
+async function drawChat() {
+  const { key } = place();
+  $("chat").hidden = key === null;
+  fill($("messages"));
+  if (key === null || !$("chat").open) return chatCall(null);
+  const { messages, total } = await chatCall("chat", { key });
+  const remark = total ? `The last ${counted(messages.length, "message")} of ${total}.` : "There are no messages.";
+  fill($("messages"), (!total || total > messages.length) && el("li", { class: "quiet" }, remark), messages.map(messageRow));
+}
+
+function messageRow({ session, role, name, value, tool_calls, at, expires_at }) {
+  const about = [session, name ? `${role} ${name}` : role, minuteOf(Date.parse(at))];
+  if (expires_at) about.push(`expires ${dayOf(Date.parse(expires_at))}`);
+  const text = [value, ...tool_calls.map((made) => JSON.stringify(made))].filter(Boolean).join("\n");
+  return el("li", {}, el("div", { class: "quiet" }, about.filter(Boolean).join(" · ")), el("bdi", {}, clipped(text, 4000)));
 }
 
 function drawBlank(title, text) {
@@ -129,6 +149,7 @@ $("search").onsubmit = (event) => {
   event.preventDefault();
   startSearch();
 };
+$("chat").ontoggle = drawChat;
 $("query").oninput = () => $("query").value || startSearch();
 $("more").onclick = () => {
   listed += LIST_STEP;
