@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 from flink_memory.errors import ConfigError
 from flink_memory.memory.chat_api import SingleGenerationSession
 from flink_memory.memory.long_term import LongTermMemory
+from flink_memory.memory.types.times import local_time
 from flink_memory.models.messages import ChatMessage, with_speaker
 from flink_memory.models.tokens import clip_tokens, count_tokens
 
@@ -29,6 +31,9 @@ class BlockContext:
 
     def time_of(self, message: ChatMessage) -> int:
         return self.times.get(id(message), self.session.now)
+
+    def local_time_of(self, message: ChatMessage) -> datetime:
+        return message.at or local_time(self.time_of(message), self.session.offset)
 
 
 class BlockHooks(NamedTuple):

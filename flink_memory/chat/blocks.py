@@ -12,6 +12,7 @@ from pydantic import AliasChoices, Field, PrivateAttr
 
 from flink_memory.chat.base_block import BaseMemoryBlock, as_text
 from flink_memory.chat.memory_tags import without_tagged
+from flink_memory.chat.messages import for_extraction
 from flink_memory.errors import ModelError
 from flink_memory.memory.chat_api import (
     ExtractionOptions,
@@ -27,13 +28,14 @@ from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.facts import Attribute, attribute_name
 from flink_memory.memory.types.hashing import digest
 from flink_memory.memory.types.limits import MAX_TEXT
-from flink_memory.memory.types.times import to_datetime
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.messages import ChatMessage, MessageRole
 from flink_memory.stores.base import VectorStore
 
 log = logging.getLogger(__name__)
+
+_SPEAKING = (MessageRole.USER, MessageRole.ASSISTANT)
 
 
 class StaticMemoryBlock(BaseMemoryBlock[str]):
@@ -66,8 +68,9 @@ class StaticMemoryBlock(BaseMemoryBlock[str]):
 class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
     """A block that extracts facts from the user's messages as they overflow, and lists them in the prompt.
 
-    The facts are kept in the key's memory set of the block's `name`, where you can search, correct and
-    erase them. The block also has the fields of `BaseMemoryBlock`.
+    The assistant's turns help the model to understand the user's. The facts are kept in the key's memory set
+    of the block's `name`, where you can search, correct and erase them. The block also has the fields of
+    `BaseMemoryBlock`.
 
     Attributes:
         llm: A `ChatModel`, or the name of a chat model setup. By default it is the memory's own model.
@@ -113,12 +116,15 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
     def field_values(self) -> dict[str, str | list[str] | None]:
         """The user's current value for each of `fields`, by name. Read this on the copy in `memory_blocks`.
 
-        A field with no value gives None. One that is declared with `many=True` gives a list.
+        A field with no value gives None. One that is declared with `many=True` gives a list. If all facts
+        come from one named speaker, that speaker counts as the user.
         """
+        speakers = {str(name) for i in self._items if (name := (i.additional_metadata or {}).get("speaker"))}
+        subjects = {"user", *(speakers if len(speakers) == 1 else ())}
+        own = [item for item in self._items if item.subject in subjects]
         values: dict[str, str | list[str] | None] = {}
         for field in self._attributes():
-            slot = (attribute_name(field.name), "user")
-            found = [i.fact_value for i in self._items if i.fact_value and (i.attribute, i.subject) == slot]
+            found = [i.fact_value for i in own if i.fact_value and i.attribute == attribute_name(field.name)]
             values[field.name] = found if field.many else next(reversed(found), None)
         return values
 
@@ -132,18 +138,8 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
         context, memory_set = self._bound_context, await self._set()
         model = chat_model_of(context.session.engine, self.llm)
         options = ExtractionOptions(instructions=self._instructions(model))
-        said = [message for message in messages if message.role == MessageRole.USER]
-        # One call has one time, against which "yesterday" is resolved.
-        for _, group in itertools.groupby(said, lambda message: to_datetime(context.time_of(message)).date()):
-            day = list(group)
-            dated = context.session.bind(memory_set, context.time_of(day[-1]))
-            await learn(
-                dated,
-                [without_tagged(m.content) for m in day],
-                _session_metadata(context.session_id),
-                options,
-                model=model,
-            )
+        turns = [for_extraction(m, context.local_time_of(m)) for m in messages if m.role in _SPEAKING]
+        await learn(memory_set, turns, _session_metadata(context.session_id), options, model=model)
         try:
             await condense(memory_set, model, self.max_facts)
         except ModelError as error:
@@ -219,7 +215,8 @@ class VectorMemoryBlock(BaseMemoryBlock[str]):
                     turns.append([])
                 turns[-1].append(message)
         for at, group in itertools.groupby(turns, lambda turn: context.time_of(turn[0])):
-            texts = [without_tagged(as_text(turn)) for turn in group]
+            same_time = list(group)
+            texts = [without_tagged(as_text(turn)) for turn in same_time]
             pieces = [text[i : i + MAX_TEXT] for text in texts for i in range(0, len(text), MAX_TEXT)]
             # Ids that follow from the text let messages be offered twice.
             by_id = {digest("turn", context.session_id, at, piece): piece for piece in pieces}
@@ -227,7 +224,7 @@ class VectorMemoryBlock(BaseMemoryBlock[str]):
                 list(by_id.values()),
                 _session_metadata(context.session_id),
                 ids=list(by_id),
-                at=to_datetime(at),
+                at=context.local_time_of(same_time[0][0]),
             )
 
     async def _set(self) -> MemorySet:

@@ -13,7 +13,7 @@ from typing import Any
 from flink_memory.chat import inline, recall, tools
 from flink_memory.chat.memory_tags import tagged, without_tagged
 from flink_memory.chat.memory_tools import MemoryTools
-from flink_memory.chat.messages import masked, with_content, with_system
+from flink_memory.chat.messages import latest_exchange, masked, with_content, with_system
 from flink_memory.chat.tools import Tool
 from flink_memory.errors import ConfigError, ExtractionError, InputError, ModelError, is_outage
 from flink_memory.loop import blocking, on_loop
@@ -24,15 +24,17 @@ from flink_memory.memory.chat_api import (
     bullet,
     chat_model_of,
     dated_item,
+    instructions_of,
     learn,
     read_proposals,
     session_of,
+    speaker,
 )
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.facts import Extraction, KnownFact, Statement
 from flink_memory.memory.types.limits import MAX_TEXT, checked_count, checked_text
 from flink_memory.memory.types.metadata import checked_metadata
-from flink_memory.memory.types.times import to_datetime
+from flink_memory.memory.types.times import local_time
 from flink_memory.models.chat import ChatModel, blocking_stream
 from flink_memory.models.messages import ChatMessage, MessageRole, as_messages
 
@@ -47,8 +49,8 @@ class MemoryExtractionMode(str, enum.Enum):
 
     Attributes:
         INLINE: One model call gives both the reply and the facts. A turn is handled out of band instead if
-            it is streamed, if the model is a small one, or if the facts are unreadable or not in the user's
-            words.
+            it is streamed, if the model is a small one, if several people have spoken since the last
+            reply, or if the facts are unreadable or not in the user's words.
         OUT_OF_BAND: The reply goes first, and a background task extracts the facts. In a job, the task
             survives a crash.
         DISABLED: Memory is only read.
@@ -62,8 +64,10 @@ class MemoryExtractionMode(str, enum.Enum):
 @dataclass
 class _Turn:
     messages: list[ChatMessage]
-    #: What the user has said since the last reply, masked.
-    statement: Statement
+    #: The last reply and what users have said since, masked.
+    exchange: list[ChatMessage]
+    #: What they have said, if it is one statement: by one speaker, and on one day.
+    statement: Statement | None
     tools: MemoryTools
     #: The recalled memories, marked as data.
     memory_prompt: str
@@ -170,7 +174,8 @@ class AgentMemoryExtension:
     async def achat(self, messages: Messages, metadata: Mapping[str, Any] | None = None) -> ChatMessage:
         """Reply to a conversation, running any tools that the model calls on the way.
 
-        Facts are learned only from what the user has said since the last reply.
+        Facts are learned only from what the user has said since the last reply. That reply helps the model
+        to understand a short answer, and each message's `name` and `at` say whose fact it is, and from when.
 
         Args:
             messages: One message or the whole conversation. Each is a `ChatMessage`, a user's text, or a
@@ -190,7 +195,7 @@ class AgentMemoryExtension:
         with_facts = (
             self.extraction_mode is MemoryExtractionMode.INLINE
             and not self.chat_model.small
-            and bool(turn.statement.text)
+            and turn.statement is not None
         )
         answer, extraction = await self._run_tool_rounds(turn, with_facts), None
         if with_facts:
@@ -297,11 +302,11 @@ class AgentMemoryExtension:
         messages = [masked(message, self._mask) for message in as_messages(given)]
         if not messages:
             raise InputError("There is nothing to reply to. Pass at least one message.")
-        replied = [i for i, m in enumerate(messages) if m.role == MessageRole.ASSISTANT and not m.tool_calls]
-        latest = messages[replied[-1] + 1 :] if replied else messages
-        said = "\n".join(without_tagged(m.content) for m in latest if m.role == MessageRole.USER).strip()
-        checked_text(said, "What the user said since the last reply")
         session = await SingleGenerationSession.begin(session_of(self.memory_set))
+        now = local_time(session.now, session.offset)
+        exchange = latest_exchange(messages, now)
+        spoken = [message for message in exchange if message.role == MessageRole.USER]
+        said = checked_text("\n".join(m.content for m in spoken), "What the user said since the last reply")
         memory = self._memory_tools(session, checked_metadata(metadata))
         memory.source_texts = [without_tagged(m.content) for m in messages if m.role == MessageRole.USER]
         query = said or next(reversed(memory.source_texts), "")
@@ -315,8 +320,12 @@ class AgentMemoryExtension:
         lines = [f"{n}. [{item.attribute or 'note'}] {dated_item(item)}" for n, item in enumerate(facts, 1)]
         lines += [bullet(dated_item(item)) for item in memory.recalled if item not in facts]
         known = [KnownFact(item.id, item.text, item.attribute, item.subject or "user") for item in facts]
-        statement = Statement(said, to_datetime(session.now))
-        return _Turn(messages, statement, memory, tagged({"recalled": "\n".join(lines)}), known)
+        statement = None
+        if len(spoken) == 1:
+            statement = Statement(
+                said, spoken[0].at or now, speaker({"speaker": spoken[0].name}, session.key)
+            )
+        return _Turn(messages, exchange, statement, memory, tagged({"recalled": "\n".join(lines)}), known)
 
     async def _run_tool_rounds(self, turn: _Turn, with_facts: bool) -> ChatMessage:
         """Run the model's tool calls, until it answers. After the last round it is offered no tools."""
@@ -339,10 +348,11 @@ class AgentMemoryExtension:
         if offered:
             options["tools"] = [tool.schema() for tool in offered.values()]
             parts += [_USE_TOOLS] if self._offer_memory_tools else []
-        if with_facts:
+        if with_facts and turn.statement:
             options["schema"] = inline.SCHEMA
             sharing = self._extraction_options().shared_set is not None
-            parts.append(inline.instructions(turn.statement, self.memory_set.attributes, sharing))
+            attributes, of_set = self.memory_set.attributes, instructions_of(self.memory_set)
+            parts.append(inline.instructions(turn.statement, attributes, sharing, of_set))
         system = "\n\n".join(filter(None, [*parts, turn.memory_prompt]))
         return await self.chat_model.achat(list(with_system(turn.messages, system)), **options)
 
@@ -382,7 +392,8 @@ class AgentMemoryExtension:
     # Learning
 
     def _checked_facts(self, turn: _Turn, facts: Any) -> Extraction | None:
-        """The facts without echoes, or None if a model that sees only the user's words should decide."""
+        """The facts without echoes, or None if a call that only extracts should decide."""
+        assert turn.statement is not None
         try:
             extraction = read_proposals(facts, [turn.statement], turn.known, self.memory_set.attributes)
         except ExtractionError:
@@ -395,26 +406,29 @@ class AgentMemoryExtension:
     @on_loop
     async def _learn(self, turn: _Turn, extraction: Extraction | None) -> None:
         # A request to forget something usually says what, and must not teach it again.
-        if not self._learning_enabled or not turn.statement.text or turn.tools.asked_to_forget:
+        if not self._learning_enabled or not turn.exchange or turn.tools.asked_to_forget:
             return
-        own, said, metadata = turn.tools.own, turn.statement.text, turn.tools.metadata
+        own, said, metadata = turn.tools.own, turn.exchange, turn.tools.metadata
         with contextlib.suppress(KeyForgottenError):
             if extraction is not None:
-                await learn(own, [said], metadata, self._extraction_options(), extraction=extraction)
+                await learn(own, said, metadata, self._extraction_options(), extraction=extraction)
             elif own.scope == "entity" and (options := self._background_options()):
-                await learn(own, [said], metadata, options, background=True)
+                await learn(own, said, metadata, options, background=True)
             else:
                 await self._learn_now(own, said, metadata)
 
-    async def _learn_now(self, own: MemorySet, said: str, metadata: dict[str, Any]) -> None:
+    async def _learn_now(self, own: MemorySet, said: list[ChatMessage], metadata: dict[str, Any]) -> None:
         """For a model that no task could find again, and for a shared set, in which no text can wait."""
         try:
-            await learn(own, [said], metadata, self._extraction_options(), model=self.chat_model)
+            await learn(own, said, metadata, self._extraction_options(), model=self.chat_model)
         except ModelError as error:
             if own.scope != "entity" or (self._engine.waits_for_models and is_outage(error)):
                 raise
             log.warning("Extraction failed, so the set %r keeps the text as given. %s", own.name, error)
-            await own.aadd(said, {**metadata, "extraction_failed": True}, infer=False)
+            for message in (message for message in said if message.role == MessageRole.USER):
+                named = {"speaker": message.name} if message.name else {}
+                failed = {**named, **metadata, "extraction_failed": True}
+                await own.aadd(message.content, failed, infer=False, at=message.at)
 
     def _extraction_options(self) -> ExtractionOptions:
         shared = self.shared_set.name if self.shared_set and not self.shared_set.read_only else None

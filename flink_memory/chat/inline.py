@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from flink_memory.errors import ExtractionError
-from flink_memory.memory.chat_api import FACTS_SCHEMA, fact_instructions, read_json, without_thoughts
+from flink_memory.memory.chat_api import FACTS_SCHEMA, fact_instructions, read_json, without_thoughts, zone
 from flink_memory.memory.types.facts import Attribute, Statement
 from flink_memory.models.messages import ChatMessage
 from flink_memory.models.surrogates import well_formed
@@ -24,15 +24,22 @@ SCHEMA: dict[str, Any] = {
 _TASK = (
     'Answer with JSON only: {{"reply": "what you say to the user", "facts": [...]}}. The facts go into '
     "long-term memory. The one statement to draw them from is what the user has said since your last reply, "
-    "at {at:%A %Y-%m-%d %H:%M} UTC. The numbered memories below are the known ones. Never list them, "
-    "earlier messages or your own words."
+    "at {at:%A %Y-%m-%d %H:%M} {zone}{speaker}. Read a short answer together with the question that it "
+    "answers. The numbered memories below are the known ones. Never list them, earlier messages or your own "
+    "words."
 )
 _REPLY_FIELD = re.compile(r'"reply"\s*:\s*(?=")')
 _OUR_FORM = re.compile(r"""\{\s*["']?(?:reply|facts)["']?\s*:""")
 
 
-def instructions(statement: Statement, attributes: Sequence[Attribute], allow_shared: bool) -> str:
-    return f"{_TASK.format(at=statement.at)}\n{fact_instructions([], attributes, allow_shared)}"
+def instructions(
+    statement: Statement, attributes: Sequence[Attribute], allow_shared: bool, of_set: str
+) -> str:
+    # The name itself is users' text, which stays out of the system prompt. It stands before their words.
+    speaker = ", as the named speaker whose name opens that message" if statement.speaker else ""
+    task = _TASK.format(at=statement.at, zone=zone(statement.at), speaker=speaker)
+    of_set = of_set and f"For the facts, and not for the reply:\n{of_set}"
+    return "\n".join(filter(None, [task, fact_instructions([], attributes, allow_shared), of_set]))
 
 
 def read(answer: ChatMessage) -> tuple[str | None, Any]:

@@ -15,7 +15,8 @@ from typing import Any
 
 from flink_memory.errors import ConfigError, FlinkMemoryError
 from flink_memory.memory.autocommit import AutocommitMemory
-from flink_memory.memory.extraction.extractor import FACTS_SCHEMA, fact_instructions
+from flink_memory.memory.extraction.extractor import FACTS_SCHEMA, fact_instructions, set_instructions
+from flink_memory.memory.extraction.prompts import zone
 from flink_memory.memory.extraction.replies import read_json, read_proposals, without_thoughts
 from flink_memory.memory.items import DatetimeRange, MemorySetItem
 from flink_memory.memory.long_term import LongTermMemory
@@ -32,8 +33,9 @@ from flink_memory.memory.types.settings import SetSettings
 from flink_memory.memory.types.times import local_time, to_micros
 from flink_memory.memory.writing import adding, compaction
 from flink_memory.memory.writing.adding import AddCall, masked
-from flink_memory.memory.writing.learning import ExtractionOptions
+from flink_memory.memory.writing.learning import ExtractionOptions, speaker
 from flink_memory.models.chat import ChatModel
+from flink_memory.models.messages import ChatMessage
 
 __all__ = [
     "FACTS_SCHEMA",
@@ -51,6 +53,7 @@ __all__ = [
     "day_of",
     "expiry_clock",
     "fact_instructions",
+    "instructions_of",
     "keywords",
     "learn",
     "mask_of",
@@ -63,8 +66,10 @@ __all__ = [
     "read_json",
     "read_proposals",
     "session_of",
+    "speaker",
     "without_thoughts",
     "write_documents",
+    "zone",
 ]
 
 
@@ -78,12 +83,11 @@ class SingleGenerationSession:
     It refuses every operation once the key has been forgotten.
     """
 
-    def __init__(self, session: Session, generation: int, at: int | None = None) -> None:
+    def __init__(self, session: Session, generation: int) -> None:
         self.engine = session.engine
         self.key = session.key
         self.generation = generation
         self._session = session
-        self._at = at
 
     @classmethod
     async def begin(cls, session: Session) -> SingleGenerationSession:
@@ -92,7 +96,7 @@ class SingleGenerationSession:
 
     @property
     def now(self) -> int:
-        return self._session.now if self._at is None else self._at
+        return self._session.now
 
     @property
     def offset(self) -> int:
@@ -105,10 +109,10 @@ class SingleGenerationSession:
                 raise KeyForgottenError("The key was forgotten during this call.")
             yield tx
 
-    def bind(self, memory_set: MemorySet, at: int | None = None) -> MemorySet:
-        """A copy of a handle that works within this session, and dates what it adds `at`."""
+    def bind(self, memory_set: MemorySet) -> MemorySet:
+        """A copy of a handle that works within this session."""
         bound = copy.copy(memory_set)
-        bound._session = SingleGenerationSession(self._session, self.generation, at)
+        bound._session = self
         return bound
 
 
@@ -143,6 +147,11 @@ def _apply_mask(settings: SetSettings, text: str) -> str:
     return adding.mask_of(SetRef("", settings), settings)(text)
 
 
+def instructions_of(memory_set: MemorySet) -> str:
+    """What the set asks of extraction."""
+    return set_instructions(memory_set._settings)
+
+
 def min_reusability_of(memory_set: MemorySet) -> int:
     return memory_set._settings.min_reusability
 
@@ -173,7 +182,7 @@ async def pinned_items(memory_set: MemorySet) -> list[MemorySetItem]:
 
 async def learn(
     memory_set: MemorySet,
-    texts: Sequence[str],
+    messages: Sequence[ChatMessage],
     metadata: Mapping[str, Any],
     options: ExtractionOptions,
     *,
@@ -183,7 +192,7 @@ async def learn(
 ) -> None:
     """Like `add`, with the caller's own options and `model`, or with an `extraction` that is made already."""
     memory_set._check_writable()
-    call = AddCall.of(memory_set._session, texts, metadata)
+    call = AddCall.of(memory_set._session, messages, metadata)
     call = replace(
         call, infer=True, background=background, options=options, model=model, extraction=extraction
     )
