@@ -228,7 +228,7 @@ class VectorMemoryBlock(BaseMemoryBlock[str]):
             )
 
     async def _set(self) -> MemorySet:
-        return await self.long_term_memory.aget_memory_set(self.name, infer=False)
+        return await self.long_term_memory.aget_or_create_memory_set(self.name)
 
 
 def _session_metadata(session_id: str | None) -> dict[str, str]:

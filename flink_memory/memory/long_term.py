@@ -17,6 +17,8 @@ from flink_memory.memory.types.limits import checked_name
 from flink_memory.memory.types.settings import CompactionConfig, SetSettings
 from flink_memory.stores.filters import Compare, Owner, Scope
 
+_EXTRACTING, _STORING = SetSettings(), SetSettings(infer=False)
+
 
 class LongTermMemory:
     """All the memory sets of one key.
@@ -59,9 +61,9 @@ class LongTermMemory:
         """Get a set by its name, and make it if it does not exist. By default its `add` extracts facts.
 
         Options come from this call and from `long-term-memory.sets.NAME` in the job file. The call wins,
-        except where it passes None. **A set keeps the options that it was made with**, so a changed option
-        affects only the sets made afterwards. `read_only` and `redact` also apply to the handle that is
-        given them.
+        except where it passes None. The set stores them, and they apply from then on, to a set that exists
+        too. An option that is not given keeps its stored value. Stored items stay as they are, with the
+        expiry that they have. With `read_only`, the options apply to the handle alone.
 
         Args:
             name: The set's name, of 1 to 256 characters.
@@ -78,7 +80,8 @@ class LongTermMemory:
                 characters.
             retention (Retention | dict): How long memories last after they were last stated, such as
                 `Retention(facts="365d", transcripts="30d")`. `transcripts` covers source texts and items
-                stored as given. By default nothing expires, and pinned items never do.
+                stored as given. By default nothing expires, and pinned items never do. A dictionary changes
+                only the periods that it names.
             on_conflict (str): With `"supersede"`, the default, a newer value of an attribute ends the
                 older one. With `"append"`, every value stays current.
             min_reusability (int): Facts scored below this, from 0 (the default) to 10, are neither saved
@@ -125,36 +128,25 @@ class LongTermMemory:
                 assert profile.get()[0].text == "email: [email]"
             ```
         """
-        name = checked_name(name, "A set's name")
-        ref = SetRef(name, self._session.engine.settings(name, options), _is_shared(scope))
-        if ref.shared and ref.wanted.capacity is not None:
-            raise InputError(
-                "A shared set is append-only, so it cannot have a capacity. Bound it with retention."
-            )
-        async with opened(self._session, ref) as open_set:
-            if not ref.wanted.read_only:
-                open_set.create()
-                open_set.upgrade()
-        # If the set is erased, the handle makes it again as it was, with its mask and its retention.
-        ref = SetRef(name, open_set.settings.for_handle(ref.wanted), ref.shared)
-        return MemorySet(self._session, ref, open_set.settings)
+        return await self._set(name, _EXTRACTING, scope, options)
 
     @on_loop
     async def aget_or_create_memory_set(
         self,
         name: str,
-        item_type: type = str,
+        item_type: type | None = None,
         capacity: int | None = None,
         compaction_config: CompactionConfig | None = None,
         **options: Any,
     ) -> MemorySet:
         """Get a set by its name, and make it if it does not exist. By default it stores items as given.
 
-        This is `get_memory_set` with `infer=False`. A set that exists keeps the options that it has.
+        This is `get_memory_set`, except that a new set has `infer=False` unless the call or the job file
+        says otherwise.
 
         Args:
             name: The set's name, of 1 to 256 characters.
-            item_type: What the set stores: `str` or `ChatMessage`.
+            item_type: What the set stores: `str`, as a new set does by default, or `ChatMessage`.
             capacity: When the set reaches this size, a chat model replaces its unpinned items with
                 summaries. By default it is never compacted.
             compaction_config: The chat model setup that writes the summaries, and how many it may write.
@@ -181,7 +173,7 @@ class LongTermMemory:
             ```
         """
         options |= {"item_type": item_type, "capacity": capacity, "compaction_config": compaction_config}
-        return await self.aget_memory_set(name, **{"infer": False, **options})
+        return await self._set(name, _STORING, options.pop("scope", "entity"), options)
 
     @on_loop
     async def adelete_memory_set(self, name: str) -> bool:
@@ -199,7 +191,7 @@ class LongTermMemory:
             InputError: The name is not valid.
             ReadOnlyError: The configuration declares the set as `read_only`.
         """
-        ref = SetRef(checked_name(name, "A set's name"), self._session.engine.settings(name, {}))
+        ref = SetRef(checked_name(name, "A set's name"), self._session.engine.settings(name))
         if ref.wanted.read_only:
             raise ReadOnlyError(f"The set {name!r} is configured as read_only.")
         async with opened(self._session, ref) as open_set:
@@ -247,6 +239,22 @@ class LongTermMemory:
     delete_memory_set = blocking(adelete_memory_set)
     list_memory_sets = blocking(alist_memory_sets)
     forget = blocking(aforget)
+
+    async def _set(self, name: str, defaults: SetSettings, scope: str, options: dict[str, Any]) -> MemorySet:
+        name = checked_name(name, "A set's name")
+        ref = SetRef(name, defaults, _is_shared(scope), self._session.engine.given(name, options))
+        if ref.shared and "capacity" in ref.given:
+            raise InputError(
+                "A shared set is append-only, so it cannot have a capacity. Bound it with retention."
+            )
+        async with opened(self._session, ref) as open_set:
+            settings = open_set.settings
+            if not settings.read_only:
+                await open_set.configure()
+        # If the set is erased, the handle makes it again as it was, with its mask and its retention.
+        # A handle that writes follows the set's stored options, which a later call may change.
+        ref = SetRef(name, settings, ref.shared, ref.given if settings.read_only else {})
+        return MemorySet(self._session, ref, settings)
 
 
 async def _set_names(tx: Transaction, shared: bool) -> list[str]:

@@ -19,7 +19,8 @@ class Calls:
     async def make(self, target: str, method: str, arguments: dict[str, Any]) -> Any:
         return await getattr(self, f"_{target}")(method, **arguments)
 
-    async def _memory(self, method: str, **arguments: Any) -> Any:
+    async def _memory(self, method: str, as_given: bool = False, **arguments: Any) -> Any:
+        method = "get_or_create_memory_set" if as_given else method
         result = await getattr(self._run.long_term_memory, f"a{method}")(**arguments)
         if not isinstance(result, MemorySet):
             return result

@@ -171,15 +171,6 @@ def test_a_bad_option_is_explained(memory, options, advice):
     assert memory.list_memory_sets() == []
 
 
-def test_a_set_keeps_the_settings_that_it_was_made_with(memory, model):
-    memory.get_or_create_memory_set("log", capacity=9)
-    log = memory.get_memory_set("log", capacity=3)
-    log.add("as given")
-    assert (log.capacity, values(log.get()), model.calls) == (9, ["as given"], [])
-    memory.delete_memory_set("log")
-    assert memory.get_memory_set("log", capacity=3).capacity == 3
-
-
 @pytest.mark.parametrize("erase", [lambda m: m.forget(), lambda m: m.delete_memory_set("log")])
 def test_a_handle_makes_its_erased_set_again_as_it_was(memory, erase):
     memory.get_or_create_memory_set("log", redact=True, retention={"transcripts": "1d"})

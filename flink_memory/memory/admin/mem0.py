@@ -68,7 +68,7 @@ class Mem0Reader:
         record.kind, record.valid_from = "semantic", updated or created
         # Mem0 keeps a memory until that day is over.
         record.expires_at = _time(memory, "expiration_date", timedelta(days=1))
-        settings = self.engine.settings(checked_name(name, "A set's name"), {})
+        settings = self.engine.settings(checked_name(name, "A set's name"))
         return ExportedRecord(ExportedSet(key, name, settings), record, VersionStep.JOB, foreign=True)
 
 

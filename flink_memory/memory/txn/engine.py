@@ -45,7 +45,8 @@ class Engine:
     def __post_init__(self) -> None:
         #: The size of the store's vectors, once it is open.
         self.dimensions: int | None = None
-        self._configured = {name: SetSettings.from_options(options) for name, options in self.sets.items()}
+        self._configured = {name: SetSettings.given(options) for name, options in self.sets.items()}
+        self._settings = {name: _DEFAULTS.changed(given) for name, given in self._configured.items()}
 
     def __reduce__(self) -> NoReturn:
         raise ConfigError(
@@ -92,9 +93,10 @@ class Engine:
             )
         return model
 
-    def settings(self, name: str, options: Mapping[str, Any]) -> SetSettings:
+    def given(self, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """The configuration's options for a set, under those of the call."""
-        if options:
-            given = {option: value for option, value in options.items() if value is not None}
-            return SetSettings.from_options({**self.sets.get(name, {}), **given})
-        return self._configured.get(name, _DEFAULTS)
+        return self._configured.get(name, {}) | SetSettings.given(options)
+
+    def settings(self, name: str) -> SetSettings:
+        """What the configuration alone makes of a new set."""
+        return self._settings.get(name, _DEFAULTS)

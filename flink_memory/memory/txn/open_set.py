@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import orjson
 
@@ -62,6 +63,8 @@ class SetRef:
     name: str
     wanted: SetSettings
     shared: bool = False
+    #: The options that change the set's settings, from `SetSettings.given`.
+    given: Mapping[str, Any] = field(default_factory=dict)
 
 
 class OpenSet:
@@ -79,7 +82,8 @@ class OpenSet:
         # A purge leaves a deleted set's header with no name and no key.
         self.header.name, self.header.key = ref.name, None if ref.shared else tx.key
         self.exists = self.header.settings is not None
-        self.settings = SetSettings.from_stored(self.header.settings) if self.header.settings else ref.wanted
+        self._before = SetSettings.from_stored(self.header.settings) if self.header.settings else ref.wanted
+        self.settings = self._before.changed(ref.given)
         self.scope = generations.scope_of(header_id, self.header.generation)
         self._header_point = point
         if not self.exists:
@@ -176,14 +180,19 @@ class OpenSet:
     # Writing
 
     def create(self) -> None:
-        """Make the set, with the lowest version step: of two that race, the one with content wins."""
-        if not self.exists:
+        """Make the set, or store its changed settings.
+
+        This has the lowest version step: of two headers that race, the one that counts new content wins.
+        """
+        before, self._before = self._before, self.settings
+        if not self.exists or (before != self.settings and before.stored != self.settings.stored):
             self.exists = True
             self.header.settings = self.settings.stored
             self.tx.put(self._header_change(VersionStep.TOUCH), self._header_point)
 
-    def upgrade(self) -> None:
-        """Give a set of format 1 its present, and tag what is dated later."""
+    async def configure(self) -> None:
+        """Store the settings. A set of format 1 gets its present, and the tag on what is dated later."""
+        self.create()
         if self.header.present is None and not self.shared:
             self.header.present = self.tx.arrival
             self._header_step = self._header_step or VersionStep.TOUCH

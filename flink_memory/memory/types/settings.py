@@ -18,6 +18,8 @@ from flink_memory.memory.types.redaction import redact_contact_details
 from flink_memory.memory.types.times import duration
 from flink_memory.models.messages import ChatMessage
 
+#: The version of a set's stored options, as written by this release.
+FORMAT = 2
 MAX_INSTRUCTIONS = 4000
 _BUILT_IN_MASK = "contact-details"
 _ITEM_TYPES = {"str": str, "ChatMessage": ChatMessage}
@@ -53,7 +55,7 @@ class Retention:
         assert retention.transcripts.days == 30
         ```
 
-        Pass it when the set is made, as in `get_memory_set("profile", retention=retention)`.
+        Pass it as in `get_memory_set("profile", retention=retention)`.
     """
 
     facts: timedelta | str | None = field(
@@ -112,8 +114,7 @@ class CompactionConfig:
         compaction = CompactionConfig(model="chat", limit=2)
         ```
 
-        Pass it when the set is made, as in
-        `get_memory_set("log", capacity=50, compaction_config=compaction)`.
+        Pass it as in `get_memory_set("log", capacity=50, compaction_config=compaction)`.
     """
 
     model: str | None = field(
@@ -131,7 +132,7 @@ class CompactionConfig:
 
 @dataclass(frozen=True)
 class SetSettings:
-    """A set keeps the settings that it was made with. `read_only` and `redact` also belong to a handle.
+    """A set's options, which it stores. `read_only` and a user's `redact` function belong to a handle.
 
     The job file's schema is generated from these fields and their descriptions.
     """
@@ -204,19 +205,33 @@ class SetSettings:
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> SetSettings:
-        """Settings from keyword arguments or from YAML."""
+        """The defaults, changed by keyword arguments or by YAML."""
+        return cls().changed(cls.given(options))
+
+    @classmethod
+    def given(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Options in the form that `changed` takes. One that is None is not given."""
         given = _arguments(cls, options, "set option")
         if "attributes" in given:
             given["attributes"] = _attributes(given["attributes"])
         if "retention" in given:
-            given["retention"] = _build(Retention, given["retention"], "retention")
+            # A mapping changes only the periods that it names, if only with None.
+            periods = given["retention"]
+            built = vars(_build(Retention, periods, "retention"))
+            named = periods if isinstance(periods, Mapping) else built
+            given["retention"] = {name: built[name] for name in named if name in built}
         if "compaction_config" in given:
             given["compaction_config"] = _build(CompactionConfig, given["compaction_config"], "compaction")
         if isinstance(given.get("item_type"), str):
             given["item_type"] = _ITEM_TYPES.get(given["item_type"])
         if "redact" in given:
             given["redact"] = _mask(given["redact"])
-        return cls(**given)
+        return given
+
+    def changed(self, given: Mapping[str, Any]) -> SetSettings:
+        if not given:
+            return self
+        return replace(self, **{**given, "retention": replace(self.retention, **given.get("retention", {}))})
 
     @functools.cached_property
     def stored(self) -> str:
@@ -228,18 +243,16 @@ class SetSettings:
         values["item_type"] = self.item_type.__name__
         if self.redact:
             values["redact"] = _BUILT_IN_MASK if self.redact is redact_contact_details else "custom"
-        return orjson.dumps(values, default=_spell).decode()
-
-    def for_handle(self, wanted: SetSettings) -> SetSettings:
-        """A set's own settings, with the two that belong to a handle."""
-        if wanted.read_only or wanted.redact not in (None, self.redact):
-            return replace(self, read_only=wanted.read_only, redact=wanted.redact or self.redact)
-        return self
+        return orjson.dumps({"format": FORMAT, **values}, default=_spell).decode()
 
     @staticmethod
     @functools.lru_cache(256)
     def from_stored(stored: str) -> SetSettings:
         values = orjson.loads(stored)
+        if (version := values.pop("format", 1)) not in range(1, FORMAT + 1):
+            raise ConfigError("The set's options are from a later flink-memory. Upgrade to it.")
+        if version == 1 and values.get("keep_sources") == "with-facts":
+            del values["keep_sources"]  # It was the default, and was stored whether it was given or not.
         if values.get("redact") not in (None, _BUILT_IN_MASK):
             values["redact"] = missing_mask
         return SetSettings.from_options(values)

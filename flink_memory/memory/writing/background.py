@@ -113,7 +113,7 @@ def _note_failure(session: Session, task: Task, error: Exception) -> str:
 
 def _ref(session: Session, task: Task) -> SetRef:
     """A task never makes a set, so the settings that it would get do not matter."""
-    return SetRef(task.set_name, session.engine.settings(task.set_name, {}))
+    return SetRef(task.set_name, session.engine.settings(task.set_name))
 
 
 async def _apply_summaries(open_set: OpenSet, outcome: Outcome) -> None:

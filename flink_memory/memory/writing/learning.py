@@ -127,7 +127,9 @@ async def apply(
     origin = Origin(source.created_at, source.metadata, source, source.offset, small_model)
     if options.shared_set and not open_set.shared and (for_all := [p for p in proposals if p.shared]):
         proposals = [proposal for proposal in proposals if not proposal.shared]
-        ref = SetRef(options.shared_set, open_set.tx.engine.settings(options.shared_set, {}), shared=True)
+        ref = SetRef(
+            options.shared_set, SetSettings(), True, open_set.tx.engine.given(options.shared_set, {})
+        )
         # Neither the key's words nor its metadata go with a fact that other keys will read.
         bare = [replace(proposal, replaces=(), same_as=None) for proposal in for_all]
         dated = Origin(origin.at, offset=origin.offset)

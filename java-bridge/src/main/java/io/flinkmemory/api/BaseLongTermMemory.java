@@ -27,7 +27,7 @@ public interface BaseLongTermMemory {
     }
 
     /**
-     * Gets a set, or makes it. An existing set keeps the settings that it was made with.
+     * Gets a set, or makes it. The settings that are given apply from then on, and the others keep their stored values.
      *
      * @param name the set's name
      * @param options its settings, which win over those that the job gives it
@@ -51,7 +51,7 @@ public interface BaseLongTermMemory {
     default MemorySet getOrCreateMemorySet(
             String name, Class<?> itemType, int capacity, CompactionConfig compactionConfig) {
         return getMemorySet(
-                name, new SetOptions().infer(false).itemType(itemType).capacity(capacity).compaction(compactionConfig));
+                name, new SetOptions().asGiven().itemType(itemType).capacity(capacity).compaction(compactionConfig));
     }
 
     /**

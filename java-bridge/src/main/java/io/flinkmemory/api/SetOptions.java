@@ -7,8 +7,8 @@ import java.util.Locale;
 import java.util.Map;
 
 /**
- * The settings of a new set. An existing set keeps those that it was made with. Each setter returns a copy, and the
- * settings are checked when they are used.
+ * The settings of a set. Those that are given apply from then on, to a set that exists too, and the others keep their
+ * stored values. Each setter returns a copy, and the settings are checked when they are used.
  *
  * <pre>{@code new SetOptions().attributes(new Attribute("city")).retention(null, Duration.ofDays(90))}</pre>
  */
@@ -17,12 +17,14 @@ public final class SetOptions extends Arguments {
 
     /** Which added texts stay searchable beside their facts. */
     public enum Sources {
-        /** Those that gave a new fact. This is the default. */
+        /** Those that gave a new fact. */
         WITH_FACTS,
         /** All of them. */
         ALL,
         /** None of them. */
-        NONE
+        NONE,
+        /** Those that gave a new fact, and every text of the user's that a small model read. This is the default. */
+        AUTO
     }
 
     /** Makes the default settings. */
@@ -32,6 +34,11 @@ public final class SetOptions extends Arguments {
 
     private SetOptions(Map<String, Object> values) {
         super(values);
+    }
+
+    /** A new set stores items as given, unless its configuration says otherwise. */
+    SetOptions asGiven() {
+        return new SetOptions(plus("as_given", true));
     }
 
     /**
@@ -51,6 +58,26 @@ public final class SetOptions extends Arguments {
      */
     public SetOptions attributes(Attribute... attributes) {
         return new SetOptions(plus("attributes", List.of(attributes)));
+    }
+
+    /**
+     * Chooses whether extraction keeps only the facts whose attribute is declared.
+     *
+     * @param only true to drop the others. The default is false
+     * @return a copy with this setting
+     */
+    public SetOptions onlyDeclared(boolean only) {
+        return new SetOptions(plus("only_declared", only));
+    }
+
+    /**
+     * Tells the chat model what to extract, and what to leave.
+     *
+     * @param instructions at most 4,000 characters
+     * @return a copy with this setting
+     */
+    public SetOptions instructions(String instructions) {
+        return new SetOptions(plus("instructions", instructions));
     }
 
     /**
@@ -89,7 +116,7 @@ public final class SetOptions extends Arguments {
     /**
      * Chooses which added texts stay searchable beside their facts.
      *
-     * @param sources the choice. The default is {@link Sources#WITH_FACTS}
+     * @param sources the choice. The default is {@link Sources#AUTO}
      * @return a copy with this setting
      */
     public SetOptions keepSources(Sources sources) {
