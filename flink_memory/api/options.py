@@ -44,6 +44,11 @@ class AgentConfigOptions:
         MODEL_OUTAGE_TIMEOUT: How long a model may be down before the job fails. The default is 5 minutes.
         SHORT_TERM_TTL: How long after its latest record a key keeps its short-term memory. By default it
             keeps it for ever.
+        EVENT_TIME_FIELD: The field of a record that holds its time, as a datetime or as text. Its offset
+            from UTC says on which day the record was written. The default is the `time` of a job file's
+            source.
+        EVENT_TIME_ZONE: The zone, such as `Europe/Berlin`, whose days count for a record whose time is in
+            UTC, or that has none. The default is the `timezone` of a job file's source, or else UTC.
         TOMBSTONE_TTL: How long the store keeps the tombstone of an erased or expired item. Keep it above
             `RUN_TIMEOUT`. The default is 1 hour.
         ALLOW_STORE_MISMATCH: Whether to accept a restore from a checkpoint that does not fit the store, at
@@ -61,6 +66,8 @@ class AgentConfigOptions:
     COMMIT_TIMEOUT = ConfigOption("commit-timeout", "2 min")
     MODEL_OUTAGE_TIMEOUT = ConfigOption("model-outage-timeout", "5 min")
     SHORT_TERM_TTL = ConfigOption("short-term-ttl")
+    EVENT_TIME_FIELD = ConfigOption("event-time-field")
+    EVENT_TIME_ZONE = ConfigOption("event-time-zone")
     TOMBSTONE_TTL = ConfigOption("tombstone-ttl", "1 h")
     ALLOW_STORE_MISMATCH = ConfigOption("allow-store-mismatch", False)
 

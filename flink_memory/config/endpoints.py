@@ -183,6 +183,15 @@ def _path_or_kafka(node: Node, section: type[Section]) -> str:
     return "path" if "path" in given else "kafka"
 
 
+def time_options(node: Node) -> dict[str, str]:
+    """A source's `time` and `timezone`, as the options whose defaults they are. Nothing else is read."""
+    given = node.fields(SourceSection.known_keys())
+    if "timezone" in given:
+        given["timezone"].read(times.zone)
+    names = {"time": "event-time-field", "timezone": "event-time-zone"}
+    return {option: given[name].text() for name, option in names.items() if name in given}
+
+
 def read_source(node: Node, folder: Path, instead: Path | None = None) -> Source:
     """The source; or the file `instead`, read with the source's key, time and quoting.
 

@@ -141,6 +141,13 @@ class JobFile:
             raise ConfigError(problem) if self._input else node.error(problem)
         return replace(source, encoding=self._encoding or source.encoding)
 
+    @cached_property
+    def source_options(self) -> dict[str, str]:
+        """The defaults that the source gives to two options. Commands that run no action need none."""
+        if self._job.source is None or not self._import_actions:
+            return {}
+        return endpoints.time_options(self._job.source)
+
     def _input_problem(self, path: Path) -> str | None:
         if not path.exists():
             return f"There is no input file or folder {path}."
@@ -171,7 +178,7 @@ class JobFile:
             return Plan.of(
                 agent,
                 resources=self.resources,
-                config=self.config,
+                config=[self.source_options, self.config],
                 folder=self.modules,
                 import_actions=self._import_actions,
             )

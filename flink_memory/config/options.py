@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import timedelta, tzinfo
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +27,7 @@ from flink_memory.config.fields import (
 from flink_memory.config.layers import MEMORY, SETS, Layer, OptionError, merge
 from flink_memory.config.yaml_file import Node
 from flink_memory.errors import ConfigError, InputError
+from flink_memory.inputs import times
 from flink_memory.memory.types.settings import SetSettings
 
 
@@ -94,6 +95,10 @@ class Options(MemoryOptions):
     """How long a model may be down before the job fails."""
     short_term_ttl: Timeout | None = None
     """How long after its latest record a key keeps its short-term memory. The default is for ever."""
+    event_time_field: Text | None = None
+    """The record's field whose time gives the offset from UTC. The default is the source's time."""
+    event_time_zone: Annotated[tzinfo, single(times.zone)] | None = None
+    """The zone whose days count for a record that gives no offset. The default is the source's timezone."""
     tombstone_ttl: Timeout = 3600
     """How long the store keeps the tombstone of an erased or expired item. Keep it above run-timeout."""
     allow_store_mismatch: Boolean = False

@@ -18,6 +18,7 @@ from typing import Any
 from flink_memory.api.options import AgentConfiguration
 from flink_memory.client import KeyMemory, MemoryClient
 from flink_memory.config.job_file import JobFile
+from flink_memory.config.layers import Layer
 from flink_memory.config.memory import build_engine
 from flink_memory.config.resources import Resources
 from flink_memory.errors import ConfigError, InputError, JobFailedError, RunClosedError, StoreError
@@ -28,7 +29,7 @@ from flink_memory.inputs.source import FileSource
 from flink_memory.loop import Lease, wait
 from flink_memory.memory.txn.journal import Journal
 from flink_memory.memory.types.keys import canonical_key
-from flink_memory.memory.types.times import to_datetime, to_micros
+from flink_memory.memory.types.times import local_time, offset_of, to_micros
 from flink_memory.metrics import Metrics
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel
@@ -117,7 +118,7 @@ class AgentHarness:
         self._start_id, self._checkpoint_ids = uuid.uuid4().hex, itertools.count(1)
         #: The last checkpoint, and the input since then: each record's key, payload and event time.
         self._saved = State()
-        self._input: list[tuple[str, bytes, int | None]] = []
+        self._input: list[tuple[str, bytes, int | None, int]] = []
         self._subtask: Subtask | None = None
         self._closed = False
         self._form: payloads.OutputForm = "json" if self._file else "pickle"
@@ -127,10 +128,15 @@ class AgentHarness:
                 store = qdrant(
                     store or stack.enter_context(tempfile.TemporaryDirectory(prefix="flink-memory-"))
                 )
-            declared, layers = {}, []
+            declared = {}
+            layers: list[Layer] = []
             if self._file:
                 # The agent's own options would otherwise go above the test's.
-                declared, layers, agent.options = self._file.resources, [self._file.config, agent.options], {}
+                declared, layers, agent.options = (
+                    self._file.resources,
+                    [self._file.source_options, self._file.config, agent.options],
+                    {},
+                )
             plan = plan_for_test(
                 agent, declared, [*layers, config or {}], store, chat_model, embedding_model, models or {}
             )
@@ -209,7 +215,10 @@ class AgentHarness:
             )
         except TypeError as error:
             raise InputError(f"A job could not be given this record: {error}.") from None
-        self._accept(canonical_key(key), payload, None if at is None else _millis(ManualClock(at)()))
+        moment = None if at is None else ManualClock(at)()
+        self._accept(
+            canonical_key(key), payload, _millis(moment) if moment else None, offset_of(moment or self.now)
+        )
 
     def send_file(self, path: StrPath | None = None) -> list[Any]:
         """Run the records of a file, one at a time, with the key and time fields of the job file's source.
@@ -314,8 +323,8 @@ class AgentHarness:
         subtask = Subtask(environment, self._start_id)
         wait(subtask.open(self._saved))
         subtask.postpone_missed_timers(now)
-        for key, payload, timestamp in self._input:
-            subtask.add(key, wire.RECORD, timestamp, now, payload)
+        for key, payload, timestamp, offset in self._input:
+            subtask.add(key, wire.RECORD, timestamp, now, payload, offset)
         self._subtask = subtask
         return self.run()
 
@@ -395,13 +404,13 @@ class AgentHarness:
         self._check_open()
         return self._subtask.environment.journal if self._subtask else Journal()
 
-    def _accept(self, key: str, payload: bytes, timestamp: int | None) -> None:
+    def _accept(self, key: str, payload: bytes, timestamp: int | None, offset: int = 0) -> None:
         subtask = self._running()
         if timestamp is not None and timestamp > _millis(self.now):
-            self._clock.set(to_datetime(1000 * timestamp))
+            self._clock.set(local_time(1000 * timestamp, offset_of(self.now)))
             subtask.fire_due(timestamp)
-        self._input.append((key, payload, timestamp))
-        subtask.add(key, wire.RECORD, timestamp, _millis(self.now), payload)
+        self._input.append((key, payload, timestamp, offset))
+        subtask.add(key, wire.RECORD, timestamp, _millis(self.now), payload, offset)
 
     def _step(self, step: Coroutine[Any, Any, None]) -> None:
         try:

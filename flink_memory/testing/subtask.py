@@ -23,6 +23,7 @@ class InboxEntry(NamedTuple):
     timestamp: int | None
     arrival: int
     payload: bytes = b""
+    offset: int = 0
 
 
 @dataclass
@@ -61,8 +62,12 @@ class Subtask:
             await self.committer.recover(list(state.journal.values()), state.checkpoint)
         state.journal, state.identity = {}, self.committer.identity
 
-    def add(self, key: str, kind: int, timestamp: int | None, arrival: int, payload: bytes = b"") -> None:
-        self.state.inbox.setdefault(key, deque()).append(InboxEntry(kind, timestamp, arrival, payload))
+    def add(
+        self, key: str, kind: int, timestamp: int | None, arrival: int, payload: bytes = b"", offset: int = 0
+    ) -> None:
+        self.state.inbox.setdefault(key, deque()).append(
+            InboxEntry(kind, timestamp, arrival, payload, offset)
+        )
 
     # Timers
 
@@ -95,7 +100,9 @@ class Subtask:
 
     async def run(self, key: str, watermark: int = wire.NO_TIMESTAMP) -> None:
         """Run the head of a key's inbox."""
-        request = wire.Request(0, key, self.state.keys.get(key, b""), *self.state.inbox[key][0], watermark)
+        kind, timestamp, arrival, payload, offset = self.state.inbox[key][0]
+        state = self.state.keys.get(key, b"")
+        request = wire.Request(0, key, state, kind, timestamp, arrival, payload, watermark, offset)
         finished = await self.runner.handle(request)
         assert isinstance(finished, wire.Finished)
         self.results.append((key, finished))

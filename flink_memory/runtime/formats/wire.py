@@ -77,6 +77,8 @@ class Request:
     payload: bytes
     #: No later record of this key is dated before this, if the source's watermark is right.
     watermark: int = NO_TIMESTAMP
+    #: The offset from UTC, in seconds, of a time that was given beside the record, as the harness takes it.
+    offset: int = 0
 
     @property
     def now(self) -> int:

@@ -22,6 +22,7 @@ from flink_memory.config.memory import NO_MEMORY
 from flink_memory.config.plan import Plan
 from flink_memory.config.resources import Resources
 from flink_memory.errors import ConfigError, InputError, RunClosedError
+from flink_memory.inputs import offsets
 from flink_memory.loop import LOOP
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.txn.engine import Engine
@@ -83,6 +84,7 @@ class Run(RunnerContext):
         self._events: deque[Event] = deque()
         self._sensory: dict[str, Any] = {}
         self._open = True
+        self._offset = 0
         self._tx: Transaction | None = None
 
     # What actions use
@@ -137,10 +139,21 @@ class Run(RunnerContext):
                 raise ConfigError(NO_MEMORY)
             request, journal = self._request, self._environment.journal
             self._tx = Transaction(engine, request.key, self.state.now, journal, 1000 * request.arrival)
-            self._tx.tasks = self.state.tasks
+            self._tx.offset, self._tx.tasks = self._offset, self.state.tasks
             self._tx.has_state = lambda: bool(self.state.short_term)
             self._tx.on_forget = self._forget
         return self._tx
+
+    def note_offset(self, record: Any) -> None:
+        """A record's own offset from UTC counts. For a time in UTC, or none, the job's zone does."""
+        options, offset = self._environment.plan.options, self._request.offset
+        if not offset and options.event_time_field:
+            offset = offsets.stated_offset(record, options.event_time_field)
+        if not offset and options.event_time_zone:
+            offset = offsets.zone_offset(options.event_time_zone, self.state.now / 10**6)
+        self._offset = offset
+        if self._tx:
+            self._tx.offset = offset
 
     async def begin(self) -> None:
         """Drop the state, if the key has been forgotten since it was saved."""

@@ -101,7 +101,9 @@ class Runner:
             finished = Finished(outputs=run.outputs)
             await retention.expire(run, request, self._options)
             if request.kind == wire.RECORD:
-                await run.dispatch(InputEvent(payloads.decode_record(request.payload)))
+                record = payloads.decode_record(request.payload)
+                run.note_offset(record)
+                await run.dispatch(InputEvent(record))
             elif request.kind == wire.OUTCOME:
                 finished.failure = await self._apply(run, request)
             entry = await run.finish()

@@ -1,6 +1,7 @@
 package io.flinkmemory.api;
 
 import java.time.Instant;
+import java.time.OffsetDateTime;
 import java.util.List;
 import java.util.Map;
 
@@ -69,6 +70,16 @@ public final class AddOptions extends Arguments {
      * @return a copy with this setting
      */
     public AddOptions at(Instant time) {
+        return new AddOptions(plus("at", time));
+    }
+
+    /**
+     * Sets when the items became true, with the offset from UTC by which words such as "tomorrow" are read.
+     *
+     * @param time the event time, which is kept to the microsecond
+     * @return a copy with this setting
+     */
+    public AddOptions at(OffsetDateTime time) {
         return new AddOptions(plus("at", time));
     }
 

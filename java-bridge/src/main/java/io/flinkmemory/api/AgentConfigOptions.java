@@ -51,6 +51,10 @@ public final class AgentConfigOptions {
     public static final ConfigOption<Duration> SHORT_TERM_TTL =
             ConfigOptions.key("short-term-ttl").durationType().noDefaultValue();
 
+    /** The zone, such as {@code Europe/Berlin}, whose days count for a record's event time. Without it, UTC. */
+    public static final ConfigOption<String> EVENT_TIME_ZONE =
+            ConfigOptions.key("event-time-zone").stringType().noDefaultValue();
+
     /** How long the store keeps the tombstone of an erased memory. */
     public static final ConfigOption<Duration> TOMBSTONE_TTL =
             ConfigOptions.key("tombstone-ttl").durationType().defaultValue(Duration.ofHours(1));
