@@ -143,10 +143,8 @@ class JobFile:
 
     @cached_property
     def source_options(self) -> dict[str, str]:
-        """The defaults that the source gives to two options. Commands that run no action need none."""
-        if self._job.source is None or not self._import_actions:
-            return {}
-        return endpoints.time_options(self._job.source)
+        """The defaults that the source gives to two options."""
+        return endpoints.time_options(self._job.source) if self._job.source else {}
 
     def _input_problem(self, path: Path) -> str | None:
         if not path.exists():
@@ -178,7 +176,7 @@ class JobFile:
             return Plan.of(
                 agent,
                 resources=self.resources,
-                config=[self.source_options, self.config],
+                config=[self.source_options if self._import_actions else {}, self.config],
                 folder=self.modules,
                 import_actions=self._import_actions,
             )

@@ -172,6 +172,7 @@ def _models() -> tuple[type[pydantic.BaseModel], type[pydantic.BaseModel]]:
         "mentions": (list[datetime], None),
         "span": (tuple[datetime, datetime] | None, None),
         "position": (_Count, 0),
+        "offset": (Annotated[int, pydantic.Field(gt=-86_400, lt=86_400)], 0),
         "reusability": (Annotated[int, pydantic.Field(ge=0, le=10)] | None, None),
         "version": (Annotated[int, pydantic.Field(ge=1, le=2**52)], 1),
         "writer_generation": (_Count, 0),

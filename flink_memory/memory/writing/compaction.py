@@ -180,6 +180,7 @@ async def _replace(open_set: OpenSet, records: list[Record], text: str) -> None:
     summary = Record(
         new_id(), ITEM, text, created_at=min(times), valid_from=min(times), position=first.position
     )
+    summary.offset = first.offset
     summary.span = [min(times), max(times)]
     summary.updated_at = open_set.tx.now
     summary.accessed_at = max(record.accessed_at or record.created_at for record in records)
