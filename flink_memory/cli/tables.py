@@ -85,11 +85,13 @@ def _day(moment: datetime | None) -> str:
 
 def _notes(memory: CatalogItem) -> str:
     item = memory.item
+    quoted_until = item.source.expires_at if item.source else None
     notes = {
         "pinned": item.pinned,
         "summary": item.compacted,
         "source text": item.is_source,
         f"expires {_day(item.expires_at)}": item.expires_at,
+        f"quotes its source until {_day(quoted_until)}": quoted_until,
         f"by {catalog.key_text(memory.key or 's:')}": memory.key and memory.set.key is None,
     }
     return ", ".join(text for text, applies in notes.items() if applies)

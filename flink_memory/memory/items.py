@@ -28,14 +28,17 @@ class Source:
     """Where a fact came from.
 
     Attributes:
-        text: The source text. It is None if the fact was added as a `Fact`, or the text was erased.
+        text: The source text. It is None if the fact was added as a `Fact`, or the text was erased, or the
+            set's retention of quotes has passed.
         session: The `session` field of the fact's metadata, or None.
         id: The id of the source text, or None if there was none.
+        expires_at: When the fact stops quoting the text, or None if it quotes none or the set has no limit.
     """
 
     text: str | None
     session: Any = None
     id: str | None = None
+    expires_at: datetime | None = None
 
 
 @dataclass
@@ -62,7 +65,8 @@ class MemorySetItem:
             wrote to a shared set.
         is_source: Whether this is a source text. Searches return those, and `get()` does not list them.
         valid_from: The event time from which it holds.
-        valid_to: The event time at which it was superseded or retracted, or None while it is current.
+        valid_to: The event time at which it was superseded or retracted, or None if nothing ends it. That
+            time can lie in the future.
         expires_at: When the set's retention ends it, or None if it does not expire.
         kind: `"semantic"`, `"episodic"` or `"procedural"`. See `Fact`.
         reusability: How lasting a fact's use is, from 0 to 10, or None if it was not scored.
@@ -130,7 +134,10 @@ class MemorySetItem:
         source = None
         if fact and record.writer in (None, reader):
             source = Source(
-                record.source_text, record.metadata.get("session"), next(iter(record.sources), None)
+                record.source_text,
+                record.metadata.get("session"),
+                next(iter(record.sources), None),
+                _time(record.quote_expires_at),
             )
         return cls(
             memory_set_name=set_name,

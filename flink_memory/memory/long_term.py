@@ -7,15 +7,13 @@ from typing import Any
 from flink_memory.errors import InputError, ReadOnlyError
 from flink_memory.loop import blocking, on_loop
 from flink_memory.memory.sets import MemorySet
-from flink_memory.memory.storage.generations import SetHeader
-from flink_memory.memory.storage.ids import KEY_GENERATION, catalog_of, owner_of
 from flink_memory.memory.storage.records import SEARCHED
-from flink_memory.memory.txn.open_set import DOCUMENTS, OpenSet, SetRef, opened
+from flink_memory.memory.txn.open_set import DOCUMENTS, OpenSet, SetRef, opened, set_names
 from flink_memory.memory.txn.transaction import Session, Transaction
 from flink_memory.memory.types.keys import key_value
 from flink_memory.memory.types.limits import checked_name
 from flink_memory.memory.types.settings import CompactionConfig, SetSettings
-from flink_memory.stores.filters import Compare, Owner, Scope
+from flink_memory.stores.filters import Owner
 
 _EXTRACTING, _STORING = SetSettings(), SetSettings(infer=False)
 
@@ -80,8 +78,8 @@ class LongTermMemory:
                 characters.
             retention (Retention | dict): How long memories last after they were last stated, such as
                 `Retention(facts="365d", transcripts="30d")`. `transcripts` covers source texts and items
-                stored as given. By default nothing expires, and pinned items never do. A dictionary changes
-                only the periods that it names.
+                stored as given, and a fact's quote of its source unless `quotes` is set. By default nothing
+                expires, and pinned items never do. A dictionary changes only the periods that it names.
             on_conflict (str): With `"supersede"`, the default, a newer value of an attribute ends the
                 older one. With `"append"`, every value stays current.
             min_reusability (int): Facts scored below this, from 0 (the default) to 10, are neither saved
@@ -214,7 +212,7 @@ class LongTermMemory:
             InputError: The scope is neither of the two.
         """
         async with self._session.operation() as tx:
-            return [name for name in await _set_names(tx, _is_shared(scope)) if name != DOCUMENTS]
+            return [name for name in await set_names(tx, _is_shared(scope)) if name != DOCUMENTS]
 
     @on_loop
     async def aforget(self) -> bool:
@@ -257,19 +255,10 @@ class LongTermMemory:
         return MemorySet(self._session, ref, settings)
 
 
-async def _set_names(tx: Transaction, shared: bool) -> list[str]:
-    """Sorted, and with the hidden set of documents."""
-    whose = Owner(owner_of(tx.engine.job, None) if shared else tx.owner) & Scope(catalog_of(tx.engine.job))
-    if not shared:
-        whose &= Compare(KEY_GENERATION, "gte", await tx.generation())
-    headers = [SetHeader.read(await tx.header(point.id) or point) for point in await tx.scan(whose)]
-    return sorted(header.name for header in headers if header.settings)
-
-
 async def _has_memory(tx: Transaction) -> bool:
-    if await _set_names(tx, shared=False):
+    if await set_names(tx, shared=False):
         return True
-    for name in await _set_names(tx, shared=True):
+    for name in await set_names(tx, shared=True):
         open_set = await OpenSet.open(tx, SetRef(name, SetSettings(), shared=True))
         if await tx.count(open_set.visible & Owner(tx.owner) & SEARCHED):
             return True

@@ -6,7 +6,7 @@ from flink_memory.errors import ModelError
 from flink_memory.loop import wait
 from flink_memory.memory.txn.lineage import Lineage
 from flink_memory.stores.filters import All
-from flink_memory.testing import HashingEmbedder
+from flink_memory.testing import HashingEmbedder, ScriptedChatModel, facts_reply
 from tests.cli.conftest import fill
 from tests.conftest import day
 
@@ -69,6 +69,17 @@ def test_after_a_purge_no_file_holds_what_was_erased(job, erase):
     job("purge", "--yes")
     assert on_disk(job, "Berlin") and not on_disk(job)
     assert job.json("show") == before
+
+
+def test_a_purge_removes_a_quote_that_a_later_bound_has_ended(job):
+    with job.client() as client:
+        client._memory.engine.chat_models = lambda _: ScriptedChatModel(facts_reply(Fact("gate", "blue")))
+        memory = client.for_key("lena")
+        memory.get_memory_set("site", scope="agent").add(f"The {MARKER} gate is blue", at=day(0))
+        memory.get_memory_set("site", scope="agent", retention={"quotes": "1d"})
+    assert on_disk(job) and MARKER not in job("export").stdout
+    job("purge", "--yes")
+    assert "gate: blue" in job.values() and not on_disk(job)
 
 
 def test_a_deleted_set_can_be_made_again_after_a_purge(job):

@@ -52,11 +52,12 @@ function heading(memory) {
 function facts(memory) {
   const { session, ...metadata } = memory.additional_metadata;
   const rows = [
-    ["Source", memory.source && memory.source.text == null ? (memory.source.id ? "erased" : "given as a fact") : null],
+    ["Source", memory.source && memory.source.text == null ? (memory.source.id ? "erased or expired" : "given as a fact") : null],
     ["Since", `${minuteOf(began(memory))} UTC`],
     ["Until", memory.valid_to && `${minuteOf(ended(memory))} UTC`],
     ["Session", session == null ? "none" : typeof session === "string" ? session : JSON.stringify(session)],
     ["Expires", memory.expires_at ? `${minuteOf(Date.parse(memory.expires_at))} UTC` : "never"],
+    ["Quote expires", memory.source?.expires_at && `${minuteOf(Date.parse(memory.source.expires_at))} UTC`],
     ["Writer", memory.shared ? memory.key : null],
     ["Role", memory.role],
     ["Metadata", Object.keys(metadata).length ? el("code", {}, JSON.stringify(metadata)) : null],

@@ -96,7 +96,7 @@ async def export(engine: Engine, now: int, key: str | None = None) -> AsyncItera
                 sets += 1
                 yield [_set_line(stored)]
                 async for points in _in_order(engine, where):
-                    lines = await _memory_lines(engine, stored, points)
+                    lines = await _memory_lines(engine, stored, points, now)
                     memories += len(lines)
                     yield lines
     yield [{"type": "end", "sets": sets, "memories": memories}]
@@ -129,7 +129,7 @@ def _set_line(stored: StoredSet) -> Line:
     }
 
 
-async def _memory_lines(engine: Engine, stored: StoredSet, points: list[Point]) -> list[Line]:
+async def _memory_lines(engine: Engine, stored: StoredSet, points: list[Point], now: int) -> list[Line]:
     writers: dict[str, int] = {}
     if stored.key is None:
         # A process can die between forgetting a key and removing its points.
@@ -141,7 +141,10 @@ async def _memory_lines(engine: Engine, stored: StoredSet, points: list[Point]) 
     found = [(Record.read(point), point) for point in points if point.body]
     found.sort(key=lambda pair: (pair[0].role != records.SOURCE, not pair[0].searched, pair[0].order))
     lines = []
+    retention = SetSettings.from_stored(stored.header.settings or "{}").retention
     for record, point in found:
+        record.bound_quote(retention, now)
+        record.quote_expires_at = None  # The set that imports it decides.
         fields = record.body()
         fields.update({name: to_datetime(fields[name]) for name in _TIMES if name in fields})
         fields.update({name: [*map(to_datetime, fields[name])] for name in _TIME_LISTS if name in fields})

@@ -10,14 +10,17 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import orjson
+
 from flink_memory.memory.admin import catalog
 from flink_memory.memory.storage import generations, tombstones
 from flink_memory.memory.storage.generations import SetHeader
 from flink_memory.memory.storage.ids import BOOKKEEPING
-from flink_memory.memory.storage.records import SEARCHED, Record
+from flink_memory.memory.storage.records import QUOTE_EXPIRES, SEARCHED, Record
+from flink_memory.memory.types.settings import Retention, SetSettings
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.stores.base import StoreInfo, VectorStore
-from flink_memory.stores.filters import AnyOf, Compare, Where
+from flink_memory.stores.filters import AnyOf, Compare, Scope, Where
 from flink_memory.stores.point import EXPIRES, Point
 
 Progress = Callable[[int], None]
@@ -40,6 +43,7 @@ async def purge(store: VectorStore, info: StoreInfo, now: int, progress: Progres
     # A job removes its own tombstones, since only it knows what its checkpoints hold.
     of_jobs = AnyOf(tuple(map(tombstones.of_job, await catalog.jobs(store))))
     is_spent = (tombstones.made_before(now - _TOMBSTONE_AGE) & ~of_jobs).matches
+    retentions = await _retentions_of_quotes(store)
     purged = Purged()
 
     async def convert(page: list[Point]) -> list[Point]:
@@ -49,6 +53,8 @@ async def purge(store: VectorStore, info: StoreInfo, now: int, progress: Progres
                 purged.obsolete += 1
             elif has_expired(point):
                 purged.expired += 1
+            elif point.scope in retentions and point.body:
+                kept.append(_unquoted(point, retentions[point.scope], now))
             elif not is_spent(point):
                 kept.append(_nameless(point))
         return kept
@@ -84,6 +90,27 @@ async def _obsolete(store: VectorStore) -> Callable[[Point], bool]:
             if where := generations.erased_by(header):
                 by_owner[header.owner].append(where)
     return lambda point: any(where.matches(point) for where in by_owner.get(point.owner, ()))
+
+
+async def _retentions_of_quotes(store: VectorStore) -> dict[str, Retention]:
+    """By scope, for the sets of every job that bound their quotes."""
+    found = {}
+    async for page in store.scan(~SEARCHED & ~Scope(BOOKKEEPING)):
+        for point in page:
+            if point.body and (stored := orjson.loads(point.body).get("settings")):
+                retention = SetSettings.from_stored(stored).retention
+                if retention.quote_expiry(0) is not None:
+                    found[generations.scope_of(point.id, generations.generation(point))] = retention
+    return found
+
+
+def _unquoted(point: Point, retention: Retention, now: int) -> Point:
+    record = Record.read(point)
+    record.bound_quote(retention, now)
+    numbers = {name: number for name, number in point.numbers.items() if name != QUOTE_EXPIRES}
+    if record.quote_expires_at is not None:
+        numbers[QUOTE_EXPIRES] = record.quote_expires_at
+    return replace(point, body=orjson.dumps(record.body()).decode(), numbers=numbers)
 
 
 def _nameless(point: Point) -> Point:

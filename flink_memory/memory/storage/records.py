@@ -13,6 +13,7 @@ from flink_memory.memory.storage.keywords import keywords, speaker_keywords
 from flink_memory.memory.types import metadata as user_metadata
 from flink_memory.memory.types.facts import comparable
 from flink_memory.memory.types.hashing import digest
+from flink_memory.memory.types.settings import Retention
 from flink_memory.stores.filters import Tagged
 from flink_memory.stores.point import EXPIRES, Point
 
@@ -40,6 +41,7 @@ PENDING = Tagged({"pending"})
 VALID_FROM = "valid_from"
 VALID_TO = "valid_to"
 REUSABILITY = "reusability"
+QUOTE_EXPIRES = "quote_expires"
 
 # The `Ann Lee: ` that opens a line of a transcript: up to three words, each starting with a letter.
 _NAME = r"[^\W\d_][\w.'\u2019\u0300-\u036f\u0900-\u0dff-]{0,31}"
@@ -87,6 +89,8 @@ class Record:
     #: Whether it was retracted or corrected before its date. It then never holds, and ends nothing.
     cancelled: bool = False
     source_text: str | None = None
+    #: When `source_text` is dropped. It follows from the set's retention: see `bound_quote`.
+    quote_expires_at: int | None = None
     #: The ids of the texts that state this fact, the first of which it came from.
     sources: list[str] = field(default_factory=list)
     #: The histories that this record joined by replacing a fact of another attribute.
@@ -140,6 +144,17 @@ class Record:
         else:
             own = self.value_tag if self.many or self.attribute is None else self.slot_tag
         return [own, *self.threads]
+
+    @property
+    def has_stored_quote(self) -> bool:
+        """Whether its point holds a quote, even one that `bound_quote` has dropped from this copy."""
+        return self.point is not None and "source_text" in orjson.loads(self.point.body)
+
+    def bound_quote(self, retention: Retention, now: int) -> None:
+        """Drop the quoted source if its time is up, and otherwise note when it will be."""
+        self.quote_expires_at = None if self.source_text is None else retention.quote_expiry(self.created_at)
+        if self.quote_expires_at is not None and self.quote_expires_at <= now:
+            self.source_text = self.quote_expires_at = None
 
     def holds_at(self, moment: int) -> bool:
         return self.valid_from <= moment and (self.valid_to is None or moment < self.valid_to)
@@ -212,6 +227,7 @@ class Record:
         if self.pending is not None:
             tags.update(PENDING.tags)
         optional = {VALID_TO: self.valid_to, EXPIRES: self.expires_at, REUSABILITY: self.reusability}
+        optional[QUOTE_EXPIRES] = self.quote_expires_at
         numbers.update({name: number for name, number in optional.items() if number is not None})
         return tags, numbers
 

@@ -24,6 +24,7 @@ from flink_memory.memory.storage.ids import (
 from flink_memory.memory.storage.records import (
     CURRENT,
     FACT,
+    LISTED,
     RETRACTION,
     SCHEDULED,
     SEARCHED,
@@ -150,10 +151,15 @@ class OpenSet:
     def point_id(self, record_id: str) -> str:
         return point_id(self.scope, record_id)
 
+    def read(self, point: Point) -> Record:
+        record = Record.read(point)
+        record.bound_quote(self.settings.retention, self.tx.expiry_clock)
+        return record
+
     async def find(self, where: Where) -> list[Record]:
         """Oldest first."""
         points = await self.tx.scan(where)
-        return sorted((Record.read(point) for point in points if point.body), key=lambda record: record.order)
+        return sorted((self.read(point) for point in points if point.body), key=lambda record: record.order)
 
     async def load(self, ids: Iterable[str]) -> list[Record]:
         """The visible records among these ids, of any role."""
@@ -166,7 +172,7 @@ class OpenSet:
         return list((await self.load_points({self.point_id(i) for i in ids})).values())
 
     async def load_points(self, point_ids: Collection[str]) -> dict[str, Record]:
-        return {i: Record.read(point) for i, point in (await self.tx.get(point_ids)).items() if point.body}
+        return {i: self.read(point) for i, point in (await self.tx.get(point_ids)).items() if point.body}
 
     async def stored_point(self, record_id: str) -> Point | None:
         """What stands under an id that the user chose, if only a tombstone: its version must be passed."""
@@ -191,13 +197,20 @@ class OpenSet:
             self.tx.put(self._header_change(VersionStep.TOUCH), self._header_point)
 
     async def configure(self) -> None:
-        """Store the settings. A set of format 1 gets its present, and the tag on what is dated later."""
+        """Store the settings, and bring the records that depend on them, or on format 2, up to date."""
+        quoted_until = None if self.header.present is None else self._before.retention.quote_expiry(0)
         self.create()
-        if self.header.present is None and not self.shared:
+        if self.shared:
+            return
+        if self.header.present is None:
             self.header.present = self.tx.arrival
             self._header_step = self._header_step or VersionStep.TOUCH
             while self._untagged:
                 self.save(self._untagged.pop(), step=VersionStep.TOUCH)
+        if self.header.added and self.settings.retention.quote_expiry(0) != quoted_until:
+            for record in await self.find(self.visible & LISTED):
+                if record.has_stored_quote:
+                    self.save(record, step=VersionStep.TOUCH)
 
     def next_position(self) -> int:
         """Shared sets have many writers, and so no counter."""
@@ -212,6 +225,7 @@ class OpenSet:
     ) -> None:
         """While the record waits in a job's journal, it dies with any of `parents` that a client erases."""
         self.create()
+        record.bound_quote(self.settings.retention, self.tx.expiry_clock)
         tags, numbers = record.index()
         if record.role == RETRACTION or (record.role == FACT and record.valid_to is None):
             tags.add(head_tag(record.slot_tag))
@@ -278,6 +292,15 @@ class OpenSet:
         if self.header.generation:
             change.tags = frozenset(generations.RAISED.tags)
         return change
+
+
+async def set_names(tx: Transaction, shared: bool) -> list[str]:
+    """Sorted, and with the hidden set of documents."""
+    whose = Owner(owner_of(tx.engine.job, None) if shared else tx.owner) & Scope(catalog_of(tx.engine.job))
+    if not shared:
+        whose &= Compare(KEY_GENERATION, "gte", await tx.generation())
+    headers = [SetHeader.read(await tx.header(point.id) or point) for point in await tx.scan(whose)]
+    return sorted(header.name for header in headers if header.settings)
 
 
 @asynccontextmanager

@@ -19,6 +19,7 @@ from flink_memory.memory.storage.ids import (
     owner_of,
     set_header_id,
 )
+from flink_memory.memory.storage.records import QUOTE_EXPIRES
 from flink_memory.memory.txn.commit import cascade_erasures
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.journal import Entry, Journal, KeyJournal
@@ -314,6 +315,8 @@ class Transaction:
         )
 
     def first_expiry(self) -> int | None:
-        """When the first of the points that this transaction wrote will expire."""
-        own = self._own.by_id.values()
-        return min((int(c.numbers[EXPIRES]) for c in own if EXPIRES in c.numbers), default=None)
+        """When the first of the points that this transaction wrote, or of their quotes, will expire."""
+        own = [change.numbers for change in self._own.by_id.values()]
+        return min(
+            (int(n[name]) for n in own for name in (EXPIRES, QUOTE_EXPIRES) if name in n), default=None
+        )

@@ -37,12 +37,14 @@ class Retention:
     Args:
         facts: How long facts last, as a `timedelta` or as text with a unit, such as `"365d"`, `"12 h"` or
             `"PT30M"`. It must be above zero and at most 100 years. `None` keeps them for ever.
-        transcripts: How long source texts and items stored as given last, in the same form. A fact
-            quotes its source text for as long as the fact itself lasts, whatever this says.
+        transcripts: How long source texts and items stored as given last, in the same form.
+        quotes: How long a fact quotes its source text in `source.text`, in the same form. It counts from
+            when the text was stated, and holds for pinned facts too. `None` follows `transcripts`.
 
     Attributes:
         facts: The period for facts as a `timedelta`, however it was given, or `None`.
         transcripts: The period for texts as a `timedelta`, however it was given, or `None`.
+        quotes: The period for quotes as a `timedelta`, however it was given, or `None`.
 
     Raises:
         ConfigError: If a period has no unit, is not above zero, or is longer than 100 years.
@@ -64,9 +66,12 @@ class Retention:
     transcripts: timedelta | str | None = field(
         default=None, metadata={"description": "How long source texts and items stored as given last."}
     )
+    quotes: timedelta | str | None = field(
+        default=None, metadata={"description": "How long a fact quotes its source. It follows transcripts."}
+    )
 
     def __post_init__(self) -> None:
-        for name in ("facts", "transcripts"):
+        for name in ("facts", "transcripts", "quotes"):
             if (given := getattr(self, name)) is not None:
                 if not timedelta(0) < duration(given) <= timedelta(days=36500):
                     raise ConfigError(
@@ -84,8 +89,18 @@ class Retention:
         Returns:
             The time in microseconds since 1970, or `None` if the item is kept for ever.
         """
-        kept = self.facts if fact else self.transcripts
-        return None if kept is None else since + duration(kept) // timedelta(microseconds=1)
+        return _after(since, self.facts if fact else self.transcripts)
+
+    def quote_expiry(self, since: int) -> int | None:
+        """Work out when a fact stops quoting its source text.
+
+        Args:
+            since: When the text was stated, in microseconds since 1970.
+
+        Returns:
+            The time in microseconds since 1970, or `None` if the quote lasts as long as its fact.
+        """
+        return _after(since, self.quotes or self.transcripts)
 
 
 @dataclass(frozen=True)
@@ -266,6 +281,10 @@ def missing_mask(text: str) -> str:
     )
 
 
+def _after(since: int, kept: timedelta | str | None) -> int | None:
+    return None if kept is None else since + duration(kept) // timedelta(microseconds=1)
+
+
 def _spell(kept: timedelta) -> str:
     return f"{kept.days}d" if kept == timedelta(days=kept.days) else f"{kept.total_seconds() / 3600:.12f}h"
 
@@ -289,7 +308,7 @@ def _build(cls: type, given: Any, what: str) -> Any:
     if isinstance(given, cls):
         return given
     if not isinstance(given, Mapping):
-        names = " and ".join(option.name for option in fields(cls))
+        names = ", ".join(option.name for option in fields(cls))
         raise ConfigError(f"Give {what} as a {cls.__name__}, or as a mapping with {names}.")
     try:
         return cls(**_arguments(cls, given, f"{what} option"))

@@ -141,7 +141,7 @@ async def erase(open_set: OpenSet, ids: list[str]) -> None:
         for source_id in set(record.sources) - unquoted:
             unquoted.add(source_id)
             for sibling in await _drawn_from(open_set, source_id):
-                if sibling.source_text is not None:
+                if sibling.has_stored_quote:
                     sibling.source_text = None
                     open_set.save(sibling, step=VersionStep.UNQUOTE)
 

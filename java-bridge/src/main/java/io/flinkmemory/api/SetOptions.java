@@ -84,13 +84,26 @@ public final class SetOptions extends Arguments {
      * Sets how long items last after their event time. A duration is above zero, and at most 100 years.
      *
      * @param facts the retention of facts, or null for ever
-     * @param transcripts the retention of texts that are kept as given, or null for ever
+     * @param transcripts the retention of texts that are kept as given, and of a fact's quote, or null for ever
      * @return a copy with this setting
      */
     public SetOptions retention(Duration facts, Duration transcripts) {
+        return retention(facts, transcripts, null);
+    }
+
+    /**
+     * Sets how long items last, with a period of its own for the source text that a fact quotes.
+     *
+     * @param facts the retention of facts, or null for ever
+     * @param transcripts the retention of texts that are kept as given, or null for ever
+     * @param quotes how long a fact quotes its source text, or null for as long as {@code transcripts}
+     * @return a copy with this setting
+     */
+    public SetOptions retention(Duration facts, Duration transcripts, Duration quotes) {
         Map<String, Object> retention = new LinkedHashMap<>();
         retention.put("facts", facts);
         retention.put("transcripts", transcripts);
+        retention.put("quotes", quotes);
         return new SetOptions(plus("retention", retention));
     }
 
