@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -76,6 +76,8 @@ class MemorySetItem:
         last_accessed_time: When `get` or `search` last returned it. Only a set with a `capacity` notes
             this; elsewhere it is `created_at`.
         utc_offset: The offset from UTC, in seconds, with which its event time was given.
+        repeat_metadata: By name, the other values of metadata with which a fact was stated again. Filters
+            find the fact by them too.
 
     Example:
         ```python
@@ -118,6 +120,7 @@ class MemorySetItem:
     created_time: datetime | DatetimeRange
     last_accessed_time: datetime
     utc_offset: int = 0
+    repeat_metadata: dict[str, list[Any]] = field(default_factory=dict)
 
     @property
     def text(self) -> str:
@@ -165,6 +168,7 @@ class MemorySetItem:
             created_time=DatetimeRange(*map(to_datetime, record.span)) if record.span else created,
             last_accessed_time=_time(record.accessed_at) or created,
             utc_offset=record.offset,
+            repeat_metadata=record.repeat_metadata,
         )
 
 

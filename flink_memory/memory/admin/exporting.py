@@ -257,6 +257,9 @@ def _read_memory(exported: ExportedSet, fields: dict[str, Any]) -> ExportedRecor
         raise InputError("A fact needs the fields 'text' and 'value'.")
     if record.metadata:
         checked_metadata(record.metadata)
+    for name, values in record.repeat_metadata.items():
+        for value in values:
+            checked_metadata({name: value})
     if record.data is not None:
         checked_json(record.data, "A document", MAX_DOCUMENT_BYTES)
     if (record.writer is None) != (exported.key is not None):

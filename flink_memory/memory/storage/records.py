@@ -84,6 +84,8 @@ class Record:
     many: bool = False
     #: The latest times at which a fact was stated again.
     mentions: list[int] = field(default_factory=list)
+    #: By name, the other values of metadata with which a fact was stated again.
+    repeat_metadata: dict[str, list[Any]] = field(default_factory=dict)
     #: In a fact or a retraction that was dated in the future, when it was stated.
     announced_at: int | None = None
     #: Whether it was retracted or corrected before its date. It then never holds, and ends nothing.
@@ -202,7 +204,7 @@ class Record:
 
     def index(self) -> tuple[set[str], dict[str, float]]:
         """The tags and numbers of this record's point."""
-        tags, numbers = user_metadata.index(self.metadata)
+        tags, numbers = user_metadata.index(self.metadata, self.repeat_metadata)
         tags.update(map(source_tag, self.sources))
         if self.searched:
             tags.update(SEARCHED.tags, self.threads)

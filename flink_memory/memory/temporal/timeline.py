@@ -20,6 +20,7 @@ from flink_memory.memory.storage.records import (
 )
 from flink_memory.memory.temporal import future
 from flink_memory.memory.txn.open_set import OpenSet, head_tag
+from flink_memory.memory.types.metadata import with_repeat
 from flink_memory.stores.filters import Compare, Tagged
 
 _MENTIONS_KEPT = 32
@@ -85,6 +86,8 @@ def mention(open_set: OpenSet, known: Record, again: Record) -> None:
     if again.valid_from > known.valid_from:
         known.mentions = sorted({*known.mentions, again.valid_from})[-_MENTIONS_KEPT:]
     known.pinned |= again.pinned
+    if again.metadata:
+        known.repeat_metadata = with_repeat(known.metadata, known.repeat_metadata, again.metadata)
     set_expiry(open_set, known)
 
 

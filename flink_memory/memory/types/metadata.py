@@ -23,6 +23,9 @@ from flink_memory.stores.filters import All, AnyOf, Compare, Tagged, Where
 
 _OPERATORS = "eq, ne, in, nin, gt, gte, lt, lte and exists"
 _PLAIN = "Use text, finite numbers, bools, None, lists and dicts: isoformat() for a time, str() for a UUID."
+_REPEATS_KEPT = 32
+#: A point has one number under a name, so the values of repeats are known by their two extremes.
+_LOWEST, _HIGHEST = "_min", "_max"
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -57,8 +60,41 @@ def _check_plain(value: Any, what: str, depth: int) -> None:
         raise InputError(f"{what} holds a {type(value).__name__} that JSON cannot keep. {_PLAIN}")
 
 
-def index(metadata: Mapping[str, Any]) -> tuple[set[str], dict[str, float]]:
-    """The tags and numbers by which filters find this metadata."""
+def with_repeat(
+    first: Mapping[str, Any], repeats: Mapping[str, list[Any]], again: Mapping[str, Any]
+) -> dict[str, list[Any]]:
+    """By name, the other values with which a fact was stated again, once it is stated with `again` too.
+
+    Each name keeps its latest values, so one that differs every time does not push out those of another.
+    """
+    merged = {name: list(values) for name, values in repeats.items()}
+    for name, value in again.items():
+        tag = _equal(name, value)
+        if name not in first or _equal(name, first[name]) != tag:
+            others = [other for other in merged.get(name, ()) if _equal(name, other) != tag]
+            merged[name] = [*others, value][-_REPEATS_KEPT:]
+    sizes = {name: len(orjson.dumps({name: values})) for name, values in merged.items()}
+    while sum(sizes.values()) > 2 * MAX_METADATA_BYTES:
+        name = max(sizes, key=sizes.__getitem__)
+        del merged[name][0]
+        sizes[name] = len(orjson.dumps({name: merged[name]})) if merged[name] else 0
+    return {name: values for name, values in merged.items() if values}
+
+
+def index(metadata: Mapping[str, Any], repeats: Mapping[str, list[Any]]) -> tuple[set[str], dict[str, float]]:
+    """The tags and numbers by which filters find this metadata, and the values of its repeats."""
+    tags, numbers = _index(metadata)
+    for name, values in repeats.items():
+        for value in values:
+            more_tags, more_numbers = _index({name: value})
+            tags |= more_tags
+            for ordered, number in more_numbers.items():
+                numbers[ordered + _HIGHEST] = max(number, numbers.get(ordered + _HIGHEST, number))
+                numbers[ordered + _LOWEST] = min(number, numbers.get(ordered + _LOWEST, number))
+    return tags, numbers
+
+
+def _index(metadata: Mapping[str, Any]) -> tuple[set[str], dict[str, float]]:
     tags: set[str] = set()
     numbers: dict[str, float] = {}
     for path, value in _walk(metadata, ""):
@@ -170,8 +206,10 @@ class _Compiler:
         if op in ("gt", "gte", "lt", "lte"):
             if not (ordered := _ordered(path, _operand(operand))):
                 raise InputError(f"The filter operator {op} takes a number, a datetime or an ISO 8601 time.")
-            return self._instead(Condition(path, op, [_operand(operand)])) or Compare(
-                ordered[0], op, ordered[1]
+            name, bound = ordered
+            repeats = Compare(name + (_HIGHEST if op in ("gt", "gte") else _LOWEST), op, bound)
+            return (
+                self._instead(Condition(path, op, [_operand(operand)])) or Compare(name, op, bound) | repeats
             )
         raise InputError(
             f"Unknown filter operator {op!r}. There are {_OPERATORS}. "

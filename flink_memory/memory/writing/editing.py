@@ -98,6 +98,7 @@ async def update(
         elif text not in (record.text, record.value):
             _reword(record, text)
     record.metadata = checked_metadata({**record.metadata, **metadata})
+    record.repeat_metadata = {name: v for name, v in record.repeat_metadata.items() if name not in metadata}
     record.pinned = record.pinned if pinned is None else pinned
     record.updated_at = max(now, record.created_at)
     timeline.set_expiry(open_set, record)
