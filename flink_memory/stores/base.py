@@ -12,7 +12,7 @@ from flink_memory.stores.matches import ListedMatches, Matches
 from flink_memory.stores.point import Point, Vector
 
 #: The version of the layout of points, as written by this release.
-FORMAT = 1
+FORMAT = 2
 
 #: Turns a page of whole points into the points that a rebuilt store keeps of it.
 Convert = Callable[[list[Point]], Awaitable[list[Point]]]
@@ -25,7 +25,7 @@ class StoreInfo:
     Attributes:
         embedding_model: The `name` of the embedding model that made its vectors.
         dimensions: How many numbers a vector has.
-        format: The version of the layout of its points.
+        format: The version of the layout of its points. A built-in store raises it at its first write.
     """
 
     embedding_model: str

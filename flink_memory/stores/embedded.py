@@ -186,6 +186,7 @@ class EmbeddedQdrant(VectorStore):
             page = points[start : start + PAGE]
             self._require_room(page)
             with self._changing() as (folder, shard):
+                folder.raise_format()
                 _upsert(shard, page, folder.hot)
                 folder.note_written(shard, len(page))
 

@@ -22,7 +22,7 @@ import qdrant_edge as edge
 from flink_memory.errors import StoreError, StoreInUseError
 from flink_memory.loop import after_fork
 from flink_memory.stores import disk
-from flink_memory.stores.base import StoreInfo
+from flink_memory.stores.base import FORMAT, StoreInfo
 from flink_memory.stores.hot import HotScopes
 from flink_memory.stores.schema import DENSE, EXPIRES_KEY, KEYWORD_SCAN, TERMS, info_of
 
@@ -113,11 +113,7 @@ class Folder:
     def adopt(self, name: str, shard: edge.EdgeShard, info: StoreInfo) -> None:
         """Make a new shard the live one, and delete the one before it."""
         self.flush(shard)
-        with open(self.path / _DRAFT, "w", encoding="utf-8") as draft:
-            json.dump({**dataclasses.asdict(info), "shard": name}, draft, indent=2)
-            draft.flush()
-            os.fsync(draft.fileno())
-        os.replace(self.path / _DRAFT, self.path / MANIFEST)
+        self._write_manifest(name, info)
         old, self.shard, self.info, self._live = self.shard, shard, info, name
         self.hot = HotScopes()
         directory = os.open(self.path, os.O_RDONLY)
@@ -128,6 +124,20 @@ class Folder:
         if old is not None:
             old.close()
         self.delete_leftovers()
+
+    def raise_format(self) -> None:
+        """Come before a write, so that an earlier release refuses the store that it could not read."""
+        if self.info and self._live and self.info.format < FORMAT:
+            raised = dataclasses.replace(self.info, format=FORMAT)
+            self._write_manifest(self._live, raised)
+            self.info = raised
+
+    def _write_manifest(self, shard_name: str, info: StoreInfo) -> None:
+        with open(self.path / _DRAFT, "w", encoding="utf-8") as draft:
+            json.dump({**dataclasses.asdict(info), "shard": shard_name}, draft, indent=2)
+            draft.flush()
+            os.fsync(draft.fileno())
+        os.replace(self.path / _DRAFT, self.path / MANIFEST)
 
     def note_written(self, shard: edge.EdgeShard, points: int) -> None:
         self._unflushed += points

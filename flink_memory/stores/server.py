@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import logging
 import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
@@ -17,13 +18,15 @@ from typing import Any
 
 from qdrant_client import AsyncQdrantClient, models
 
-from flink_memory.errors import ConfigError, StoreError, StoreInUseError
+from flink_memory.errors import ConfigError, StoreError, StoreInUseError, StoreUnavailableError
 from flink_memory.stores import schema
-from flink_memory.stores.base import Convert, StoreInfo, VectorStore
+from flink_memory.stores.base import FORMAT, Convert, StoreInfo, VectorStore
 from flink_memory.stores.connection import Connection, File, Refused, Transient
 from flink_memory.stores.filters import All, Where
 from flink_memory.stores.point import Point, Vector
 from flink_memory.stores.schema import DENSE, EXPIRES_KEY, PAGE, PLAIN, TERMS
+
+log = logging.getLogger(__name__)
 
 #: The first release with conditional upserts and collection metadata.
 MINIMUM_VERSION = (1, 16)
@@ -184,6 +187,8 @@ class QdrantServer(VectorStore):
         return masks
 
     async def write(self, points: Sequence[Point]) -> None:
+        if self._live().format < FORMAT:
+            await self._raise_format()
         await self._upsert(self.collection, points, self._live())
 
     async def remove(self, where: Where) -> None:
@@ -255,6 +260,20 @@ class QdrantServer(VectorStore):
                 yield records
             if options["offset"] is None:
                 return
+
+    async def _raise_format(self) -> None:
+        """An earlier release then refuses the store. A key that may not manage collections still writes."""
+        raised = dataclasses.replace(self._live(), format=FORMAT)
+        metadata = {_METADATA: dataclasses.asdict(raised)}
+        try:
+            await self._call(lambda q: q.update_collection(self.collection, metadata=metadata))
+        except StoreUnavailableError:
+            raise
+        except StoreError as error:
+            log.warning(
+                "%r keeps its old format number, so keep earlier releases away from it. %s", self, error
+            )
+        self._info = raised
 
     async def _upsert(self, name: str, points: Sequence[Point], info: StoreInfo) -> None:
         schema.check_points(points, info)

@@ -2,6 +2,7 @@ import json
 import signal
 import stat
 import subprocess
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,10 @@ def rich(tmp_path):
         profile.add([Fact("city", "Berlin"), Fact("allergy", "peanuts"), Fact("pet", "newt")], at=day(199))
         profile.update(diet, "vegan")
         profile.retract("pet", at=day(210))
+        evening = datetime(2125, 6, 2, 19, 30, tzinfo=timezone(timedelta(hours=-7)))
+        profile.add([Fact("car", "red"), Fact("boat", "blue")], at=evening)
+        profile.retract("boat")
+        profile.add(Fact("diet", "vegan"), {"app": "travel"})
         profile.add("Zoë\u2028says \x00 日本語", infer=False, ids="own-id", idempotency_key="once")
         priya.chat_memory("s1").put(ChatMessage("user", "hello"))
 
@@ -76,6 +81,11 @@ def test_export_then_import_gives_the_same_memory(rich, either):
         profile = client.for_key("priya").get_memory_set("profile")
         assert profile.search("city")[0].value == "city: Berlin"
         assert [item.fact_value for item in profile.get(filters={"rank": {"gte": 2}})] == ["vegan"]
+        assert [item.fact_value for item in profile.get(filters={"app": "travel"})] == ["vegan"]
+        planned = {"attribute": {"in": ["car", "boat"]}}
+        assert profile.get(filters=planned) == []
+        (car,) = profile.get(filters=planned, as_of=datetime(2126, 1, 1))
+        assert (car.fact_value, car.utc_offset) == ("red", -7 * 3600)
         assert profile.add("again", infer=False, idempotency_key="once") == ["own-id"]
         profile.add([Fact("city", "Graz"), Fact("allergy", "kiwi")])
         assert {"Graz", "kiwi", "peanuts", "vegan", None} == {item.fact_value for item in profile.get()}
@@ -219,7 +229,7 @@ def test_a_file_that_was_cut_short_is_reported(job, empty):
     ("given", "cause"),
     [
         (b"", "empty"),
-        (b'{"type":"export","format":2}', "later release"),
+        (b'{"type":"export","format":99}', "later release"),
         ('{"type":"export"}\n'.encode("utf-16"), "UTF-8"),
         (b'{"user":"priya","text":"hi"}', "neither"),
         (b'{\n"results": [\n{"id": 1,,}]}', "line 3"),

@@ -66,6 +66,18 @@ def fill(client, model, clock):
     client.for_key("gone").forget()
 
 
+def fill_changed(client, model):
+    """What the released commit read wrongly, or kept for too long."""
+    memory = client.for_key("ada")
+    for scope in ("entity", "agent"):
+        plans = memory.get_memory_set("plans", scope=scope, retention={"transcripts": "10d"})
+        model.replies = facts_reply(Fact("city", "Porto"), Fact("employer", "Northwind"))
+        plans.add("After the divorce, Northwind took me to Porto")
+        plans.add(Fact("city", "Turku"), at=datetime(2025, 11, 1))
+        plans.retract("employer", at=datetime(2025, 11, 1))
+        plans.add("Dentist", infer=False, at=datetime(2025, 11, 1))
+
+
 def contents(store):
     """All that the public API tells of a store, as JSON values."""
     found = {}
@@ -127,6 +139,8 @@ def main(folder):
     with MemoryClient(folder / "store", HashingEmbedder(), model, clock=clock) as client:
         fill(client, model, clock)
         items = client.for_key("ada").get_memory_set("profile").get()
+    with MemoryClient(folder / "changed", HashingEmbedder(), model, clock=ManualClock()) as client:
+        fill_changed(client, model)
     (folder / "job.yaml").write_text(JOB)
     (folder / "export.jsonl").write_text(command(folder, "export"))
     (folder / "values.pickle").write_bytes(pickle.dumps([VALUES, items]))

@@ -6,11 +6,12 @@ import pickle
 import shutil
 import subprocess
 import sys
+from datetime import datetime
 
 import pytest
 
 from flink_memory import Fact, MemoryClient
-from flink_memory.testing import HashingEmbedder
+from flink_memory.testing import HashingEmbedder, ManualClock
 from tests.released import program
 
 
@@ -25,13 +26,22 @@ def left(release, tmp_path_factory):
     return folder, seen
 
 
+def as_released(now, released):
+    """Without the fields that items have gained since."""
+    if isinstance(now, list) and isinstance(released, list) and len(now) == len(released):
+        return [as_released(*pair) for pair in zip(now, released, strict=True)]
+    if isinstance(now, dict) and isinstance(released, dict):
+        return {name: as_released(now[name], released[name]) for name in released}
+    return now
+
+
 def test_a_store_reads_as_it_did_and_exports_the_same_lines(left):
     folder, seen = left
     assert [item["value"] for item in seen["contents"]["'ada' profile"][0]] == [
         "city: Graz",
         "pet: gecko from Graz",
     ]
-    assert program.contents(folder / "store") == seen["contents"]
+    assert as_released(program.contents(folder / "store"), seen["contents"]) == seen["contents"]
     before, now = (folder / "export.jsonl").read_text(), program.command(folder, "export")
     assert sorted(now.splitlines()[1:]) == sorted(before.splitlines()[1:])
 
@@ -67,7 +77,61 @@ def test_an_export_imports_whole(left, tmp_path):
     folder, seen = left
     shutil.copy(folder / "job.yaml", tmp_path)
     program.command(tmp_path, "import", folder / "export.jsonl")
-    assert program.contents(tmp_path / "store") == seen["contents"]
+    assert as_released(program.contents(tmp_path / "store"), seen["contents"]) == seen["contents"]
+
+
+@pytest.mark.parametrize("scope", ["entity", "agent"])
+@pytest.mark.parametrize("read_only", [True, False])
+def test_stored_future_values_wait_and_stored_quotes_end(left, tmp_path, scope, read_only):
+    shutil.copytree(left[0] / "changed", tmp_path / "store")
+    clock = ManualClock("2025-01-05")
+    with MemoryClient(tmp_path / "store", HashingEmbedder(), clock=clock) as client:
+
+        def read():
+            plans = client.for_key("ada").get_memory_set("plans", scope=scope, read_only=read_only)
+            return {item.text: bool(item.source and item.source.text) for item in plans.get()}
+
+        assert read() == {"city: Porto": True, "employer: Northwind": True, "Dentist": False}
+        clock.set("2025-06-01")
+        assert read() == {"city: Porto": False, "employer: Northwind": False, "Dentist": False}
+        clock.set("2025-11-02")
+        assert read() == {"city: Turku": False, "Dentist": False}
+
+
+@pytest.mark.parametrize("scope", ["entity", "agent"])
+def test_a_stored_future_value_can_be_retracted_and_a_quote_kept(left, tmp_path, scope):
+    shutil.copytree(left[0] / "changed", tmp_path / "store")
+    with MemoryClient(tmp_path / "store", HashingEmbedder(), clock=ManualClock("2025-06-01")) as client:
+        plans = client.for_key("ada").get_memory_set("plans", scope=scope, retention={"quotes": "900d"})
+        assert len(plans.retract("city", "Turku")) == 1
+        (fact,) = plans.get(filters={"attribute": "city"}, as_of=datetime(2026, 1, 1))
+        assert (fact.text, fact.source.text[:17]) == ("city: Porto", "After the divorce")
+
+
+def test_the_released_default_of_keep_sources_reads_as_auto(left, tmp_path):
+    shutil.copytree(left[0] / "store", tmp_path / "store")
+    with MemoryClient(tmp_path / "store", HashingEmbedder()) as client:
+        memory = client.for_key("ada")
+        assert memory.get_memory_set("profile")._settings.keep_sources == "auto"
+        memory.get_memory_set("profile", keep_sources="with-facts")
+        assert memory.get_memory_set("profile")._settings.keep_sources == "with-facts"
+
+
+def test_the_release_refuses_a_store_once_it_has_been_written_to(left, release, tmp_path):
+    shutil.copytree(left[0] / "store", tmp_path / "store")
+    shutil.copy(left[0] / "job.yaml", tmp_path)
+
+    def release_shows():
+        line = [sys.executable, "-m", "flink_memory", "show", "job.yaml"]
+        environment = os.environ | {"PYTHONPATH": str(release)}
+        return subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    with MemoryClient(tmp_path / "store", HashingEmbedder()) as client:
+        assert client.for_key("ada").get_memory_set("profile", read_only=True).get()
+    assert "city: Graz" in release_shows().stdout
+    with MemoryClient(tmp_path / "store", HashingEmbedder()) as client:
+        client.for_key("ada").get_memory_set("profile").add(Fact("city", "Oslo"))
+    assert "has format 2" in " ".join(release_shows().stderr.split())
 
 
 def test_public_values_in_a_pickled_record_load(left):

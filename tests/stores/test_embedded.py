@@ -90,7 +90,7 @@ def test_a_newer_or_damaged_store_is_refused_and_kept(tmp_path, opened):
     manifest = tmp_path / "store.json"
     good = json.loads(manifest.read_text())
     for text, problem in [
-        (json.dumps({"format": 2}), "Upgrade flink-memory"),
+        (json.dumps({"format": 99}), "Upgrade flink-memory"),
         ("{", "damaged"),
         (json.dumps({**good, "shard": "shard-" + "0" * 32}), "lost its shard"),
     ]:

@@ -10,7 +10,7 @@ from qdrant_client import QdrantClient, models
 
 from flink_memory.errors import ConfigError, StoreError, StoreInUseError, StoreUnavailableError
 from flink_memory.loop import wait
-from flink_memory.stores.base import StoreInfo
+from flink_memory.stores.base import FORMAT, StoreInfo
 from flink_memory.stores.filters import All
 from flink_memory.stores.server import QdrantServer
 from tests.stores.points import INFO, id_of, point, unchanged
@@ -148,7 +148,7 @@ def test_another_kind_of_server_is_refused(standin, opened, reply):
 
 @pytest.mark.parametrize(
     ("metadata", "problem"),
-    [(None, "not a flink-memory store"), ({"flink_memory": {"format": 2}}, "Upgrade")],
+    [(None, "not a flink-memory store"), ({"flink_memory": {"format": 99}}, "Upgrade")],
 )
 def test_a_foreign_or_newer_collection_is_refused(standin, opened, metadata, problem):
     client = QdrantClient(url=standin.url, check_compatibility=False)
@@ -158,6 +158,18 @@ def test_a_foreign_or_newer_collection_is_refused(standin, opened, metadata, pro
     with pytest.raises(StoreError, match=problem):
         opened(standin.url)
     assert list(standin.collections) == ["flink_memory"]
+
+
+@pytest.mark.parametrize(("answer", "raised"), [(None, FORMAT), (403, 1)])
+def test_the_first_write_raises_the_format_if_the_key_may(standin, opened, closing, answer, raised):
+    store = closing(QdrantServer(standin.url))
+    wait(store.open())
+    wait(store.create(StoreInfo(INFO.embedding_model, INFO.dimensions, format=1)))
+    standin.faults.append(answer)
+    wait(store.write([point(1)]))
+    wait(store.write([point(2)]))
+    assert (wait(store.count(All())), wait(opened(standin.url).open()).format) == (2, raised)
+    assert standin.requests["PATCH", "/collections/flink_memory"] == 1
 
 
 def test_a_creation_cut_off_at_any_request_is_finished_by_the_next(standin, opened, closing):

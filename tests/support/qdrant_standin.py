@@ -154,6 +154,11 @@ class QdrantStandIn:
                 return self._find(name).describe()
             case "PUT", "collections", name:
                 return self._create(name, models.CreateCollection.model_validate_json(body))
+            case "PATCH", "collections", name:
+                self._find(name).request.metadata |= models.UpdateCollection.model_validate_json(
+                    body
+                ).metadata
+                return True
             case "DELETE", "collections", name:
                 return self._delete(name)
             case "PUT", "collections", name, "index":

@@ -40,7 +40,7 @@ from flink_memory.stores.filters import Compare, Owner, Scope, Where
 from flink_memory.stores.point import EXPIRES, Point
 
 #: The version of the lines, as written by this release.
-FORMAT = 1
+FORMAT = 2
 
 Line = dict[str, Any]
 
@@ -199,8 +199,10 @@ class LineReader:
         if kind == "export":
             if self.open:
                 raise InputError("Another export starts here, but the one above was cut short.")
-            if line.get("format") != FORMAT:
-                raise InputError(f"Its format is not {FORMAT}. If a later release wrote it, upgrade to that.")
+            if line.get("format") not in range(1, FORMAT + 1):
+                raise InputError(
+                    f"Its format is not 1 to {FORMAT}. If a later release wrote it, upgrade to that."
+                )
             self.open = True
         elif kind == "end":
             self.open, self._set = False, None

@@ -19,7 +19,7 @@ from flink_memory.memory.storage.ids import BOOKKEEPING
 from flink_memory.memory.storage.records import QUOTE_EXPIRES, SEARCHED, Record
 from flink_memory.memory.types.settings import Retention, SetSettings
 from flink_memory.models.embedding import EmbeddingModel
-from flink_memory.stores.base import StoreInfo, VectorStore
+from flink_memory.stores.base import FORMAT, StoreInfo, VectorStore
 from flink_memory.stores.filters import AnyOf, Compare, Scope, Where
 from flink_memory.stores.point import EXPIRES, Point
 
@@ -59,7 +59,7 @@ async def purge(store: VectorStore, info: StoreInfo, now: int, progress: Progres
                 kept.append(_nameless(point))
         return kept
 
-    await store.rebuild(info, convert, progress)
+    await store.rebuild(replace(info, format=FORMAT), convert, progress)
     return purged
 
 

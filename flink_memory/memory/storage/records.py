@@ -90,6 +90,8 @@ class Record:
     announced_at: int | None = None
     #: Whether it was retracted or corrected before its date. It then never holds, and ends nothing.
     cancelled: bool = False
+    #: In a retraction in a shared set, the ids of the facts that it found waiting for their date.
+    cancels: list[str] = field(default_factory=list)
     source_text: str | None = None
     #: When `source_text` is dropped. It follows from the set's retention: see `bound_quote`.
     quote_expires_at: int | None = None

@@ -34,10 +34,14 @@ def cancels(note: Record, fact: Record, present: int) -> bool:
 
 def cancelled_by_any(notes: Iterable[Record], fact: Record) -> bool:
     """Of an announcement and a retraction at the same time, the one that was added later decides."""
-    return fact.announced_at is not None and any(
-        note.slot_tag == fact.slot_tag
-        and (note.valid_from, note.position) > (fact.announced_at, fact.position)
-        and cancels(note, fact, fact.valid_from)
+    return any(
+        fact.id in note.cancels
+        or (
+            fact.announced_at is not None
+            and note.slot_tag == fact.slot_tag
+            and (note.valid_from, note.position) > (fact.announced_at, fact.position)
+            and cancels(note, fact, fact.valid_from)
+        )
         for note in notes
     )
 
@@ -57,7 +61,7 @@ async def cancelled_in_shared(open_set: OpenSet, note: Record) -> list[str]:
         fact.id
         for fact in await open_set.find(open_set.visible & later)
         if fact.role == FACT
-        and cancelled_by_any([note], fact)
+        and cancels(note, fact, open_set.present)
         and not cancelled_by_any(await _notes(open_set, fact), fact)
     ]
 

@@ -154,9 +154,9 @@ async def retract(
     note.expires_at = None if open_set.shared else open_set.settings.retention.expiry(at, fact=True)
     future.announce(open_set, note)
     if open_set.shared:
-        ended = await future.cancelled_in_shared(open_set, note)
+        note.cancels = await future.cancelled_in_shared(open_set, note)
         open_set.save(note)
-        return ended
+        return note.cancels
     facts = [r for r in await _from(open_set, {tag or note.slot_tag}, at) if r.role == FACT]
     open_set.save(note)
     ended = []

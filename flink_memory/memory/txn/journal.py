@@ -15,7 +15,7 @@ from flink_memory.errors import RestoreError
 from flink_memory.memory.storage.changes import Change, Changes
 
 #: The version of an entry's bytes, as written by this release.
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass
