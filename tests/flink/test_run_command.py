@@ -166,3 +166,12 @@ def test_check_reports_each_part_and_changes_nothing(folder):
     bad = command(folder, "check", JAVA_HOME=str(folder))
     assert bad.returncode != 0
     assert [line.split()[1] for line in bad.stdout.splitlines() if line.startswith("FAILED")] == ["Java"]
+
+
+@pytest.mark.flink
+def test_each_record_keeps_the_offset_of_its_time(folder):
+    (folder / "job.yaml").write_text(JOB.replace("time: time}", "time: time, timezone: Asia/Tokyo}"))
+    write_moves(folder, [("ada", "2025-06-02T19:30-07:00", "Graz"), ("bo", 1749200000, "Porto")])
+    assert command(folder, "run").returncode == 0
+    shown = json_lines(command(folder, "show", "--json").stdout)
+    assert {item["key"]: item["utc_offset"] / 3600 for item in shown} == {"ada": -7, "bo": 9}

@@ -10,6 +10,7 @@ import java.math.BigDecimal;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.time.Instant;
+import java.time.ZoneOffset;
 import java.time.ZonedDateTime;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -147,6 +148,13 @@ class MemoryTest {
         assertEquals(NOON.plus(Duration.ofDays(90)), declared.get().get(0).getExpiresAt());
         assertFalse(declared.get(declared.add(new Fact("mail", "ada@example.org"))).get(0).getValue().contains("@"));
         assertEquals("Off to Graz", declared.get(declared.add("Off to Graz")).get(0).getSource().text());
+
+        SetOptions changed = new SetOptions().retention(null, null, Duration.ofDays(1)).onlyDeclared(true);
+        ltm.getMemorySet("declared", changed.instructions("Pets only.").keepSources(SetOptions.Sources.AUTO));
+        AddOptions west = new AddOptions().at(NOON.atOffset(ZoneOffset.ofHours(-7)));
+        MemorySetItem newt = declared.get(declared.addWith(List.of(new Fact("pet", "newt")), west)).get(0);
+        assertEquals(ZoneOffset.ofHours(-7), newt.getUtcOffset());
+        assertNull(newt.getExpiresAt());
 
         MemorySet turns = ltm.getOrCreateMemorySet("turns", ChatMessage.class, 10, null);
         AddOptions once = new AddOptions().idempotencyKey("turn-1");
