@@ -78,6 +78,8 @@ class MemorySetItem:
         utc_offset: The offset from UTC, in seconds, with which its event time was given.
         repeat_metadata: By name, the other values of metadata with which a fact was stated again. Filters
             find the fact by them too.
+        similarity: The cosine between its embedding and the query's, from -1 to 1, if it comes from a search,
+            or else None. Unlike `score`, it does not depend on the other items.
 
     Example:
         ```python
@@ -121,6 +123,7 @@ class MemorySetItem:
     last_accessed_time: datetime
     utc_offset: int = 0
     repeat_metadata: dict[str, list[Any]] = field(default_factory=dict)
+    similarity: float | None = None
 
     @property
     def text(self) -> str:
@@ -129,7 +132,12 @@ class MemorySetItem:
 
     @classmethod
     def of(
-        cls, record: Record, set_name: str, reader: str | None, score: float | None = None
+        cls,
+        record: Record,
+        set_name: str,
+        reader: str | None,
+        score: float | None = None,
+        similarity: float | None = None,
     ) -> MemorySetItem:
         """Internal. In a shared set, only the key that wrote a fact is shown its source text."""
         created = to_datetime(record.created_at)
@@ -152,6 +160,7 @@ class MemorySetItem:
             updated_at=_time(record.updated_at) or created,
             additional_metadata=record.metadata,
             score=score,
+            similarity=similarity,
             attribute=record.attribute,
             subject=record.subject if fact else None,
             fact_value=record.value,

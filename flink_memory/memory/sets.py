@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from numbers import Real
 from typing import Any, Literal
 
 from flink_memory.errors import InputError, ReadOnlyError
@@ -11,7 +12,7 @@ from flink_memory.loop import blocking, on_loop, wait
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.retrieval import reading
 from flink_memory.memory.retrieval.own_fields import Filter
-from flink_memory.memory.retrieval.search import Hit, Query, rerank
+from flink_memory.memory.retrieval.search import Query, rerank
 from flink_memory.memory.retrieval.search import search as candidates
 from flink_memory.memory.storage.records import (
     FACT,
@@ -39,9 +40,9 @@ from flink_memory.models.surrogates import well_formed_values
 from flink_memory.stores.filters import All, Compare, Owner, Scope, Tagged, Where
 
 Filters = Mapping[str, Any]
+#: A record, with its score and its similarity if it was searched for.
+_Found = tuple[Record, float | None, float | None]
 _CONTEXT_MATCHES = 50
-#: A store sets room aside for as many hits as it is asked for, so a larger limit is cut to the set's size.
-_LARGE_LIMIT = 1000
 
 
 class MemorySet:
@@ -232,7 +233,7 @@ class MemorySet:
             records = await reading.listed(open_set, await wanted.within(open_set, among, moment), moment)
             if order == "newest":
                 records.reverse()
-            return self._deliver(open_set, [(record, None) for record in records[offset:end]])
+            return self._deliver(open_set, [(record, None, None) for record in records[offset:end]])
 
     @on_loop
     async def asearch(
@@ -243,6 +244,7 @@ class MemorySet:
         *,
         as_of: datetime | None = None,
         min_reusability: int = 0,
+        min_similarity: float | None = None,
     ) -> list[MemorySetItem]:
         """Find the items that best match a query, by meaning and by keyword.
 
@@ -254,10 +256,13 @@ class MemorySet:
                 zone is in UTC.
             min_reusability: Leave out the facts scored below this, on the scale from 0 to 10. The set's
                 own `min_reusability` applies if it is higher. Pinned and unscored items always pass.
+            min_similarity: Leave out the items whose `similarity` is below this. That is the cosine between
+                the embeddings of the query and the item, from -1 to 1, so a floor means the same for every
+                query under one embedding model. By default the best items are returned, however poor.
 
         Returns:
-            The matches, best first, each with a `score`. They can include source texts, which have
-                `is_source` set.
+            The matches, best first, each with a `score` and a `similarity`. They can include source texts,
+                which have `is_source` set.
 
         Raises:
             InputError: An argument is malformed or past a limit.
@@ -280,16 +285,25 @@ class MemorySet:
             ```
         """
         moment = None if as_of is None else to_micros(as_of)
-        hits = await self._hits(query, checked_count(limit, "limit"), min_reusability, filters, moment)
+        hits = await self._hits(
+            query, checked_count(limit, "limit"), min_reusability, min_similarity, filters, moment
+        )
         if self.capacity is None:
-            return [MemorySetItem.of(record, self.name, self._session.key, score) for record, score in hits]
+            return self._items(hits)
         async with opened(self._session, self._ref) as open_set:
-            fresh = {record.id: record for record in await open_set.load(record.id for record, _ in hits)}
-            kept = [(fresh[r.id], score) for r, score in hits if r.id in fresh and fresh[r.id].searched]
+            fresh = {record.id: record for record in await open_set.load(record.id for record, *_ in hits)}
+            kept = [(fresh[r.id], s, c) for r, s, c in hits if r.id in fresh and fresh[r.id].searched]
             return self._deliver(open_set, kept)
 
     @on_loop
-    async def acontext(self, query: str, token_limit: int = 1000, *, min_reusability: int = 0) -> str:
+    async def acontext(
+        self,
+        query: str,
+        token_limit: int = 1000,
+        *,
+        min_reusability: int = 0,
+        min_similarity: float | None = None,
+    ) -> str:
         """Write the memories for a prompt: every pinned item, then the best matches that fit.
 
         Args:
@@ -298,6 +312,7 @@ class MemorySet:
             token_limit: The most tokens to use, as estimated without a tokenizer. Pinned items count
                 towards it, but are included even past it.
             min_reusability: Leave out the matches scored below this, as for `search`.
+            min_similarity: Leave out the matches that are less similar than this, as for `search`.
 
         Returns:
             One line for each item: a dash, its text, and the day from which it holds. The text is empty if
@@ -324,11 +339,13 @@ class MemorySet:
             ```
         """
         checked_count(token_limit, "token_limit")
-        hits = await self._hits(query, _CONTEXT_MATCHES, min_reusability, covered_sources=False)
+        hits = await self._hits(
+            query, _CONTEXT_MATCHES, min_reusability, min_similarity, covered_sources=False
+        )
         async with opened(self._session, self._ref) as open_set:
             pinned = await reading.listed(open_set, PINNED)
         packed = reading.pack(
-            pinned, [record for record, _ in hits], token_limit, reading.dated_record, overhead=2
+            pinned, [record for record, *_ in hits], token_limit, reading.dated_record, overhead=2
         )
         return "\n".join(reading.bullet(reading.dated_record(record)) for record in packed)
 
@@ -502,11 +519,16 @@ class MemorySet:
         text: str,
         limit: int,
         min_reusability: int,
+        min_similarity: float | None,
         filters: Filters | None = None,
         as_of: int | None = None,
         *,
         covered_sources: bool = True,
-    ) -> list[Hit]:
+    ) -> list[_Found]:
+        if min_similarity is not None and not (
+            isinstance(min_similarity, Real) and -1 <= min_similarity <= 1
+        ):
+            raise InputError("min_similarity is a cosine: a number from -1 to 1.")
         engine, wanted, reusable = self._session.engine, Filter(filters), self._floor(min_reusability)
         # Without the set's own mask, a handle may still read: its query is stored nowhere.
         unmasked = (self._ref.wanted.redact or self._settings.redact) is missing_mask
@@ -516,17 +538,19 @@ class MemorySet:
             async with opened(self._session, self._ref) as open_set:
                 if query is None:
                     return []
-                query.covered_sources = covered_sources
-                if limit > _LARGE_LIMIT:
-                    limit = min(limit, await open_set.tx.count(open_set.visible))
+                query.covered_sources, query.min_similarity = covered_sources, min_similarity
                 where = await wanted.within(open_set, reusable, as_of)
                 hits = await candidates(open_set, query, limit, where, as_of)
-            return (await rerank(engine, query, hits, limit))[:limit]
+            hits = await rerank(engine, query, hits)
+        return [(record, score, query.similarities[record.id]) for record, score in hits[:limit]]
 
-    def _deliver(self, open_set: OpenSet, hits: Sequence[tuple[Record, float | None]]) -> list[MemorySetItem]:
+    def _deliver(self, open_set: OpenSet, hits: Sequence[_Found]) -> list[MemorySetItem]:
         if not self.read_only:
-            reading.touch(open_set, [record for record, _ in hits])
-        return [MemorySetItem.of(record, self.name, self._session.key, score) for record, score in hits]
+            reading.touch(open_set, [record for record, *_ in hits])
+        return self._items(hits)
+
+    def _items(self, hits: Sequence[_Found]) -> list[MemorySetItem]:
+        return [MemorySetItem.of(record, self.name, self._session.key, *scores) for record, *scores in hits]
 
     def _floor(self, asked: int) -> Where:
         floor = max(checked_count(asked, "min_reusability"), self._settings.min_reusability)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,15 +12,14 @@ from flink_memory.memory.retrieval.dialogue import AROUND
 from flink_memory.memory.retrieval.query import Query
 from flink_memory.memory.retrieval.query_dates import Period, periods_named_in
 from flink_memory.memory.retrieval.ranking import Hit, Ranking, Rarity, Scores, widened
-from flink_memory.memory.storage.records import FACT, VALID_FROM, Record, position_tag
+from flink_memory.memory.storage.records import FACT, LISTED, SOURCE, VALID_FROM, Record, position_tag
 from flink_memory.memory.txn.open_set import OpenSet
 from flink_memory.stores.filters import AnyOf, Compare, Ids, Scope, Tagged, Where
 from flink_memory.stores.matches import JoinedMatches, ListedMatches, Masks, Matches
 
 #: The fewest candidates that are taken by meaning, by keyword and by period.
 _POOL = 48
-#: The fewest bodies that are loaded, and the best of them whose neighbours are loaded too.
-_LOADED = 20
+#: The neighbours of so many of the best candidates are loaded too.
 _FOLLOWED = 8
 #: Keywords are read from the bodies of a set with no more text than this, which saves a call.
 _FEW_CHARACTERS = 1000
@@ -30,62 +30,96 @@ _DIGITS = 4
 _SPARE, _MOST_EQUALS = 4, 1000
 
 
-class Candidates:
-    """One search of one set. `where` holds for every candidate, neighbours included."""
+class _Keywords(NamedTuple):
+    """Who has the query's words: so many points have each distinct mask."""
 
-    def __init__(self, open_set: OpenSet, query: Query, where: Where, limit: int) -> None:
+    matches: Matches
+    distinct: Masks
+    points: Masks
+    rarity: Rarity
+
+
+class Candidates:
+    """One search of one set, which can be asked to go deeper. `where` holds for neighbours too."""
+
+    def __init__(self, open_set: OpenSet, query: Query, where: Where) -> None:
         self._open_set = open_set
         self._query = query
         self._where = where
-        self._wanted = max(_LOADED, limit + limit // 2)
-        self._pool = max(_POOL, self._wanted + 1)
+        self._periods = periods_named_in(query.text, open_set.tx.now, open_set.tx.offset)
         #: By point id.
         self._cosines: dict[str, float] = {}
         self._records: dict[str, Record] = {}
-        #: Whether the hits are all the records that meet the condition.
+        #: The first call of `ranked` works these out, so that every call scores on one scale.
+        self._keywords: _Keywords | None = None
+        self._ranking: Ranking | None = None
+        #: Whether the hits are all the records that meet the condition and are similar enough.
         self.exhaustive = False
 
-    async def ranked(self) -> list[Hit]:
-        found = len(await self._nearest(self._where, self._pool))
-        named = (
-            periods_named_in(self._query.text, self._open_set.tx.now, self._open_set.tx.offset)
-            if found > 1
-            else []
-        )
-        self.exhaustive = found <= self._wanted
-        if self.exhaustive:
-            return await self._rank_all(named)
-
-        matches = await self._matches()
-        documents = found if found < self._pool else await self._open_set.tx.count(self._where)
-        distinct, counts = np.unique(matches.masks, return_counts=True)
-        rarity = Rarity(self._query, distinct, counts, documents)
-        dated = await self._nearest(self._where & _during(named), self._pool) if named else {}
-        if found == self._pool:
-            await self._add_by_keyword(matches, distinct, counts, rarity(distinct))
-        # In order of id, so that the same ones among equals are loaded wherever they are kept.
-        pool = sorted(self._cosines)
-        cosines, masks = self._cosines_of(pool), matches.of(pool)
-        ranking = Ranking(self._query, named, rarity, cosines, masks)
-        estimates = ranking.estimates(cosines, masks, [i in dated for i in pool] if dated else None)
-        best = [pool[place] for place in np.argsort(-estimates, kind="stable")[: self._wanted].tolist()]
-        records = self._records = await self._open_set.load_points(best)
-        if not self._open_set.shared:
-            await self._add_neighbours([records[i] for i in best[:_FOLLOWED] if i in records])
-        return ranking.rank(list(records.values()), self._cosines_of(records), matches.of(records))
+    async def ranked(self, places: int) -> list[Hit]:
+        """Enough hits, best first, to fill so many places well."""
+        wanted = places + places // 2
+        size = max(_POOL, wanted + 1)
+        nearest = await self._nearest(self._where, size)
+        self.exhaustive = len(nearest) <= wanted
+        if self.exhaustive and not self._ranking:
+            hits = await self._rank_all()
+        else:
+            hits = await self._rank_best(len(nearest), size, wanted)
+        if (floor := self._query.min_similarity) is not None:
+            similar = {i for i, cosine in nearest.items() if round(cosine, _DIGITS) >= floor}
+            self.exhaustive |= len(similar) < len(nearest) and similar <= self._records.keys()
+        return [hit for hit in hits if self._is_similar(hit[0])]
 
     async def load(self, where: Where, most: int = _MOST_LOADED) -> list[Record]:
-        """More records, whose cosines are then known too."""
-        ids = await self._nearest(where, most)
-        self._records |= await self._open_set.load_points(ids.keys() - self._records.keys())
-        return [self._records[i] for i in ids if i in self._records]
+        """More records that are similar enough. Their cosines are then known too."""
+        return [r for r in await self._load(await self._nearest(where, most)) if self._is_similar(r)]
 
     def cosine(self, record: Record) -> float:
-        assert record.point
-        return round(self._cosines[record.point.id], _DIGITS)
+        return round(self._cosines[self._open_set.point_id(record.id)], _DIGITS)
 
-    async def _rank_all(self, named: Sequence[Period]) -> list[Hit]:
-        records = await self._open_set.load_points(self._cosines)
+    def _is_similar(self, record: Record) -> bool:
+        return self._query.min_similarity is None or self.cosine(record) >= self._query.min_similarity
+
+    async def _load(self, ids: Collection[str]) -> list[Record]:
+        if missing := [i for i in ids if i not in self._records]:
+            self._records |= await self._open_set.load_points(missing)
+        return [self._records[i] for i in ids if i in self._records]
+
+    async def _rank_best(self, found: int, size: int, wanted: int) -> list[Hit]:
+        if not self._keywords:
+            matches = await self._matches()
+            documents = found if found < size else await self._open_set.tx.count(self._where)
+            distinct, counts = np.unique(matches.masks, return_counts=True)
+            self._keywords = _Keywords(
+                matches, distinct, counts, Rarity(self._query, distinct, counts, documents)
+            )
+        matches, rarity = self._keywords.matches, self._keywords.rarity
+        dated = await self._nearest(self._where & _during(self._periods), size) if self._periods else {}
+        if found == size:
+            await self._add_by_keyword(self._keywords, size)
+        ranking = self._ranking = self._ranking or Ranking(
+            self._query, self._periods, rarity, self._cosines_of(self._cosines), matches.of(self._cosines)
+        )
+
+        def best(ids: Collection[str], count: int) -> list[str]:
+            # In order of id, so that the same ones among equals are loaded wherever they are kept.
+            pool = sorted(ids)
+            in_period = [i in dated for i in pool] if dated else None
+            estimates = ranking.estimates(self._cosines_of(pool), matches.of(pool), in_period)
+            return [pool[place] for place in np.argsort(-estimates, kind="stable")[:count].tolist()]
+
+        loaded = await self._load(best(self._cosines, wanted))
+        # However many source texts match better, the best facts are among the hits.
+        if not self.exhaustive and 2 * sum(record.role == SOURCE for record in loaded) > wanted:
+            await self._load(best(await self._nearest(self._where & LISTED, size), wanted // 2))
+        if not self.exhaustive and not self._open_set.shared:
+            await self._add_neighbours(loaded[:_FOLLOWED])
+        records = self._records
+        return ranking.rank(list(records.values()), self._cosines_of(records), matches.of(records))
+
+    async def _rank_all(self) -> list[Hit]:
+        records = self._records = await self._open_set.load_points(self._cosines)
         if len(records) < 2:
             return [(record, 0.0) for record in records.values()]
         if sum(len(record.text) for record in records.values()) <= _FEW_CHARACTERS:
@@ -95,16 +129,19 @@ class Candidates:
         else:
             masks = (await self._matches()).of(records)
         cosines = self._cosines_of(records)
-        ranking = Ranking(self._query, named, Rarity(self._query, masks, None, len(records)), cosines, masks)
+        rarity = Rarity(self._query, masks, None, len(records))
+        ranking = Ranking(self._query, self._periods, rarity, cosines, masks)
         return ranking.rank(list(records.values()), cosines, masks)
 
-    async def _add_by_keyword(self, matches: Matches, distinct: Masks, counts: Masks, scores: Scores) -> None:
+    async def _add_by_keyword(self, keywords: _Keywords, size: int) -> None:
         """The best matches by keyword. Where equals do not all fit, those that are nearest in meaning."""
+        matches, distinct, counts, rarity = keywords
+        scores = rarity(distinct)
         order = np.argsort(-scores)
-        too_many = order[counts[order].cumsum() > self._pool]
+        too_many = order[counts[order].cumsum() > size]
         cut = scores[too_many[0]] if len(too_many) else 0
         scope = Scope(self._open_set.scope)
-        room = self._pool - int(counts[scores > cut].sum())
+        room = size - int(counts[scores > cut].sum())
         if cut > 0 and room:
             tied = distinct[scores == cut]
             if np.count_nonzero(_among(matches.of(self._cosines), tied)) < room:
@@ -116,7 +153,9 @@ class Candidates:
     async def _add_neighbours(self, records: list[Record]) -> None:
         positions = {r.position + step for r in records if r.role != FACT and r.speaker for step in AROUND}
         if positions := positions - {record.position for record in self._records.values()}:
-            await self.load(self._where & Tagged(set(map(position_tag, positions))))
+            await self._load(
+                await self._nearest(self._where & Tagged(set(map(position_tag, positions))), _MOST_LOADED)
+            )
 
     async def _matches(self) -> Matches:
         tx, terms = self._open_set.tx, self._query.terms

@@ -24,6 +24,9 @@ class Query:
     names: list[int]
     #: Whether texts that their facts have spoken for still follow, at the end.
     covered_sources: bool = True
+    min_similarity: float | None = None
+    #: Filled in by the search: each hit's cosine, by its id.
+    similarities: dict[str, float] = field(default_factory=dict)
     #: Filled in by the search, for the reranker: the question that each hit replies to, by the hit's id.
     replies_to: dict[str, Record] = field(default_factory=dict)
 

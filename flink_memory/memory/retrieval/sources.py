@@ -13,6 +13,8 @@ from flink_memory.stores.filters import Tagged, Where
 #: the first if the text also has a word of the query that they lack, and else the second.
 _NEARER, _MUCH_NEARER = 0.1, 0.15
 _LEAD_IN_CHARACTERS = 40
+#: In so many first places, a text does not follow a fact that stands for it.
+_FIRST_PLACES = 10
 
 
 async def facts_before_sources(query: Query, hits: list[Hit], found: Candidates, where: Where) -> list[Hit]:
@@ -30,6 +32,7 @@ async def facts_before_sources(query: Query, hits: list[Hit], found: Candidates,
 
     scores = {record.id: score for record, score in hits}
     offered: dict[str, Hit] = {}
+    followers: list[Hit] = []
     covered_sources: list[Hit] = []
     for record, score in hits:
         if not (facts := drawn.get(record.id)):
@@ -48,12 +51,29 @@ async def facts_before_sources(query: Query, hits: list[Hit], found: Candidates,
             offered[record.id] = (record, score)
             continue
         offered.setdefault(best.id, (best, score))
-        if asked:
+        if asked and len(offered) > _FIRST_PLACES:
             offered[record.id] = (record, score)
+        elif asked:
+            followers.append((record, score))
         elif query.covered_sources and (details or restated):
             covered_sources.append((record, hits[-1][1]))
-    # These come last, so that one statement does not take the room of another fact.
-    return [*offered.values(), *covered_sources]
+    # One statement is not to take the room of another. So what only repeats a fact comes last of all.
+    leaders = leave_room_for_facts(list(offered.values()))
+    last = covered_sources if found.exhaustive else []
+    return [*leaders[:_FIRST_PLACES], *followers, *leaders[_FIRST_PLACES:], *last]
+
+
+def leave_room_for_facts(hits: list[Hit]) -> list[Hit]:
+    """After each source text comes the best fact or item that is left, unless a text so far states it."""
+    listed = (record for record, _ in hits if record.role != SOURCE)
+    placed: dict[str, Hit] = {}
+    for index, (record, score) in enumerate(hits):
+        placed.setdefault(record.id, (record, score))
+        if record.role == SOURCE and index + 1 < len(hits):
+            new = (r for r in listed if r.id not in placed and placed.keys().isdisjoint(r.sources))
+            if fact := next(new, None):
+                placed[fact.id] = (fact, hits[index + 1][1])
+    return list(placed.values())
 
 
 def _lead_ins(source: Record, facts: list[Record]) -> set[int]:

@@ -46,7 +46,7 @@ final class SetCalls implements MemorySet {
         @Override
         public List<MemorySetItem> search(String query, int limit, Map<String, ?> filters, Map<String, ?> options) {
             Map<String, Object> arguments = Json.map("query", query, "limit", limit, "filters", filters, "as_of", time);
-            arguments.putAll(Context.checked(options, List.of("min_reusability", "as_of")));
+            arguments.putAll(Context.checked(options, List.of("min_reusability", "min_similarity", "as_of")));
             return items("search", arguments);
         }
     }

@@ -127,6 +127,14 @@ public final class MemorySetItem implements Serializable {
         return field("score");
     }
 
+    /**
+     * {@return the cosine between the embeddings of the item and the query, or null if it did not come from a search}
+     * Unlike the score, it does not depend on the other items.
+     */
+    public Double getSimilarity() {
+        return field("similarity");
+    }
+
     /** {@return a fact's attribute, or null} */
     public String getAttribute() {
         return field("attribute");

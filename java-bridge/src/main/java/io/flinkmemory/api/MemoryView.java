@@ -87,7 +87,8 @@ public interface MemoryView {
      * @param query what to look for
      * @param limit the most items to return
      * @param filters a filter on metadata, or null
-     * @param options null, or any of {@code min_reusability} (an Integer from 0 to 10) and {@code as_of} (an Instant)
+     * @param options null, or any of {@code min_reusability} (an Integer from 0 to 10), {@code min_similarity} (a
+     *     Double: the lowest {@linkplain MemorySetItem#getSimilarity() similarity}) and {@code as_of} (an Instant)
      * @return the matches, best first, each with its {@linkplain MemorySetItem#getScore() score}
      * @throws InputException if an argument is malformed, or is past a limit
      * @throws ModelException if the embedding model or the reranker fails

@@ -90,6 +90,9 @@ class MemoryTest {
         assertEquals(List.of("allergy: kiwi"), Jobs.values(set.get(null, null, 1, Map.of("order", "newest"))));
         assertEquals(List.of("allergy: kiwi"), Jobs.values(set.get(null, null, null, Map.of("offset", 1))));
         assertEquals(2, set.get(null, Map.of("created_at", Map.of("gt", earlier)), null).size());
+        double nearest = set.search("city", 1).get(0).getSimilarity();
+        assertEquals(
+                List.of("city: Berlin"), Jobs.values(set.search("city", 5, null, Map.of("min_similarity", nearest))));
         String context = set.context("city", 100);
         assertTrue(context.contains("kiwi") && context.contains("Berlin") && !context.contains("soy"), context);
         assertEquals("city: Bonn", set.update(id, "Bonn", Map.of("checked", true)).getValue());
