@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from flink_memory.memory.retrieval.dialogue import AROUND
+from flink_memory.memory.retrieval.dialogue import AROUND, is_dialogue
 from flink_memory.memory.retrieval.query import Query
 from flink_memory.memory.retrieval.query_dates import Period, periods_named_in
 from flink_memory.memory.retrieval.ranking import Hit, Ranking, Rarity, Scores, widened
@@ -16,11 +17,16 @@ from flink_memory.memory.storage.records import FACT, LISTED, SOURCE, VALID_FROM
 from flink_memory.memory.txn.open_set import OpenSet
 from flink_memory.stores.filters import AnyOf, Compare, Ids, Scope, Tagged, Where
 from flink_memory.stores.matches import JoinedMatches, ListedMatches, Masks, Matches
+from flink_memory.stores.point import Point
 
 #: The fewest candidates that are taken by meaning, by keyword and by period.
 _POOL = 48
 #: The neighbours of so many of the best candidates are loaded too.
 _FOLLOWED = 8
+#: So many of the best candidates show what the query is about.
+_LEADERS = 3
+#: A leader that scores this much less than the best weighs e times less.
+_SPREAD = 2.0
 #: Keywords are read from the bodies of a set with no more text than this, which saves a call.
 _FEW_CHARACTERS = 1000
 _MOST_LOADED = 1024
@@ -58,7 +64,7 @@ class Candidates:
 
     async def ranked(self, places: int) -> list[Hit]:
         """Enough hits, best first, to fill so many places well."""
-        wanted = places + places // 2
+        wanted = 2 * places - places // 2
         size = max(_POOL, wanted + 1)
         nearest = await self._nearest(self._where, size)
         self.exhaustive = len(nearest) <= wanted
@@ -98,25 +104,45 @@ class Candidates:
         dated = await self._nearest(self._where & _during(self._periods), size) if self._periods else {}
         if found == size:
             await self._add_by_keyword(self._keywords, size)
-        ranking = self._ranking = self._ranking or Ranking(
-            self._query, self._periods, rarity, self._cosines_of(self._cosines), matches.of(self._cosines)
+        pool = self._cosines
+        ranking = self._ranking or Ranking(
+            self._query, self._periods, rarity, self._cosines_of(pool), matches.of(pool)
         )
 
-        def best(ids: Collection[str], count: int) -> list[str]:
+        def best(ids: Collection[str], count: int) -> dict[str, float]:
             # In order of id, so that the same ones among equals are loaded wherever they are kept.
-            pool = sorted(ids)
-            in_period = [i in dated for i in pool] if dated else None
-            estimates = ranking.estimates(self._cosines_of(pool), matches.of(pool), in_period)
-            return [pool[place] for place in np.argsort(-estimates, kind="stable")[:count].tolist()]
+            ids = sorted(ids)
+            in_period = [i in dated for i in ids] if dated else None
+            estimates = ranking.estimates(ids, self._cosines_of(ids), matches.of(ids), in_period)
+            return {ids[i]: float(estimates[i]) for i in np.argsort(-estimates, kind="stable")[:count]}
 
-        loaded = await self._load(best(self._cosines, wanted))
+        loaded = await self._load(best(pool, wanted))
+        if not self.exhaustive and not self._open_set.shared:
+            await self._add_neighbours(loaded[:_FOLLOWED])
+        # A turn of a dialogue has its neighbours for context, and is like whatever else its speaker said.
+        if not self._ranking and not is_dialogue(list(self._records.values())):
+            ranking.use_likeness(await self._likeness_to(best(pool, _LEADERS)))
+            loaded = await self._load(best(pool, wanted))
+        self._ranking = ranking
         # However many source texts match better, the best facts are among the hits.
         if not self.exhaustive and 2 * sum(record.role == SOURCE for record in loaded) > wanted:
             await self._load(best(await self._nearest(self._where & LISTED, size), wanted // 2))
-        if not self.exhaustive and not self._open_set.shared:
-            await self._add_neighbours(loaded[:_FOLLOWED])
         records = self._records
         return ranking.rank(list(records.values()), self._cosines_of(records), matches.of(records))
+
+    async def _likeness_to(self, leaders: dict[str, float]) -> dict[str, float]:
+        """Each candidate's cosine with the mean of the leaders' vectors, in which a better score weighs more."""
+        tx, scope = self._open_set.tx, Scope(self._open_set.scope)
+        points: dict[str, Point] = {change.id: change for change in tx.split(scope & Ids(leaders))[0]}
+        if stored := [i for i in leaders if i not in points]:
+            points |= {point.id: point for point in await tx.engine.store.get(stored, whole=True)}
+        vectors = {i: point.vector for i, point in sorted(points.items()) if point.vector is not None}
+        top = max(leaders.values())
+        total = np.sum([math.exp((leaders[i] - top) / _SPREAD) * v for i, v in vectors.items()], axis=0)
+        if not (length := np.linalg.norm(total)):
+            return {}
+        found = await tx.nearest(total / length, scope & Ids(set(self._cosines)), len(self._cosines))
+        return {i: round(cosine, _DIGITS) for i, cosine in found.items()}
 
     async def _rank_all(self) -> list[Hit]:
         records = self._records = await self._open_set.load_points(self._cosines)

@@ -37,6 +37,12 @@ def turns(records: Sequence[Record]) -> Iterator[tuple[int, list[int], int | Non
         yield i, around, before if replies else None
 
 
+def is_dialogue(records: Sequence[Record]) -> bool:
+    """Whether most of the records are turns, and of more than one speaker."""
+    speakers = _speakers(records)
+    return 2 * len(speakers) > len(records) and len(set(speakers.values())) > 1
+
+
 def _speakers(records: Sequence[Record]) -> dict[int, str]:
     """Facts, summaries and items without a speaker are never turns. Nor is one voice outside a session."""
     named = {i: name for i, r in enumerate(records) if r.role != FACT and not r.span and (name := r.speaker)}

@@ -6,20 +6,28 @@ Meaning and keywords each count in standard deviations among the candidates, and
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flink_memory.memory.retrieval.dialogue import turns
+from flink_memory.memory.retrieval.dialogue import is_dialogue, turns
 from flink_memory.memory.retrieval.query import Query
 from flink_memory.memory.retrieval.query_dates import Period, asks_time, tells_time
-from flink_memory.memory.storage.records import Record
+from flink_memory.memory.storage.records import FACT, Record
 from flink_memory.stores.matches import Masks
 
 Hit = tuple[Record, float]
 Scores = NDArray[np.float64]
 
+#: The weight of likeness to the best matches, beside meaning and keywords.
+_LIKENESS = 1.0
+#: A text that is over so many times as long as the median candidate has more keywords by chance.
+_LONG = 3
+#: Two texts match about equally if one has this share of the other's cosine and of its keyword score.
+_ABOUT = 0.8
+#: A newer text can draw level with so many of the best.
+_UPDATED = 10
 #: The query names the record's speaker.
 _SPEAKER = 2.0
 #: The record is from a period that the query names. From just outside it, this counts half.
@@ -39,7 +47,8 @@ _FULL_TURN, _SHORTEST_TURN = 200, 25
 #: The reranker's weight beside this ranking's.
 _RERANKER = 1.0
 
-_DAY = 86_400 * 10**6
+_HOUR = 3600 * 10**6
+_DAY = 24 * _HOUR
 
 
 def widened(period: Period) -> Period:
@@ -76,15 +85,26 @@ class Ranking:
         # The floors keep candidates that hardly differ from being spread over the whole scale.
         self._cosine_mean, self._cosine_unit = _scale(cosines, 0.01)
         self._keyword_mean, self._keyword_unit = _scale(rarity(masks), 0.5)
+        self._likeness: dict[str, float] = {}
 
-    def estimates(self, cosines: Scores, masks: Masks, in_period: Sequence[bool] | None) -> Scores:
+    def use_likeness(self, cosines: Mapping[str, float]) -> None:
+        """Favour what is like the best matches: it is on their topic, whatever its words. By point id."""
+        if cosines:
+            mean, unit = _scale(np.array(list(cosines.values())), 0.01)
+            self._likeness = {i: _LIKENESS * max(cosine - mean, 0) / unit for i, cosine in cosines.items()}
+
+    def estimates(
+        self, ids: Sequence[str], cosines: Scores, masks: Masks, in_period: Sequence[bool] | None
+    ) -> Scores:
         """Good enough to choose the bodies that are worth loading."""
-        scores = self._matches(cosines, masks) + self._by_speaker(masks)
+        scores = self._matches(cosines, masks) + self._by_speaker(masks) + self._by_likeness(ids)
         return scores if in_period is None else scores + _PERIOD * np.array(in_period)
 
     def rank(self, records: Sequence[Record], cosines: Scores, masks: Masks) -> list[Hit]:
         """Best first. Of equals, the newest leads."""
-        matches = self._matches(cosines, masks)
+        if not records:
+            return []
+        matches = self._matches(cosines, masks, _keyword_shares(records))
         relevance, own = matches.tolist(), masks.tolist()
         extra = [_PERIOD * self._nearness(r) for r in records] if self._periods else [0.0] * len(records)
         nearby = [0] * len(records)
@@ -101,19 +121,46 @@ class Ranking:
                 extra[i] += math.log(max(length, _SHORTEST_TURN) / _FULL_TURN)
             if wants_time and tells_time(record.text):
                 extra[i] += _TIME
-        scores = matches + self._by_speaker(masks) + extra
+        scores = matches + self._by_likeness([r.point.id for r in records if r.point])
+        if not is_dialogue(records):
+            scores = self._with_updates(records, scores, cosines, masks)
+        scores += self._by_speaker(masks) + extra
         if any(nearby):
             scores += self._rarity(np.array(nearby, np.int64) & ~masks) * (_CONTEXT / self._keyword_unit)
         hits = zip(records, scores.round(3).tolist(), strict=True)
-        return sorted(hits, key=lambda h: (h[1], h[0].created_at, h[0].position, h[0].id), reverse=True)
+        return sorted(hits, key=lambda h: (h[1], h[0].valid_from, h[0].position, h[0].id), reverse=True)
 
-    def _matches(self, cosines: Scores, masks: Masks) -> Scores:
+    def _matches(self, cosines: Scores, masks: Masks, share: Scores | float = 1) -> Scores:
         scores = np.maximum((cosines - self._cosine_mean) / self._cosine_unit, _FARTHEST)
-        scores += (self._rarity(masks) - self._keyword_mean) / self._keyword_unit
+        scores += (share * self._rarity(masks) - self._keyword_mean) / self._keyword_unit
         if self._query.codes:
             codes = self._query.mask(frozenset(self._query.codes))
             scores += _CODE * (masks & codes != 0)
         return scores
+
+    def _with_updates(
+        self, records: Sequence[Record], scores: Scores, cosines: Scores, masks: Masks
+    ) -> Scores:
+        """A text scores as an older one that it matches about as well, since it may bring that up to date."""
+        texts = np.array([record.role != FACT for record in records])
+        times = np.array([record.valid_from for record in records])
+        keywords, codes = self._rarity(masks), self._query.mask(frozenset(self._query.codes))
+        raised = scores.copy()
+        for old in np.flatnonzero(texts & (scores >= np.sort(scores)[-_UPDATED:][0])).tolist():
+            updates = (
+                texts
+                & (times >= times[old] + _HOUR)
+                & (masks & masks[old] != 0)
+                & (masks[old] & ~masks & codes == 0)
+                & (keywords >= _ABOUT * keywords[old])
+                # Some models put every cosine near 1, and only the distances from 1 tell texts apart.
+                & (cosines >= max(_ABOUT * cosines[old], 1 - (1 - cosines[old]) / _ABOUT))
+            )
+            raised[updates] = np.maximum(raised[updates], scores[old])
+        return raised
+
+    def _by_likeness(self, ids: Sequence[str]) -> Scores:
+        return np.array([self._likeness.get(i, 0) for i in ids], float)
 
     def _by_speaker(self, masks: Masks) -> Scores:
         return _SPEAKER * (masks >> len(self._query.words) != 0)
@@ -132,6 +179,12 @@ def blend(ours: Sequence[float], reranker: Sequence[float]) -> list[float]:
         mean, unit = _scale(scores, 1e-9)
         total += weight * (scores - mean) / unit
     return total.round(3).tolist()
+
+
+def _keyword_shares(records: Sequence[Record]) -> Scores:
+    lengths = np.array([len(record.text.encode()) for record in records])
+    usual = max(float(np.median(lengths)), _FULL_TURN)
+    return np.maximum(lengths / (_LONG * usual), 1) ** -0.5
 
 
 def _scale(scores: Scores, floor: float) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from flink_memory.stores.filters import Ids, Where
 __all__ = ["Hit", "Query", "rerank", "search"]
 
 #: The places that a search's first round fills, and how many times as many each further round does.
-_PLACES, _GROWTH = 20, 4
+_PLACES, _GROWTH = 13, 4
 _RERANKED = 30
 _QUESTION_CHARACTERS = 120
 

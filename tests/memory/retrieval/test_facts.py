@@ -61,3 +61,24 @@ def test_context_does_not_repeat_a_fact_in_the_words_that_it_came_from(profile, 
     profile.add("Last spring I finally moved from Porto to Graz")
     assert profile.context("somewhere for dinner") == "- city: Graz (2025-01-01)"
     assert "Last spring" in profile.context("what happened last spring?")
+
+
+@pytest.mark.parametrize("count", [6, 150])
+def test_kept_texts_leave_room_for_facts_and_are_found_themselves(memory, model, count):
+    profile = memory.get_memory_set("kept", keep_sources="all")
+    tell(profile, model, "Graz is home", Fact("city", "Graz"))
+    tell(profile, model, "No meat for me", Fact("diet", "vegetarian"))
+    tell(profile, model, [f"Which city is good for dinner, {text}?" for text in sentences(count)])
+    tell(profile, model, "The kayak leaks")
+    found = profile.search("Which city is good for dinner?")
+    assert [item.is_source for item in found] == [True, False, True, False, True]
+    assert values(found[1::2]) == ["city: Graz", "diet: vegetarian"]
+    assert values(profile.search("kayak", 1)) == ["The kayak leaks"]
+
+
+def test_a_fact_and_its_text_take_one_place(priya, model):
+    hobbies = ["chess", "rowing", "pottery", "archery", "knitting"]
+    for hobby in hobbies:
+        tell(priya, model, f"I enjoy {hobby} as a hobby", Fact("hobby", hobby, many=True))
+    found = priya.search("Which hobby is mine now? I enjoy some as well", 5)
+    assert {item.fact_value for item in found} == set(hobbies)

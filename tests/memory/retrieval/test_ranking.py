@@ -176,3 +176,33 @@ def test_a_reranker_does_not_put_a_text_before_the_fact_that_speaks_for_it(tmp_p
         profile.add("I live in Graz, by the river")
         profile.add(sentences(5), infer=False)
         assert values(profile.search("where do I live", 1)) == ["city: Graz"]
+
+
+def test_a_later_text_that_matches_about_as_well_leads(notes, clock):
+    clock.set(day(30))
+    old, new = "my kayak club has nine paddlers", "my kayak club has twelve paddlers now"
+    notes.add(old, at=day(1))
+    notes.add(new, at=day(9))
+    notes.add("my chess club has six players", at=day(20))
+    assert values(notes.search("kayak club paddlers", 2)) == [new, old]
+    assert values(notes.search("kayak club nine paddlers", 1)) == [old]
+    assert values(notes.search("kayak club paddlers on 2 January 2025", 1)) == [old]
+
+
+def test_a_text_like_the_best_matches_is_found_without_the_querys_words(client):
+    notes = client.for_key("ada").get_or_create_memory_set("notes")
+    notes.add([f"boat {text}" for text in sentences(40)])
+    notes.add([f"leaking boat hull resin patch {place}" for place in ("bow", "stern", "keel")])
+    notes.add("boat hull resin patch sanded smooth today")
+    assert values(notes.search("leaking boat", 4))[3] == "boat hull resin patch sanded smooth today"
+
+
+def test_a_very_long_text_does_not_win_by_having_every_word(tmp_path):
+    class Flat(EmbeddingModel):
+        def embed(self, texts):
+            return [[1.0, 0.0] for _ in texts]
+
+    with MemoryClient(tmp_path, Flat()) as client:
+        notes = client.for_key("ada").get_or_create_memory_set("notes")
+        notes.add(["the kayak leaks", " ".join([*sentences(400), "kayak leaks badly"]), *sentences(5)])
+        assert values(notes.search("kayak leaks badly", 1)) == ["the kayak leaks"]
