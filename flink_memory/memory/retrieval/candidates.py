@@ -131,7 +131,7 @@ class Candidates:
         return ranking.rank(list(records.values()), self._cosines_of(records), matches.of(records))
 
     async def _likeness_to(self, leaders: dict[str, float]) -> dict[str, float]:
-        """Each candidate's cosine with the mean of the leaders' vectors, in which a better score weighs more."""
+        """Each candidate's cosine with the mean of the leaders' vectors, weighted by their scores."""
         tx, scope = self._open_set.tx, Scope(self._open_set.scope)
         points: dict[str, Point] = {change.id: change for change in tx.split(scope & Ids(leaders))[0]}
         if stored := [i for i in leaders if i not in points]:
