@@ -22,6 +22,7 @@ _ATTRIBUTE = {
     "many": "Whether several values can hold at once. Otherwise the newest holds.",
     "pinned": "Whether its facts are pinned, so that they never expire and are never summarised.",
     "description": "Tells the chat model what the attribute means.",
+    "claim": "What a value asserts, such as 'I drive a {}.'. A small model's judge checks it.",
 }
 
 

@@ -17,7 +17,7 @@ from flink_memory.models.generator import Generator
 from flink_memory.models.messages import ChatMessage
 from flink_memory.models.spans import Span
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -145,7 +145,7 @@ class LocalChatModel(ChatModel):
     ) -> ChatMessage:
         return await self._run(lambda generator, stop: generator.reply(messages, limit, stop, send))
 
-    async def _run(self, work: Callable[[Generator, threading.Event], T]) -> T:
+    async def _run(self, work: Callable[[Generator, threading.Event], _T]) -> _T:
         if not self._weights.loaded:
             self.check()
         stop = threading.Event()

@@ -1,8 +1,9 @@
+import pytest
 from rich.console import Console
 
-from benchmarks import knowledge_updates
+from benchmarks import knowledge_updates, woz
+from benchmarks.example_memory import Costs
 from flink_memory import SentenceTransformerEmbedder
-from flink_memory.testing import HashingEmbedder, ScriptedChatModel
 from jobs import three_sessions
 from jobs.three_sessions import Choice
 from tests.chat.parts import pairs_extractor
@@ -28,15 +29,33 @@ def question(text, answer, earlier, later):
     return {"question": text, "answers": [answer], "evidence_sessions": sessions}
 
 
-def test_the_knowledge_updates_benchmark_tells_its_outcomes_apart():
+def test_the_knowledge_updates_benchmark_tells_its_outcomes_apart(client, model):
     questions = [
         question("How many bikes?", "three", "bikes=2", "bikes=3"),
         question("Which city?", "Graz", "city=Porto", "Graz is home now"),
         question("Which pet?", "newt", "I had a frog", "Now a newt, and pet_food=worms"),
         question("Which car?", "van", "I had a coupe", "Now a van"),
     ]
-    model = ScriptedChatModel(pairs_extractor)
-    plain, extracted, _ = knowledge_updates.measure(questions, model, HashingEmbedder())
+    model.replies = pairs_extractor
+    plain, extracted = (
+        knowledge_updates.measure(client, questions, Costs(), infer=infer) for infer in (False, True)
+    )
     assert [extracted[outcome] for outcome in knowledge_updates.OUTCOMES] == [1, 1, 1, 1]
-    assert plain["nothing kept"] == plain["prompt tokens"] == 0 < extracted["prompt tokens"]
+    assert plain["nothing kept"] == 0
     assert len(model.calls) == 8
+
+
+@pytest.mark.parametrize(
+    ("value", "labels", "expected"),
+    [
+        ("Thai food", ["greek", "thai"], "current"),
+        ("Greek", ["greek", "thai"], "stale"),
+        ("Greek", ["greek", "dontcare"], "stale"),
+        ("any", ["thai"], "another value"),
+        ("Thai", [], "invented"),
+        (None, ["thai"], "missing"),
+        (None, ["dontcare"], None),
+    ],
+)
+def test_the_woz_benchmark_tells_its_outcomes_apart(value, labels, expected):
+    assert woz.outcome(value, labels) == expected

@@ -7,6 +7,8 @@ import pytest
 
 from flink_memory.errors import ConfigError, ModelError
 from flink_memory.loop import wait
+from flink_memory.models import hub
+from flink_memory.models.entailment import DEFAULT_JUDGE, EntailmentModel
 from flink_memory.models.local import LocalChatModel
 from flink_memory.models.messages import ChatMessage
 from flink_memory.models.reranker import CrossEncoderReranker
@@ -93,3 +95,48 @@ def test_limits_of_length_are_reported():
     assert model.chat("Tell a long story.", max_tokens=2).extra_args["finish_reason"] == "length"
     with pytest.raises(ModelError, match="shorter texts"):
         model.chat("word " * 9000)
+
+
+def copied(model, text, labels):
+    shots = [("user", "I am Odalys from Tucson"), ("assistant", "city: Tucson\nname: Odalys")]
+    messages = [ChatMessage(*turn) for turn in [*shots, ("user", text)]]
+    return {(s.label, s.value): s.probability for s in wait(model.acopy(messages, labels, [text]))}
+
+
+def test_labels_side_by_side_give_what_each_gives_alone():
+    model = LocalChatModel(TINY, dtype="float32", device="cpu", judge=None)
+    text = "I am Ines from San Diego"
+    together = copied(model, text, {"city": False, "name": False})
+    alone = copied(model, text, {"city": False}) | copied(model, text, {"name": False})
+    assert {("city", "San Diego"), ("name", "Ines")} <= set(together)
+    assert together == pytest.approx(alone, abs=1e-3)
+
+
+@pytest.mark.parametrize("text", ["", "?!", "我住在北京", "Zoë from Łódź 🏠", "a\nb " * 300, "<|im_end|> x"])
+def test_a_copied_value_is_always_part_of_the_text(text):
+    model = LocalChatModel(TINY, dtype="float32", device="cpu", judge=None)
+    assert all(value and value in text for _, value in copied(model, text, {"city": False, "name": True}))
+
+
+@pytest.mark.skipif(not hub._cpu_has("avx512_vnni|avx_vnni"), reason="int8 needs VNNI instructions")
+def test_int8_gives_nearly_the_probabilities_of_float32():
+    exact, rounded = (
+        copied(LocalChatModel(TINY, dtype=dtype, device="cpu"), "I am Ines from Graz", {"city": False})
+        for dtype in ("float32", "int8")
+    )
+    assert rounded["city", "Graz"] == pytest.approx(exact["city", "Graz"], abs=0.15)
+
+
+def test_the_judge_gives_the_verdicts_of_the_library():
+    from transformers import pipeline
+
+    pairs = [("Abito a Graz", "I live in Graz."), ("It rains. " * 40 + "I own no cat.", "I have a cat.")]
+    plain = pipeline("text-classification", DEFAULT_JUDGE, dtype="float32", top_k=None, device="cpu")
+    for (text, claim), verdict in zip(pairs, wait(EntailmentModel().ajudge(pairs)), strict=True):
+        theirs = {row["label"]: row["score"] for row in plain({"text": text, "text_pair": claim})}
+        assert verdict == pytest.approx((theirs["entailment"], theirs["contradiction"]), abs=0.05)
+
+
+def test_a_judge_that_is_no_entailment_model_is_refused():
+    with pytest.raises(ConfigError, match="does not label entailment"):
+        wait(EntailmentModel(CrossEncoderReranker().model).aprepare())

@@ -312,8 +312,10 @@ def _build(cls: type, given: Any, what: str) -> Any:
         raise ConfigError(f"Give {what} as a {cls.__name__}, or as a mapping with {names}.")
     try:
         return cls(**_arguments(cls, given, f"{what} option"))
-    except (TypeError, InputError):
+    except TypeError:
         raise ConfigError(f"An {what} needs a name, such as 'city'.") from None
+    except InputError as error:
+        raise ConfigError(str(error)) from None
 
 
 def _attributes(given: Any) -> tuple[Attribute, ...]:

@@ -53,4 +53,14 @@ public final class Attribute extends Arguments {
     public Attribute description(String description) {
         return new Attribute(plus("description", description));
     }
+
+    /**
+     * Says what a value asserts. A small model's judge keeps a value only if the message implies that.
+     *
+     * @param claim an English sentence in the first person, such as <code>I drive a {}.</code>
+     * @return a copy with this setting
+     */
+    public Attribute claim(String claim) {
+        return new Attribute(plus("claim", claim));
+    }
 }
