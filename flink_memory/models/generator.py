@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 import threading
@@ -189,7 +190,10 @@ class Generator:
                 if shared[best] < len(tokens):
                     cache.crop(shared[best] - len(tokens))
                 return shared[best], cache
-        return 0, DynamicCache(config=self.network.config)
+        cache = DynamicCache(config=self.network.config)
+        if _can_rewind(cache):
+            cache.layers = [_buffered_layer()(len(prompt)) for _ in cache.layers]
+        return 0, cache
 
     def _logits(self, tokens: list[int], cache: Any, wanted: int, **inputs: Any) -> Any:
         import torch
@@ -202,7 +206,39 @@ class Generator:
 
 def _can_rewind(cache: Any) -> bool:
     """Only full attention keeps every past token; sliding windows and recurrent layers do not."""
-    return all(type(layer).__name__ == "DynamicLayer" for layer in cache.layers)
+    return all(type(layer).__name__ in ("DynamicLayer", "BufferedLayer") for layer in cache.layers)
+
+
+@functools.cache
+def _buffered_layer() -> type:
+    from transformers.cache_utils import DynamicLayer
+
+    class BufferedLayer(DynamicLayer):
+        """Appends in place. transformers' own layer copies the whole cache in every step."""
+
+        def __init__(self, expected: int) -> None:
+            super().__init__()
+            self.expected = expected
+            self.buffer: Any = None
+
+        def update(self, keys: Any, values: Any, *_arguments: Any, **_named: Any) -> tuple[Any, Any]:
+            start = self.get_seq_length()
+            end = start + keys.shape[-2]
+            if self.buffer is None or end > self.buffer[0].shape[-2]:
+                size = max(end, self.expected) + max(end // 8, _STRIDE)
+                self.buffer = [new.new_empty(*new.shape[:2], size, new.shape[3]) for new in (keys, values)]
+                if start:
+                    self._write(0, self.keys, self.values)
+            self._write(start, keys, values)
+            self.is_initialized, self.device = True, keys.device
+            return self.keys, self.values
+
+        def _write(self, start: int, keys: Any, values: Any) -> None:
+            end = start + keys.shape[-2]
+            self.buffer[0][..., start:end, :], self.buffer[1][..., start:end, :] = keys, values
+            self.keys, self.values = (part[..., :end, :] for part in self.buffer)
+
+    return BufferedLayer
 
 
 def _common_length(first: list[int], second: list[int]) -> int:

@@ -170,14 +170,16 @@ def network(kind: Any, model: str, device: str | None, dtype: str) -> tuple[Any,
     import torch
 
     device, number_type = placement(device, "auto" if dtype == "int8" else dtype)
-    integers = dtype in ("auto", "int8") and device == "cpu" and _cpu_has("avx512_vnni|avx_vnni")
+    vnni = _cpu_has("avx512_vnni|avx_vnni")
+    able = vnni or (_cpu_has("avx2") and torch.backends.quantized.engine in ("x86", "fbgemm"))
+    integers = dtype in ("auto", "int8") and device == "cpu" and able
     if dtype == "int8" and not integers:
-        raise ConfigError("dtype int8 needs Linux on an x86 CPU with VNNI instructions. Leave dtype out.")
+        raise ConfigError("dtype int8 needs Linux on an x86 CPU with AVX2 instructions. Leave dtype out.")
     # Weights that keep the file's number type are not read until they are used.
     load = functools.partial(kind.from_pretrained, dtype="auto" if integers else number_type)
     loaded = pretrained(load, model).to(device).eval()
     if integers:
-        int8.quantise(loaded, number_type)
+        int8.quantise(loaded, number_type, vnni=vnni)
     elif device == "cpu" and number_type is torch.float32:
         pack_linear_layers(loaded)
     return loaded, device

@@ -35,7 +35,7 @@ class LocalChatModel(ChatModel):
         max_tokens: The longest reply, unless a call says otherwise.
         device: A torch device, such as `"cpu"`. The default is `"cuda"` if there is one.
         dtype: `"int8"`, `"bfloat16"`, `"float16"` or `"float32"`. `"auto"` is int8 on Linux with an x86 CPU
-            that has VNNI instructions, bfloat16 where the hardware has that, and otherwise float32.
+            that has AVX2 instructions, bfloat16 where the hardware has that, and otherwise float32.
         small: Whether this is a small model, which extracts only declared attributes. By default it is.
         judge: The entailment model that checks what a small model extracts: a name on Hugging Face, or a
             folder. The default one is a download of 580 MB. With None, many more false facts are stored.

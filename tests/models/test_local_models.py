@@ -7,7 +7,7 @@ import pytest
 
 from flink_memory.errors import ConfigError, ModelError
 from flink_memory.loop import wait
-from flink_memory.models import hub
+from flink_memory.models import hub, int8
 from flink_memory.models.entailment import DEFAULT_JUDGE, EntailmentModel
 from flink_memory.models.local import LocalChatModel
 from flink_memory.models.messages import ChatMessage
@@ -118,7 +118,24 @@ def test_a_copied_value_is_always_part_of_the_text(text):
     assert all(value and value in text for _, value in copied(model, text, {"city": False, "name": True}))
 
 
-@pytest.mark.skipif(not hub._cpu_has("avx512_vnni|avx_vnni"), reason="int8 needs VNNI instructions")
+needs_avx2 = pytest.mark.skipif(not hub._cpu_has("avx2"), reason="int8 needs AVX2 instructions")
+
+
+@needs_avx2
+@pytest.mark.parametrize("vnni", [False, True])
+def test_each_int8_kernel_gives_nearly_the_exact_product(vnni):
+    import torch
+
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(256, 96), torch.randn(2, 5, 256)
+    inputs[0, 0, 3] = 500
+    with torch.no_grad():
+        exact = layer(inputs)
+        int8.quantise(layer, torch.float32, vnni=vnni)
+        assert ((layer(inputs) - exact).norm(dim=-1) / exact.norm(dim=-1)).max() < 0.03
+
+
+@needs_avx2
 def test_int8_gives_nearly_the_probabilities_of_float32():
     exact, rounded = (
         copied(LocalChatModel(TINY, dtype=dtype, device="cpu"), "I am Ines from Graz", {"city": False})
