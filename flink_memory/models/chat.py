@@ -40,7 +40,6 @@ class ChatModel(Model):
     Attributes:
         small: Whether this is a small model, which extracts only declared attributes, and writes them as
             lines instead of JSON.
-        judge: The entailment model, or None.
         setup_name: The name under which a job declared the model, or None. A background task finds the model
             by it after a restore.
 
@@ -64,6 +63,7 @@ class ChatModel(Model):
     small: bool = False
     setup_name: str | None = None
     judge: EntailmentModel | None = None
+    """Internal: the model that the argument `judge` names."""
 
     def __init__(
         self, *, name: str | None = None, small: bool | None = None, judge: str | None = None

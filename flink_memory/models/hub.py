@@ -224,9 +224,10 @@ def _packed_product(weight: Any, bias: Any, inputs: Any) -> Any:
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
-def number_type(dtype: str) -> str:
-    if dtype not in ("auto", "float32", "bfloat16", "float16", "int8"):
-        raise ConfigError(f"dtype is auto, float32, bfloat16, float16 or int8, not {dtype!r}.")
+def number_type(dtype: str, *more: str) -> str:
+    *others, last = "auto", "float32", "bfloat16", "float16", *more
+    if dtype not in (*others, last):
+        raise ConfigError(f"dtype is {', '.join(others)} or {last}, not {dtype!r}.")
     return dtype
 
 

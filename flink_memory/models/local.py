@@ -68,7 +68,7 @@ class LocalChatModel(ChatModel):
         self.model = model_name(model, DEFAULT_MODEL)
         super().__init__(name=name or self.model, small=small)
         self.max_tokens = whole("max_tokens", max_tokens)
-        self._weights = hub.Weights(Generator, self.model, device, hub.number_type(dtype))
+        self._weights = hub.Weights(Generator, self.model, device, hub.number_type(dtype, "int8"))
         self.judge = EntailmentModel(judge, device) if judge and self.small else None
 
     def check(self) -> None:
@@ -118,9 +118,7 @@ class LocalChatModel(ChatModel):
     async def acopy(
         self, messages: Sequence[ChatMessage], labels: Mapping[str, bool], texts: Sequence[str]
     ) -> list[Span]:
-        """Find the values that the model would copy from some texts, if it answered `label: value`.
-
-        Extraction uses this in place of `achat`.
+        """Internal: the values that the model would copy from some texts, if it answered `label: value`.
 
         Args:
             messages: The conversation so far, which shows the texts and the form of the answer.

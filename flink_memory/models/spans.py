@@ -6,6 +6,7 @@ model, however many lines it gives.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ class SpanSearch:
         heads = [self._encode(f"{label}:") for label in labels]
         opening, *after = step(heads)
         lines = [
-            _Line(label, head, float(opening[0, head[0]]), following[-1])
+            _Line(label, head, _likelihood(head, [opening[0], *following]), following[-1])
             for label, head, following in zip(labels, heads, after, strict=True)
         ]
         spans: dict[tuple[str, int, int], Span] = {}
@@ -143,7 +144,17 @@ class SpanSearch:
         """How likely the value is after its first token, and the index of its last."""
         so_far, options = 1.0, []
         for index, token in enumerate(start.tokens):
-            so_far *= float(following[index - 1, token]) if index else 1.0
+            so_far *= float(following[index - 1, self._in_any_case(token)].sum()) if index else 1.0
             if index in start.ends:
                 options.append((so_far * float(following[index, self._stops].sum()), index))
         return max(options)
+
+    def _in_any_case(self, token: int) -> list[int]:
+        """A model may write "Bank of Lyon" where the branch has "Bank Of Lyon"."""
+        piece = self._tokenizer.decode([token])
+        spellings = map(self._encode, (piece.lower(), piece.title()))
+        return list({token, *(tokens[0] for tokens in spellings if len(tokens) == 1)})
+
+
+def _likelihood(tokens: list[int], before_each: Sequence[Any]) -> float:
+    return math.prod(float(row[token]) for token, row in zip(tokens, before_each, strict=False))

@@ -52,7 +52,7 @@ def test_a_short_answer_is_read_with_its_question_its_time_and_the_instructions(
         QUESTION.content in asked and "2024-12-30 22:00 UTC-08:00" in asked and "Keep only tastes." in asked
     )
     (fact,) = profile.get()
-    assert (fact.text, fact.valid_from, fact.source_text) == ("food: Thai", EVENING, "Thai")
+    assert (fact.text, fact.valid_from, fact.source.text) == ("food: Thai", EVENING, "Thai")
 
 
 @pytest.mark.parametrize("way", ["inline", "out_of_band", "block"])

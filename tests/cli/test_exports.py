@@ -41,7 +41,7 @@ def rich(tmp_path):
         profile.add("Zoë\u2028says \x00 日本語", infer=False, ids="own-id", idempotency_key="once")
         priya.chat_memory("s1").put(ChatMessage("user", "hello"))
 
-        model.replies = "They talked about tea."
+        model.replies = "They talked about tea 0, 1 and 2."
         turns = client.for_key(7).get_or_create_memory_set("turns", ChatMessage, 3, CompactionConfig())
         turns.add([ChatMessage("user", f"tea {n}") for n in range(3)])
         client.flush()

@@ -70,7 +70,10 @@ def test_a_mistyped_year_ends_no_memory(tmp_path):
         agent.feed(job, [{"key": "live 0", "time": now() + 25 * YEAR}])
         job.checkpoint(6)
         job.stop_with_savepoint()
-    assert sizes(tmp_path, [*live, *old]) == [2] + [1] * 39
+    assert sizes(tmp_path, [*live, *old]) == [1] * 40
+    with stored(tmp_path) as client:
+        then = datetime.fromtimestamp((now() + 25 * YEAR) / 1000, timezone.utc)
+        assert len(client.for_key("live 0").get_memory_set("facts").get(as_of=then)) == 2
 
 
 def test_a_backfill_erases_by_the_keys_own_time(tmp_path):

@@ -40,7 +40,7 @@ def test_options_apply_from_then_on_and_are_stored(configured, scope, in_code):
 
 def test_an_option_that_is_not_given_keeps_its_stored_value(memory):
     memory.get_memory_set("profile", attributes=["city"], redact=True, capacity=9)
-    profile = memory.get_memory_set("profile", only_declared=True, capacity=None)
+    profile = memory.get_memory_set("profile", min_reusability=1, capacity=None)
     assert (profile.attributes, profile.capacity) == ((Attribute("city"),), 9)
     profile.add(Fact("email", "ada@example.org"))
     memory.get_memory_set("profile", redact=False).add(Fact("office", "desk@example.org"))

@@ -153,7 +153,7 @@ def test_a_bad_argument_is_refused_and_changes_nothing(notes, call):
     ("options", "advice"),
     [
         ({"retension": {}}, "Did you mean 'retention'"),
-        ({"retention": "30d"}, "facts and transcripts"),
+        ({"retention": "30d"}, "facts, transcripts"),
         ({"retention": {"facts": 30}}, "a number and a unit"),
         ({"retention": {"facts": "0s"}}, "above zero"),
         ({"retention": {"facts": "999999999 weeks"}}, "too long"),

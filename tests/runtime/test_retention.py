@@ -49,7 +49,7 @@ def test_a_key_with_a_background_task_expires_too(job, model, stored):
     with job.using("profile") as profile:
         profile.add("I live in Graz", background=True)
     assert job.tasks()
-    assert job.expire(day(10)) == 1
+    assert job.expire(day(10)) == 2  # The item, and the recent turns.
     job.checkpoint()
     assert "marker" not in stored()
 
@@ -118,7 +118,7 @@ def test_a_purge_drops_old_tombstones_unless_a_job_may_need_them(job, tmp_path, 
     notes = client.for_key("ada").get_memory_set("notes", infer=False)
     notes.delete(notes.add("first"))
     client.close()
-    assert [purge(hours=1), purge(days=2)] == [1, 0]
+    assert [purge(hours=1), purge(days=2)] == [2, 0]  # Of the item, and of any recent turns.
     with job.using("notes") as notes:
         notes.delete(notes.add("second"))
     job.checkpoint()

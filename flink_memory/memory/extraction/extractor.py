@@ -14,7 +14,8 @@ from flink_memory.memory.extraction.prompts import (
     set_instructions,
 )
 from flink_memory.memory.extraction.replies import read_json, read_proposals
-from flink_memory.memory.extraction.small_model import DEFAULT_ATTRIBUTES, candidates
+from flink_memory.memory.extraction.small_model import candidates
+from flink_memory.memory.extraction.wording import DEFAULT_ATTRIBUTES
 from flink_memory.memory.storage.keywords import keywords
 from flink_memory.memory.types.facts import Attribute, Extraction, Fact, KnownFact, Statement
 from flink_memory.models.chat import ChatModel

@@ -11,6 +11,7 @@ import re
 from collections.abc import Sequence
 
 from flink_memory.memory.extraction.small_model import Candidate, Words, question_of
+from flink_memory.memory.extraction.wording import wording_of
 from flink_memory.memory.types.facts import (
     Attribute,
     Fact,
@@ -22,31 +23,17 @@ from flink_memory.memory.types.facts import (
 )
 from flink_memory.models.entailment import EntailmentModel, Verdict
 
-#: The built-in claims: what a value asserts, and what says that it has ended.
-_CLAIMS = {
-    "name": ("My name is {}.", "My name is no longer {}."),
-    "age": ("I am {} years old.", "I am no longer {} years old."),
-    "city": ("I live in {}.", "I no longer live in {}."),
-    "job": ("I work as a {}.", "I no longer work as a {}."),
-    "employer": ("I work for {}.", "I no longer work for {}."),
-    "diet": ("I follow a {} diet.", "I no longer follow a {} diet."),
-    "allergy": ("I am allergic to {}.", "I am no longer allergic to {}."),
-    "language": ("I speak {}.", "I no longer speak {}."),
-    "pet": ("I have {} as a pet.", "I no longer have {}."),
-    "hobby": ("I enjoy {}.", "I no longer enjoy {}."),
-    "likes": ("I like {}.", "I no longer like {}."),
-    "dislikes": ("I do not like {}.", "I like {} now."),
-}
 #: A question says "you" where its answer says "I".
 _SECOND_PERSON = {"I am": "You are", "I": "You", "My": "Your", "my": "your", "me": "you"}
 
-#: The least probability of a value that the judge will check, and of one that it can only object to.
-LIKELY, LIKELY_UNCHECKED = 0.1, 0.2
-#: The same for a value that replaces another, where a mistake costs the true one.
-LIKELY_TO_REPLACE = 0.15
-IMPLIED = 0.4
-CONTRADICTED = 0.5
-ENDED = 0.93
+#: The least weight of a value that the judge will check, and of one that it can only object to.
+LIKELY, LIKELY_UNCHECKED = 0.06, 0.045
+#: The least probability of a value that replaces a known one, where a mistake costs the true one.
+LIKELY_TO_REPLACE = 0.25
+#: Words are not taken for one attribute if they weigh so many times as much for another.
+OUTWEIGHED = 3
+#: The judge's probabilities. A change shows in two sentences, so each of them may be less certain.
+IMPLIED, CONTRADICTED, ENDED, CHANGED = 0.4, 0.5, 0.93, 0.75
 #: The judge reads this many characters on each side of a value.
 _REACH = 300
 
@@ -60,12 +47,14 @@ async def proposals(
 ) -> list[Proposal]:
     """With no judge, the model is believed."""
     subject = (statement.speaker or "").strip() or "user"
-    likely = [c for c in candidates if c.declared and c.probability >= _least(c.attribute)]
+    own = [fact for fact in known if comparable(fact.subject) == comparable(subject)]
+    likely = [c for c in candidates if c.declared and _is_likely(c, candidates, own)]
     holding, ended = [c for c in likely if not c.denied], [c for c in likely if c.denied]
     if judge:
         checker = _Checker(judge, statement)
+        mentioned = _mentioned(statement, own, attributes)
         holding = await checker.true_of(holding)
-        mentioned = _mentioned(statement, known, attributes, subject)
+        holding += await checker.changed_to([*candidates, *mentioned], holding)
         ended = await checker.ended_of([*ended, *mentioned, *holding])
         holding = [c for c in holding if _identity(c) not in map(_identity, ended)]
     return [
@@ -93,60 +82,70 @@ class _Checker:
         ]
         return [candidate for candidate in candidates if candidate not in untrue]
 
+    async def changed_to(self, named: Sequence[Candidate], holding: Sequence[Candidate]) -> list[Candidate]:
+        """Values that begin where the statement ends another. A beginning alone could be a mere visit."""
+        values = {_identity(c): c for c in reversed(named) if not (c.in_question or c.owner or c.denied)}
+        found = []
+        for attribute in {
+            c.attribute: None for c in named if c.attribute not in (h.attribute for h in holding)
+        }:
+            wording = wording_of(attribute)
+            own = [candidate for candidate in values.values() if candidate.attribute == attribute]
+            if wording.beginning and len(own) > 1 and (old := await self._implied(own, wording.ending)):
+                found += await self._implied([c for c in own if c not in old], wording.beginning)
+        return found
+
+    async def _implied(self, candidates: Sequence[Candidate], sentence: str) -> list[Candidate]:
+        verdicts = await self._judge.ajudge([self._pair(candidate, sentence) for candidate in candidates])
+        return [c for c, verdict in zip(candidates, verdicts, strict=True) if verdict.implied > CHANGED]
+
     def _pairs(self, candidate: Candidate) -> list[tuple[str, str]]:
-        claim = _claims(candidate.attribute)[0]
-        alone = (self._near(candidate.value), claim.replace("{}", candidate.value))
+        claim = wording_of(candidate.attribute).claim
+        alone = self._pair(candidate, claim)
         if not self._question:
             return [alone]
         addressed = re.sub(r"\b(?:I am|I|[Mm]y|me)\b", lambda word: _SECOND_PERSON[word[0]], claim)
         exchange = (f"{self._question} {self._text[:_REACH]}", addressed.replace("{}", candidate.value))
         if candidate.in_question:
             return [(self._text[:_REACH], "I agree."), exchange]
-        return [alone, exchange] if _is_checked(candidate.attribute) else [alone]
+        return [alone, exchange] if wording_of(candidate.attribute).known else [alone]
 
     def _holds(self, candidate: Candidate, verdicts: Sequence[Verdict]) -> bool:
         if candidate.in_question:
             agreement, exchange = verdicts
             return agreement.implied > 0.5 and exchange.implied > max(0.25, exchange.contradicted)
-        if not _is_checked(candidate.attribute):
+        if not wording_of(candidate.attribute).known:
             return verdicts[0].contradicted < CONTRADICTED
         # An answer that is little more than the value asserts nothing that the judge could follow.
         if self._question and 2 * len(candidate.value) > len(self._text) and candidate.probability > 0.5:
             return verdicts[-1].contradicted < CONTRADICTED
-        return verdicts[0].implied > IMPLIED or verdicts[-1].implied > 0.7
+        return verdicts[0].implied > max(IMPLIED, 3 * verdicts[0].contradicted) or verdicts[-1].implied > 0.7
 
     async def ended_of(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         distinct = list({_identity(c): c for c in candidates if not c.in_question}.values())
         checked = [candidate for candidate in distinct if not candidate.owner]
         verdicts = await self._judge.ajudge(
-            [(self._near(c.value), _claims(c.attribute)[1].replace("{}", c.value)) for c in checked]
+            [self._pair(candidate, wording_of(candidate.attribute).ending) for candidate in checked]
         )
         ended = [c for c, verdict in zip(checked, verdicts, strict=True) if verdict.implied > ENDED]
         return ended + [candidate for candidate in distinct if candidate.owner and candidate.denied]
 
-    def _near(self, value: str) -> str:
+    def _pair(self, candidate: Candidate, sentence: str) -> tuple[str, str]:
+        value = candidate.value
         place = max(self._text.lower().rfind(value.lower()), 0)
-        return self._text[max(place - _REACH, 0) : place + len(value) + _REACH]
+        return self._text[max(place - _REACH, 0) : place + len(value) + _REACH], sentence.replace("{}", value)
 
 
-def _is_checked(attribute: Attribute) -> bool:
-    """Whether it is known what a value asserts. If it is not, a value that is asked for counts too."""
-    return bool(attribute_name(attribute.name) in _CLAIMS if attribute.claim is None else attribute.claim)
-
-
-def _claims(attribute: Attribute) -> tuple[str, str]:
-    name = attribute_name(attribute.name)
-    if attribute.claim:
-        return attribute.claim, f"It is no longer true that {attribute.claim}"
-    if _is_checked(attribute):
-        return _CLAIMS[name]
-    return f"My {name.replace('_', ' ')} is {{}}.", f"My {name.replace('_', ' ')} is no longer {{}}."
-
-
-def _least(attribute: Attribute) -> float:
-    if not _is_checked(attribute):
-        return LIKELY_UNCHECKED
-    return LIKELY if attribute.many else LIKELY_TO_REPLACE
+def _is_likely(candidate: Candidate, candidates: Sequence[Candidate], known: Sequence[KnownFact]) -> bool:
+    attribute = candidate.attribute
+    replaces = not attribute.many and any(fact.attribute == attribute_name(attribute.name) for fact in known)
+    return (
+        candidate.weight >= (LIKELY if wording_of(attribute).known else LIKELY_UNCHECKED)
+        and not (replaces and candidate.probability < LIKELY_TO_REPLACE)
+        and not any(
+            c.value == candidate.value and c.weight > OUTWEIGHED * candidate.weight for c in candidates
+        )
+    )
 
 
 def _identity(candidate: Candidate) -> tuple[object, ...]:
@@ -154,23 +153,21 @@ def _identity(candidate: Candidate) -> tuple[object, ...]:
 
 
 def _mentioned(
-    statement: Statement, known: Sequence[KnownFact], attributes: Sequence[Attribute], subject: str
+    statement: Statement, known: Sequence[KnownFact], attributes: Sequence[Attribute]
 ) -> list[Candidate]:
     """The speaker's known facts whose values the statement names, and so may end."""
     declared, said = {attribute_name(a.name): a for a in attributes}, Words(statement.text)
     return [
         Candidate(declared[fact.attribute], fact.value)
         for fact in known
-        if fact.attribute in declared
-        and comparable(fact.subject) == comparable(subject)
-        and said.has(fact.value)
+        if fact.attribute in declared and said.has(fact.value)
     ]
 
 
 def _without_rivals(candidates: Sequence[Candidate]) -> list[Candidate]:
     """The likeliest value of an attribute that has one, and the likeliest attribute of the same words."""
     kept: list[Candidate] = []
-    for candidate in sorted(candidates, key=lambda c: (c.in_question, -c.probability * c.prior**0.25)):
+    for candidate in sorted(candidates, key=lambda c: (c.in_question, -c.weight)):
         if not any(_are_rivals(candidate, other) for other in kept):
             kept.append(candidate)
     return sorted(kept, key=candidates.index)

@@ -3,34 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from flink_memory.errors import ExtractionError
 from flink_memory.memory.extraction.prompts import quoted
 from flink_memory.memory.extraction.replies import reply_text, without_thoughts
+from flink_memory.memory.extraction.wording import plain_name, wording_of
 from flink_memory.memory.storage.keywords import keywords
 from flink_memory.memory.types.facts import Attribute, Statement, attribute_name, comparable
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.local import LocalChatModel
 from flink_memory.models.messages import ChatMessage, MessageRole
 from flink_memory.models.tokens import count_tokens
-
-#: What a small model looks for in a set that declares no attributes.
-DEFAULT_ATTRIBUTES = (
-    Attribute("name"),
-    Attribute("age"),
-    Attribute("city"),
-    Attribute("job"),
-    Attribute("employer"),
-    Attribute("diet"),
-    Attribute("allergy", many=True, pinned=True),
-    Attribute("language", many=True),
-    Attribute("pet", many=True),
-    Attribute("hobby", many=True),
-    Attribute("likes", many=True),
-    Attribute("dislikes", many=True),
-)
 
 _TASK = (
     "You note what a chat message tells of its writer: who they are, and what they have, like or want. "
@@ -109,6 +94,11 @@ class Candidate:
     probability: float = 1.0
     prior: float = 1.0
 
+    @property
+    def weight(self) -> float:
+        """Only one line can come first, so the prior counts less than the value's own probability."""
+        return self.probability * self.prior**0.4
+
 
 def question_of(statement: Statement) -> str:
     return statement.question[-_QUESTION_CHARACTERS:]
@@ -121,7 +111,7 @@ async def candidates(
     if isinstance(model, LocalChatModel):
         labelled = {_label(attribute): attribute for attribute in attributes}
         spans = await model.acopy(
-            _prompt(statement, attributes, instructions, _EXAMPLES),
+            _prompt(statement, attributes, instructions, _EXAMPLES, _label),
             {label: attribute.many for label, attribute in labelled.items()},
             [statement.text, question_of(statement)],
         )
@@ -129,14 +119,14 @@ async def candidates(
             Candidate(labelled[s.label], s.value, s.text == 1, probability=s.probability, prior=s.prior)
             for s in spans
         ], 0
-    prompt = _prompt(statement, attributes, instructions, (*_FREE_EXAMPLES, *_EXAMPLES))
+    prompt = _prompt(statement, attributes, instructions, (*_FREE_EXAMPLES, *_EXAMPLES), plain_name)
     # Values are copied, so a reply that is much longer than the statement has gone astray.
     budget = min(128 + 8 * len(attributes) + 2 * count_tokens(statement.text), 1024)
     return _read_lines(await model.achat(prompt, max_tokens=budget), statement, attributes)
 
 
 def _label(attribute: Attribute) -> str:
-    return attribute_name(attribute.name).replace("_", " ")
+    return wording_of(attribute).label
 
 
 def _prompt(
@@ -144,13 +134,16 @@ def _prompt(
     attributes: Sequence[Attribute],
     instructions: str | None,
     examples: Sequence[tuple[str, str, str]],
+    label: Callable[[Attribute], str],
 ) -> list[ChatMessage]:
     """All but the last turn depends only on the set, so a local model computes it once."""
-    names = (_label(a) + (f" ({a.description})" if a.description else "") for a in attributes)
+    names = (label(a) + (f" ({a.description})" if a.description else "") for a in attributes)
     task = [_TASK, f"The attributes include: {', '.join(names)}.", *filter(None, [instructions])]
     prompt = [ChatMessage(MessageRole.SYSTEM, "\n".join(task))]
     for question, text, lines in examples:
-        prompt += [_turn(question, text), ChatMessage(MessageRole.ASSISTANT, lines.replace("|", "\n"))]
+        pairs = (line.split(":") for line in lines.split("|"))
+        reply = "\n".join(f"{label(Attribute(name))}:{value}" for name, value in pairs)
+        prompt += [_turn(question, text), ChatMessage(MessageRole.ASSISTANT, reply)]
     return [*prompt, _turn(question_of(statement), statement.text)]
 
 

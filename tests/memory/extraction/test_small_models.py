@@ -59,8 +59,9 @@ def test_with_no_judge_a_value_that_the_text_holds_is_believed(text, reply, expe
         ("Graz is home now.", "city: Graz", "city: Graz"),
         ("This is Ines from Graz", "name: Ines", "name: Ines"),
         ("I am left-handed and vegan", "diet: vegan", "diet: vegan"),
-        ("I left Porto for Graz", "city: Graz", "city: Graz"),
-        ("I quit Bosch to join Nokia", "employer: Nokia", "employer: Nokia"),
+        ("I left Porto for Graz", "city: Porto, Graz", "city: Graz"),
+        ("I quit Bosch to join Nokia", "employer: Nokia, Bosch", "employer: Nokia"),
+        ("I'm flying from Porto to Graz for the weekend", "city: Porto, Graz", ""),
         ("Ich wohne in Graz", "city: Graz", "city: Graz"),
         ("Abito a Graz", "city: Graz", "city: Graz"),
         ("My wife and I live in Lyon", "city: Lyon", "city: Lyon"),
@@ -71,7 +72,7 @@ def test_with_no_judge_a_value_that_the_text_holds_is_believed(text, reply, expe
         ("I had a salad for lunch", "diet: salad", ""),
         ("My brother lives in Lyon", "city: Lyon", ""),
         ("Tom lives in Lyon", "city: Lyon", ""),
-        ("I'm not vegetarian any more", "diet: vegetarian", "-diet: vegetarian"),
+        ("I'm not vegetarian any more", "diet: vegetarian", ""),
         ("I’m no longer a nurse", "job: not nurse", "-job: nurse"),
     ],
 )
@@ -89,6 +90,7 @@ def test_a_denial_is_no_yes_in_any_language(text):
     [
         ("I've stopped being vegan", "none", known("diet", "vegan"), "-diet: vegan"),
         ("Ich wohne nicht mehr in Graz", "none", known("city", "Graz"), "-city: Graz"),
+        ("I left Pune for Graz", "city: Graz", known("city", "Pune"), "-city: Pune | city: Graz"),
         ("Graz is lovely in spring", "none", known("city", "Graz"), ""),
         ("I can't stand tea now", "dislikes: tea", known("likes", "tea"), "-likes: tea | dislikes: tea"),
     ],

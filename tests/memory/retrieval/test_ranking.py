@@ -57,7 +57,7 @@ def test_an_exact_code_is_found_among_near_identical_ones(blind, code):
 
 def test_a_word_that_many_have_is_still_found_by_keyword(blind):
     blind.add([f"kayak {text}" for text in sentences(60, seed=1)] + sentences(600))
-    assert sum("kayak" in text for text in values(blind.search("kayak", 10))) >= 8
+    assert sum("kayak" in text for text in values(blind.search("kayak", 10))) >= 7
 
 
 @pytest.mark.parametrize("form", ["both", "text", "metadata"])

@@ -109,7 +109,7 @@ def test_extracted_facts_die_with_a_text_that_a_client_deletes(job, model, memor
 @pytest.fixture
 def summarised(job, model, memory):
     """A committed item, which is in a summary of a summary in the job's journal."""
-    model.replies = "A summary with the marker"
+    model.replies = "The marker and the other"
     with job.using("notes", infer=False, capacity=2) as own:
         own.add("marker", ids="a")
     job.checkpoint()

@@ -12,7 +12,7 @@ QUESTION = ChatMessage("assistant", "What kind of food?")
 
 
 def shown(model):
-    return "\n".join(message.content for message in model.calls[-1].messages)
+    return "\n".join(message.content for message in model.calls[-1])
 
 
 @pytest.mark.parametrize("small", [False, True])

@@ -61,7 +61,7 @@ def test_deleting_a_summarised_item_erases_every_summary_of_it(client, memory, m
 
 
 def test_deleting_a_summary_erases_the_texts_behind_it(client, memory, model, stored):
-    model.replies = [facts_reply(Fact("secret", "marker")), "A summary", "A summary of the summary"]
+    model.replies = [facts_reply(Fact("secret", "marker")), "Secret marker, city Graz", "Marker, Graz, vet"]
     profile = memory.get_memory_set("small", capacity=2)
     for item in ("My secret is marker", Fact("city", "Graz"), Fact("job", "vet")):
         profile.add(item)

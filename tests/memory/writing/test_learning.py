@@ -36,7 +36,7 @@ def test_a_fact_keeps_its_text_session_and_kind(profile, learn, model):
 
 
 def test_nothing_to_remember_and_a_failed_model_differ(client, profile, model, stored):
-    assert profile.add("hm, ok marker") == []
+    assert profile.add("hm, ok") == []
     model.replies = ChatMessage("assistant", '{"facts": [{"te', extra_args={"finish_reason": "length"})
     with pytest.raises(ExtractionError):
         profile.add([Fact("given", "marker"), "I live in marker"])
@@ -77,7 +77,7 @@ def test_a_model_cannot_pass_off_news_as_a_repeat_or_a_replacement(profile, lear
 
 def test_paraphrases_make_one_memory(profile, learn):
     learn("I drink tea without sugar", said("drink", "tea without sugar"))
-    assert learn("No sugar in my tea", said("drink", "unsweetened tea", same_as=1)) == []
+    assert learn("No sugar in my tea", said("drink", "tea", same_as=1)) == []
     assert learn("I take my tea plain", said("tea_habit", "plain", same_as=1)) == []
     assert learn("Tea without sugar for me", said("drink", "Tea without sugar")) == []
     assert values(profile.search("tea")) == ["drink: tea without sugar"]
@@ -106,11 +106,11 @@ def test_the_model_is_given_the_event_time_and_the_text_as_written(profile, lear
 
 def test_only_the_users_words_are_learned(profile, learn, model):
     profile.add(Fact("city", "Graz"))
-    turn = [ChatMessage("system", "Known: marker"), ChatMessage("assistant", "You said marker")]
+    turn = [ChatMessage("system", "Known: secret"), ChatMessage("assistant", "You said marker")]
     for _ in range(20):
-        learn([*turn, ChatMessage("user", "thanks")])
+        learn([*turn, ChatMessage("user", "thanks")], said("word", "marker"))
     assert len(profile.search("thanks marker", limit=50)) == 1
-    assert "marker" not in str(model.calls)
+    assert "secret" not in str(model.calls)
 
 
 def test_a_fact_at_the_end_of_a_long_text_is_kept(profile, learn, model):
