@@ -141,21 +141,24 @@ class Ranking:
     def _with_updates(
         self, records: Sequence[Record], scores: Scores, cosines: Scores, masks: Masks
     ) -> Scores:
-        """A text scores as an older one that it matches about as well, since it may bring that up to date."""
+        """A text scores as an older one that it may bring up to date: it matches as well, or contradicts."""
         texts = np.array([record.role != FACT for record in records])
         times = np.array([record.valid_from for record in records])
         keywords, codes = self._rarity(masks), self._query.mask(frozenset(self._query.codes))
+        places = {record.id: place for place, record in enumerate(records)}
+        contradictions = [(places[r.id], places[i]) for r in records for i in r.contradicts if i in places]
         raised = scores.copy()
         for old in np.flatnonzero(texts & (scores >= np.sort(scores)[-_UPDATED:][0])).tolist():
-            updates = (
-                texts
-                & (times >= times[old] + _HOUR)
-                & (masks & masks[old] != 0)
-                & (masks[old] & ~masks & codes == 0)
+            alike = (
+                (times >= times[old] + _HOUR)
                 & (keywords >= _ABOUT * keywords[old])
                 # Some models put every cosine near 1, and only the distances from 1 tell texts apart.
                 & (cosines >= max(_ABOUT * cosines[old], 1 - (1 - cosines[old]) / _ABOUT))
             )
+            for one, other in contradictions:
+                if old in (one, other):
+                    alike[one + other - old] |= times[one + other - old] > times[old]
+            updates = texts & alike & (masks & masks[old] != 0) & (masks[old] & ~masks & codes == 0)
             raised[updates] = np.maximum(raised[updates], scores[old])
         return raised
 

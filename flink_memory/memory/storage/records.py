@@ -97,6 +97,8 @@ class Record:
     quote_expires_at: int | None = None
     #: The ids of the texts that state this fact, the first of which it came from.
     sources: list[str] = field(default_factory=list)
+    #: In a source, the ids of the texts that a judge has found it to contradict.
+    contradicts: list[str] = field(default_factory=list)
     #: The histories that this record joined by replacing a fact of another attribute.
     threads: list[str] = field(default_factory=list)
     #: The id of the record of which this is an earlier version.

@@ -183,8 +183,12 @@ class Statement:
     @property
     def question(self) -> str:
         """The questions among that: the only words of the assistant's that a fact may take its value from."""
-        sentences = (sentence for turn in self.replies_to for sentence in _SENTENCE_END.split(turn.text))
-        return " ".join(sentence.strip() for sentence in sentences if _QUESTION_MARK.search(sentence))
+        said = (sentence for turn in self.replies_to for sentence in sentences(turn.text))
+        return " ".join(sentence.strip() for sentence in said if _QUESTION_MARK.search(sentence))
+
+
+def sentences(text: str) -> list[str]:
+    return _SENTENCE_END.split(text)
 
 
 @dataclass(frozen=True)

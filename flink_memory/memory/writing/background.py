@@ -134,6 +134,7 @@ async def _extract(session: Session, ref: SetRef, outcome: Outcome) -> None:
         outcome["sources"], outcome["small_model"] = [source.id for source in sources], model.small
         extraction = await learning.propose(session, ref, open_set.settings, sources, how, model)
         outcome["proposals"] = [asdict(proposal) for proposal in extraction.proposals]
+        outcome["contradicts"] = {source.id: source.contradicts for source in sources if source.contradicts}
 
 
 async def _learn(open_set: OpenSet, outcome: Outcome) -> None:
@@ -148,6 +149,7 @@ async def _learn(open_set: OpenSet, outcome: Outcome) -> None:
         else:
             own = [proposal for proposal in proposals if proposal.statement == number]
             options = ExtractionOptions(**source.pending or {})
+            source.contradicts = outcome.get("contradicts", {}).get(source.id, [])
             await learning.apply(open_set, source, own, options, small_model=bool(outcome.get("small_model")))
 
 

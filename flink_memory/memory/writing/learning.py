@@ -18,6 +18,7 @@ from flink_memory.memory.types.keys import key_value
 from flink_memory.memory.types.results import Outcome
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.memory.types.times import local_time
+from flink_memory.memory.writing import contradictions
 from flink_memory.memory.writing.consolidation import Origin, consolidate
 from flink_memory.models.chat import ChatModel
 
@@ -92,7 +93,7 @@ async def propose(
     options: ExtractionOptions,
     model: ChatModel,
 ) -> Extraction:
-    """One model call for all of `sources`."""
+    """One model call for all of `sources`. With a judge, it also notes in each what it contradicts."""
     known = await related(session, ref, [source.text for source in sources])
     try:
         extraction = await extract(
@@ -103,6 +104,9 @@ async def propose(
             instructions=set_instructions(settings, options.instructions),
             allow_shared=options.shared_set is not None,
         )
+        if model.judge and settings.keep_sources != "none":
+            for source in sources:
+                source.contradicts = await contradictions.find(session, ref, source, model.judge)
     except ModelError:
         session.engine.metrics.count("extractions.failed")
         raise
