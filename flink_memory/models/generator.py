@@ -221,16 +221,16 @@ def _buffered_layer() -> type:
             self.expected = expected
             self.buffer: Any = None
 
-        def update(self, keys: Any, values: Any, *_arguments: Any, **_named: Any) -> tuple[Any, Any]:
-            start = self.get_seq_length()
-            end = start + keys.shape[-2]
+        def update(self, key_states: Any, value_states: Any, *_args: Any, **_kwargs: Any) -> tuple[Any, Any]:
+            start, new = self.get_seq_length(), (key_states, value_states)
+            end = start + key_states.shape[-2]
             if self.buffer is None or end > self.buffer[0].shape[-2]:
                 size = max(end, self.expected) + max(end // 8, _STRIDE)
-                self.buffer = [new.new_empty(*new.shape[:2], size, new.shape[3]) for new in (keys, values)]
+                self.buffer = [part.new_empty(*part.shape[:2], size, part.shape[3]) for part in new]
                 if start:
                     self._write(0, self.keys, self.values)
-            self._write(start, keys, values)
-            self.is_initialized, self.device = True, keys.device
+            self._write(start, *new)
+            self.is_initialized, self.device = True, key_states.device
             return self.keys, self.values
 
         def _write(self, start: int, keys: Any, values: Any) -> None:
