@@ -7,6 +7,7 @@ from typing import Any
 from flink_memory.api.context import RunnerContext
 from flink_memory.api.resources import ResourceType
 from flink_memory.memory.sets import MemorySet
+from flink_memory.memory.types.results import AddResult
 
 
 class Calls:
@@ -36,7 +37,8 @@ class Calls:
         }
 
     async def _set(self, method: str, handle: int, **arguments: Any) -> Any:
-        return await getattr(self._sets[handle], f"a{method}")(**arguments)
+        result = await getattr(self._sets[handle], f"a{method}")(**arguments)
+        return {"ids": result, "outcomes": result.outcomes} if isinstance(result, AddResult) else result
 
     async def _short_term(self, method: str, **arguments: Any) -> Any:
         return getattr(self._run.short_term_memory, method)(**arguments)

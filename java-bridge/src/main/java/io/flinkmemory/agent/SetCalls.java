@@ -1,6 +1,7 @@
 package io.flinkmemory.agent;
 
 import io.flinkmemory.api.AddOptions;
+import io.flinkmemory.api.AddResult;
 import io.flinkmemory.api.ChatMessage;
 import io.flinkmemory.api.CompactionConfig;
 import io.flinkmemory.api.MemorySet;
@@ -53,9 +54,15 @@ final class SetCalls implements MemorySet {
 
     @Override
     public List<String> addWith(List<?> items, AddOptions options) {
+        return addWithOutcomes(items, options).ids();
+    }
+
+    @Override
+    public AddResult addWithOutcomes(List<?> items, AddOptions options) {
         Map<String, Object> arguments = Json.map("items", items);
         arguments.putAll(options.toMap());
-        return call("add", arguments);
+        Map<String, List<String>> result = call("add", arguments);
+        return new AddResult(result.get("ids"), result.get("outcomes"));
     }
 
     @Override

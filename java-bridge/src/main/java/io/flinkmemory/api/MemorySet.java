@@ -119,6 +119,22 @@ public interface MemorySet extends MemoryView {
     List<String> addWith(List<?> items, AddOptions options);
 
     /**
+     * Adds as {@link #addWith} does, and tells what became of each item.
+     *
+     * @param items Strings, {@link ChatMessage}s or {@link Fact}s
+     * @param options their metadata, their event time, and how they are added
+     * @return the ids of what is new, and one outcome for each item
+     * @throws InputException if an item is malformed, does not suit the set, or is past a limit
+     * @throws ReadOnlyException if the set was opened as read-only
+     * @throws ConfigException if facts are to be extracted, and the memory has no chat model
+     * @throws ModelException if a model fails, or its reply cannot be read
+     */
+    default AddResult addWithOutcomes(List<?> items, AddOptions options) {
+        // A default, so that a program's own implementation of this interface still compiles.
+        throw new UnsupportedOperationException(getClass().getName() + " does not implement addWithOutcomes.");
+    }
+
+    /**
      * Looks at the set as it was.
      *
      * @param time an event time, or null for the present

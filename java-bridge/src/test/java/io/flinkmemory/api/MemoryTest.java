@@ -86,6 +86,9 @@ class MemoryTest {
         assertEquals(List.of("Pune", earlier, NOON), List.of(old.getFactValue(), old.getValidFrom(), old.getValidTo()));
 
         set.add(List.of(new Fact("allergy", "kiwi").many().pinned(), new Fact("allergy", "soy").many().pinned()));
+        assertEquals(
+                new AddResult(List.of(), List.of("already-known")),
+                set.addWithOutcomes(List.of(new Fact("city", "berlin")), new AddOptions()));
         assertEquals(1, set.retract("allergy", "soy").size());
         assertEquals(List.of("allergy: kiwi"), Jobs.values(set.get(null, null, 1, Map.of("order", "newest"))));
         assertEquals(List.of("allergy: kiwi"), Jobs.values(set.get(null, null, null, Map.of("offset", 1))));
