@@ -18,7 +18,8 @@ class FlinkAgentsProgramsTest {
     public static class Diary extends Agent {
         @ChatModelSetup
         public static ResourceDescriptor writer() {
-            return ResourceDescriptor.of("flink_memory.testing.ScriptedChatModel").with("replies", "A busy week.");
+            return ResourceDescriptor.of("flink_memory.testing.ScriptedChatModel")
+                    .with("replies", "Monday to Wednesday.");
         }
 
         @EmbeddingModelSetup
@@ -74,7 +75,8 @@ class FlinkAgentsProgramsTest {
         agentsConfig.set(LongTermMemoryOptions.EXTERNAL_VECTOR_STORE_NAME, "shelf");
         agentsConfig.set(LongTermMemoryOptions.ASYNC_COMPACTION, false);
 
-        assertEquals(List.of("ada: A busy week."), Jobs.collect(job.from("ada").apply(new Diary()).toDataStream()));
+        assertEquals(
+                List.of("ada: Monday to Wednesday."), Jobs.collect(job.from("ada").apply(new Diary()).toDataStream()));
     }
 
     /** Neither an Agent nor Serializable. */

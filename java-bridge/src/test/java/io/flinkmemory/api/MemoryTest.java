@@ -125,7 +125,7 @@ class MemoryTest {
         for (Object changed : List.of(NOON, UUID.randomUUID(), Double.NaN, new Object(), new byte[1])) {
             assertThrows(InputException.class, () -> set.add(List.of("x"), List.of(Map.of("it", changed))));
         }
-        assertThrows(InputException.class, () -> set.delete("half of \ud83e"));
+        assertThrows(InputException.class, () -> set.delete(List.of("half of \ud83e")));
         assertThrows(InputException.class, () -> set.asOf(Instant.MAX).get());
         List<Object> endless = new ArrayList<>();
         endless.add(endless);
