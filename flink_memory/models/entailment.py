@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from flink_memory.errors import ConfigError
 from flink_memory.loop import on_loop
 from flink_memory.models import hub
-from flink_memory.models.base import Model, model_name
+from flink_memory.models.base import model_name
 
 DEFAULT_JUDGE = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
 
@@ -24,24 +24,12 @@ class Verdict(NamedTuple):
     contradicted: float
 
 
-class EntailmentModel(Model):
+class EntailmentModel(hub.TransformersModel):
     """A classifier for natural language inference, which runs in this process."""
 
     def __init__(self, model: str = DEFAULT_JUDGE, device: str | None = None, dtype: str = "auto") -> None:
         self.name = self.model = model_name(model, DEFAULT_JUDGE)
         self._weights = hub.Weights(_Classifier, self.model, device, dtype)
-
-    def check(self) -> None:
-        hub.require("local", "torch", "transformers")
-        hub.check_name(self.model)
-
-    def downloads(self) -> list[str]:
-        return hub.downloads(self.model)
-
-    @on_loop
-    async def aprepare(self) -> None:
-        self.check()
-        await self._weights.load()
 
     @on_loop
     async def ajudge(self, pairs: Sequence[tuple[str, str]]) -> list[Verdict]:

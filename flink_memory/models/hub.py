@@ -17,8 +17,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from flink_memory.errors import ConfigError, FlinkMemoryError, ModelUnavailableError
-from flink_memory.loop import LOOP
+from flink_memory.loop import LOOP, on_loop
 from flink_memory.models import int8
+from flink_memory.models.base import Model
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -96,6 +97,27 @@ class Weights(Generic[T]):
                         f"Hugging Face can be reached. ({type(error).__name__}: {reason})"
                     ) from error
         return _loaded[self._key]
+
+
+class TransformersModel(Model):
+    """A model whose `_weights` transformers loads by the name `model`."""
+
+    model: str
+    _weights: Weights[Any]
+
+    def check(self) -> None:
+        require("local", "torch", "transformers")
+        check_name(self.model)
+        super().check()
+
+    def downloads(self) -> list[str]:
+        return downloads(self.model) + super().downloads()
+
+    @on_loop
+    async def aprepare(self) -> None:
+        self.check()
+        await self._weights.load()
+        await super().aprepare()
 
 
 def _quieten() -> None:

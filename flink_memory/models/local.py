@@ -22,7 +22,7 @@ _T = TypeVar("_T")
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
-class LocalChatModel(ChatModel):
+class LocalChatModel(hub.TransformersModel, ChatModel):
     """A chat model that runs in this process. A job file calls it `local`.
 
     It needs `flink-memory[local]`, and is loaded at its first use, once for the process. It decodes greedily
@@ -70,20 +70,6 @@ class LocalChatModel(ChatModel):
         self.max_tokens = whole("max_tokens", max_tokens)
         self._weights = hub.Weights(Generator, self.model, device, hub.number_type(dtype, "int8"))
         self.judge = EntailmentModel(judge, device) if judge and self.small else None
-
-    def check(self) -> None:
-        hub.require("local", "torch", "transformers")
-        hub.check_name(self.model)
-        super().check()
-
-    def downloads(self) -> list[str]:
-        return hub.downloads(self.model) + super().downloads()
-
-    @on_loop
-    async def aprepare(self) -> None:
-        self.check()
-        await self._weights.load()
-        await super().aprepare()
 
     async def achat(
         self,

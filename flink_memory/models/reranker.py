@@ -45,7 +45,7 @@ class Reranker(Model):
         raise ConfigError(f"{type(self).__name__} must implement ascore.")
 
 
-class CrossEncoderReranker(Reranker):
+class CrossEncoderReranker(hub.TransformersModel, Reranker):
     """A cross-encoder that runs in this process. A job file calls it `cross-encoder`.
 
     It needs `flink-memory[local]`, and is loaded at its first use. It reads at most 512 tokens of a query and
@@ -64,18 +64,6 @@ class CrossEncoderReranker(Reranker):
     ) -> None:
         self.name = self.model = model_name(model, "cross-encoder/ms-marco-MiniLM-L6-v2")
         self._weights = hub.Weights(_CrossEncoder, self.model, device)
-
-    def check(self) -> None:
-        hub.require("local", "torch", "transformers")
-        hub.check_name(self.model)
-
-    def downloads(self) -> list[str]:
-        return hub.downloads(self.model)
-
-    @on_loop
-    async def aprepare(self) -> None:
-        self.check()
-        await self._weights.load()
 
     @on_loop
     async def ascore(self, query: str, texts: Sequence[str]) -> list[float]:
