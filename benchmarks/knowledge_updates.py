@@ -49,7 +49,7 @@ def measure(
 ) -> dict[str, object]:
     tally: Counter[str] = Counter()
     for key, question in enumerate(progress(questions)):
-        profile = client.for_key(f"{infer} {key}").get_memory_set("profile", infer=infer)
+        profile = client.for_key(f"{infer} {key}").get_memory_set("updates", infer=infer)
         for session in question["evidence_sessions"]:
             for turn in session["turns"]:
                 costs.add(profile, turn["content"], at=when(session["date"]))

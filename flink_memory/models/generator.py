@@ -11,16 +11,17 @@ from copy import deepcopy
 from typing import Any
 
 from flink_memory.errors import ConfigError, ModelError
-from flink_memory.models import hub
+from flink_memory.models import hub, int8
 from flink_memory.models.messages import ChatMessage, MessageRole
 from flink_memory.models.spans import Span, SpanSearch
 
 #: How many prompts stay computed, and how many prompt tokens go through between looks for a cancellation.
-_KEPT_PROMPTS, _STRIDE = 3, 256
+_KEPT_PROMPTS, _STRIDE = 3, 128
 
 
 class Generator:
     def __init__(self, model: str, device: str | None, dtype: str) -> None:
+        import torch
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
         self.model = model
@@ -28,6 +29,8 @@ class Generator:
         if not self.tokenizer.chat_template:
             raise ConfigError(f"{model} has no chat template. Choose an instruction-tuned model.")
         self.network, self.device = hub.network(AutoModelForCausalLM, model, device, dtype)
+        #: In float32, the attention cache of one prompt can take a quarter as much memory as int8 weights.
+        self.cache_type = torch.bfloat16 if dtype in ("auto", "int8") else getattr(torch, dtype)
         # Newer versions of transformers have renamed this argument.
         takes = inspect.signature(self.network.forward).parameters
         self.cache_name = "cache" if "cache" in takes else "past_key_values"
@@ -171,11 +174,13 @@ class Generator:
         while len(prompt) - done > _STRIDE and not stop.is_set():
             self._logits(prompt[done : done + _STRIDE], cache, 1)
             done += _STRIDE
+            int8.trim_heap()
         return done, cache
 
     def _keep(self, tokens: list[int], cache: Any) -> None:
         if tokens and _can_rewind(cache):
             self.kept = [*self.kept, (tokens, cache)][-_KEPT_PROMPTS:]
+        int8.trim_heap()
 
     def _recall(self, prompt: list[int]) -> tuple[int, Any]:
         """How many of the prompt's tokens are computed already, and their cache."""
@@ -192,7 +197,7 @@ class Generator:
                 return shared[best], cache
         cache = DynamicCache(config=self.network.config)
         if _can_rewind(cache):
-            cache.layers = [_buffered_layer()(len(prompt)) for _ in cache.layers]
+            cache.layers = [_buffered_layer()(len(prompt), self.cache_type) for _ in cache.layers]
         return 0, cache
 
     def _logits(self, tokens: list[int], cache: Any, wanted: int, **inputs: Any) -> Any:
@@ -216,9 +221,9 @@ def _buffered_layer() -> type:
     class BufferedLayer(DynamicLayer):
         """Appends in place. transformers' own layer copies the whole cache in every step."""
 
-        def __init__(self, expected: int) -> None:
+        def __init__(self, expected: int, number_type: Any) -> None:
             super().__init__()
-            self.expected = expected
+            self.expected, self.number_type = expected, number_type
             self.buffer: Any = None
 
         def update(self, key_states: Any, value_states: Any, *_args: Any, **_kwargs: Any) -> tuple[Any, Any]:
@@ -226,12 +231,15 @@ def _buffered_layer() -> type:
             end = start + key_states.shape[-2]
             if self.buffer is None or end > self.buffer[0].shape[-2]:
                 size = max(end, self.expected) + max(end // 8, _STRIDE)
-                self.buffer = [part.new_empty(*part.shape[:2], size, part.shape[3]) for part in new]
+                self.buffer = [
+                    part.new_empty(*part.shape[:2], size, part.shape[3], dtype=self.number_type)
+                    for part in new
+                ]
                 if start:
                     self._write(0, self.keys, self.values)
             self._write(start, *new)
             self.is_initialized, self.device = True, key_states.device
-            return self.keys, self.values
+            return self.keys.to(key_states.dtype), self.values.to(value_states.dtype)
 
         def _write(self, start: int, keys: Any, values: Any) -> None:
             end = start + keys.shape[-2]

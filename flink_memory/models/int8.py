@@ -6,6 +6,7 @@ import ctypes
 import functools
 import math
 import mmap
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -106,9 +107,14 @@ def _release(weight: Any, advice: int) -> None:
 
     The pages are part of a mapped file, which stays open for the other weights.
     """
-    libc = ctypes.CDLL(None)
     first = -(-weight.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
     length = (weight.data_ptr() + weight.nbytes - first) // mmap.PAGESIZE * mmap.PAGESIZE
     if length > 0:
-        libc.madvise(ctypes.c_void_p(first), ctypes.c_size_t(length), advice)
-    libc.malloc_trim(0)
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(first), ctypes.c_size_t(length), advice)
+    trim_heap()
+
+
+def trim_heap() -> None:
+    """Each thread has a heap of its own, which would keep all that a step of a network has freed."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).malloc_trim(0)
