@@ -221,6 +221,9 @@ def _buffered_layer() -> type:
     class BufferedLayer(DynamicLayer):
         """Appends in place. transformers' own layer copies the whole cache in every step."""
 
+        keys: Any
+        values: Any
+
         def __init__(self, expected: int, number_type: Any) -> None:
             super().__init__()
             self.expected, self.number_type = expected, number_type
