@@ -18,6 +18,7 @@ ROWS = {
     "flink_memory": [
         {"errors"},
         {"loop", "metrics"},
+        {"batching"},
         {"models"},
         {"stores"},
         {"memory"},

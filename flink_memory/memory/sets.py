@@ -227,13 +227,12 @@ class MemorySet:
         if order not in ("oldest", "newest"):
             raise InputError('order is "oldest" or "newest".')
         checked_count(offset, "offset")
-        end = None if limit is None else offset + checked_count(limit, "limit")
+        limit = None if limit is None else checked_count(limit, "limit")
         async with opened(self._session, self._ref) as open_set:
             among = LISTED if ids is None else reading.by_ids(open_set, id_list(ids), moment)
-            records = await reading.listed(open_set, await wanted.within(open_set, among, moment), moment)
-            if order == "newest":
-                records.reverse()
-            return self._deliver(open_set, [(record, None, None) for record in records[offset:end]])
+            where, newest = await wanted.within(open_set, among, moment), order == "newest"
+            records = await reading.page(open_set, where, moment, newest=newest, offset=offset, limit=limit)
+            return self._deliver(open_set, [(record, None, None) for record in records])
 
     @on_loop
     async def asearch(

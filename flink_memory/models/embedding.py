@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
+import hashlib
 import re
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from flink_memory.errors import ConfigError, InputError, ModelError
+from flink_memory.batching import Batcher
+from flink_memory.errors import ConfigError, InputError, ModelError, ModelUnavailableError
 from flink_memory.loop import blocking, on_loop
 from flink_memory.models.base import Model, VectorSizeError, in_thread
-from flink_memory.models.batching import Batcher, Vector
 from flink_memory.models.tokens import clip_tokens
 
 __all__ = ["EmbeddingModel", "Vector"]
+
+Vector = NDArray[np.float32]
+
+CACHED_VECTORS = 4096
 
 _SEARCH = "Represent this sentence for searching relevant passages: "
 _INSTRUCT = "Instruct: Given a question, retrieve passages that answer it\nQuery: "
@@ -131,7 +139,22 @@ class EmbeddingModel(Model):
                 size of its vectors.
         """
         prefix = self.query_prefix if query else self.passage_prefix
-        return await self._batcher.vectors([prefix + self._fitted(text) for text in _checked(texts)])
+        fitted = [prefix + self._fitted(text) for text in _checked(texts)]
+        digests = [hashlib.blake2b(text.encode(), digest_size=16).digest() for text in fitted]
+        cache = self._cache
+        found = {digest: cache[digest] for digest in digests if digest in cache}
+        asked = {
+            d: self._batcher.ask(text, d) for d, text in zip(digests, fitted, strict=True) if d not in found
+        }
+        futures = list(asked.values())
+        vectors = await asyncio.gather(*futures) if len(futures) > 1 else [await future for future in futures]
+        found.update(zip(asked, vectors, strict=True))
+        for digest, vector in found.items():
+            cache[digest] = vector
+            cache.move_to_end(digest)
+        while len(cache) > CACHED_VECTORS:
+            cache.popitem(last=False)
+        return [found[digest] for digest in digests]
 
     @on_loop
     async def adimensions(self) -> int:
@@ -168,16 +191,24 @@ class EmbeddingModel(Model):
         return type(self).aembed is not EmbeddingModel.aembed
 
     @functools.cached_property
-    def _batcher(self) -> Batcher:
-        return Batcher(self._batch, self.batch_size, self.max_concurrency)
+    def _batcher(self) -> Batcher[str, Vector]:
+        common = (ModelUnavailableError, VectorSizeError, ConfigError)
+        return Batcher(self._batch, self.batch_size, self.max_concurrency, common)
+
+    @functools.cached_property
+    def _cache(self) -> OrderedDict[bytes, Vector]:
+        return OrderedDict()
 
     def _fitted(self, text: str) -> str:
         # Half of a surrogate pair, as in an emoji that was cut in two, is refused by every tokenizer.
         return clip_tokens(text, self.max_text_tokens).encode(errors="replace").decode()
 
-    async def _batch(self, texts: list[str]) -> Vector:
+    async def _batch(self, texts: list[str]) -> list[Vector]:
+        """A model is given the texts in order of length, which saves it padding."""
+        order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         with self._call():
-            rows = np.asarray(await (self.aembed if self._overridden else self._encode)(texts), np.float32)
+            encode = self.aembed if self._overridden else self._encode
+            rows = np.asarray(await encode([texts[index] for index in order]), np.float32)
             if rows.ndim != 2 or len(rows) != len(texts) or not rows.size or not np.isfinite(rows).all():
                 raise ModelError(f"The model {self.name} must return one vector of numbers for each text.")
             if self._dimensions not in (None, rows.shape[1]):
@@ -186,7 +217,10 @@ class EmbeddingModel(Model):
                     "Go back to the earlier model, or move the store with `flink-memory reindex`."
                 )
         self._dimensions = rows.shape[1]
-        return _unit(rows)
+        vectors = [row.copy() for row in _unit(rows)[np.argsort(order)]]
+        for vector in vectors:
+            vector.flags.writeable = False
+        return vectors
 
 
 def _checked(texts: Any) -> list[str]:

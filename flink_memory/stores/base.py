@@ -39,10 +39,10 @@ class VectorStore(ABC):
     The memory calls these methods, so you need them only to write a store of your own. To make one of the
     built-in stores, call `flink_memory.stores.qdrant.qdrant`.
 
-    A subclass implements every method but `matches` and `rebuild`. Its constructor only checks its arguments,
-    and `open` is the first call that touches a disk or a server. All methods run on the one event loop of the
-    process, so none may wait on a blocking socket. Any of them raises `StoreUnavailableError` if trying again
-    later may work, and `StoreError` for any other failure of the store, or if it is not open.
+    A subclass implements every method but `first`, `matches` and `rebuild`. Its constructor only checks its
+    arguments, and `open` is the first call that touches a disk or a server. All methods run on the one event
+    loop of the process, so none may wait on a blocking socket. Any of them raises `StoreUnavailableError` if
+    trying again later may work, and `StoreError` for any other failure of the store, or if it is not open.
 
     Attributes:
         embedded: Whether the points live inside one process, so that a job must fit in one TaskManager.
@@ -96,6 +96,21 @@ class VectorStore(ABC):
         Yields:
             The next page of points, in order of id.
         """
+
+    async def first(self, where: Where, limit: int, *, descending: bool = False) -> list[Point]:
+        """Read the points that come first by the two whole numbers that `point.ORDER` names.
+
+        It may return more. By default it returns every match, so override it if your store can sort.
+
+        Args:
+            where: The condition. Every point that matches it has both numbers.
+            limit: How many points are wanted, 1 or more.
+            descending: Whether the highest numbers come first.
+
+        Returns:
+            The first `limit` points, in any order, and perhaps those that follow them.
+        """
+        return [point async for page in self.scan(where) for point in page]
 
     @abstractmethod
     async def count(self, where: Where) -> int:

@@ -7,26 +7,27 @@ import math
 import os
 import re
 import ssl
-from collections.abc import Awaitable, Callable
+import urllib.request
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
+import aiohttp
 import httpx
+import orjson
 import tenacity
-from qdrant_client import AsyncQdrantClient
-from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
-from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
 from flink_memory.errors import ConfigError, StoreError, StoreUnavailableError
-from flink_memory.loop import after_fork
+from flink_memory.loop import LOOP, after_fork
 
-T = TypeVar("T")
 File = str | os.PathLike[str]
 
 #: Requests in flight. The rest queue here, where waiting does not count against the time-out.
 _CONNECTIONS = 16
 _BACK_OFF = tenacity.wait_exponential(multiplier=0.25, max=8) + tenacity.wait_random(0, 0.1)
+#: A node that has answered within so many seconds, and has not failed since, cannot have restarted.
+_READY_SECONDS = 0.5
 
 
 class Refused(StoreError):
@@ -46,9 +47,11 @@ class Transient(Exception):
 
 
 class Connection:
+    """Talks to one of the `urls`, and moves on to the next when that one fails."""
+
     def __init__(
         self,
-        url: str,
+        urls: str | Sequence[str],
         api_key: str | None,
         timeout: float,
         max_retries: int,
@@ -56,7 +59,9 @@ class Connection:
         cert_file: File | None,
         key_file: File | None,
     ) -> None:
-        self.url = _checked_url(url)
+        self._urls = [
+            _checked_url(url) for url in (urls if urls and isinstance(urls, list | tuple) else [urls])
+        ]
         if api_key is not None and not (
             isinstance(api_key, str) and re.fullmatch(r"[ -~]*", api_key.strip())
         ):
@@ -66,45 +71,62 @@ class Connection:
         if type(max_retries) is not int or max_retries < 0:
             raise ConfigError("Qdrant's `max_retries` must be a whole number, 0 or more.")
         self._tls = self.url.startswith("https:")
+        if any(url.startswith("https:") != self._tls for url in self._urls):
+            raise ConfigError("The addresses in Qdrant's `url` must all be http:// or all be https://.")
         if (ca_file or cert_file) and not self._tls:
             raise ConfigError("`ca_file` and `cert_file` need a Qdrant `url` that starts with https://.")
         if key_file and not cert_file:
             raise ConfigError("Qdrant's `key_file` needs its certificate, in `cert_file`.")
         self._api_key = (api_key or "").strip() or None
-        self._timeout = timeout
+        self.timeout = timeout
+        #: A node that comes back answers from its old replicas until it has caught up, so it must be asked.
+        self.checks_readiness = False
+        self._ready_until = 0.0
         self._max_retries = max_retries
         self._files = [Path(file).expanduser() if file else None for file in (ca_file, cert_file, key_file)]
-        self._client: AsyncQdrantClient | None = None
+        self._session: aiohttp.ClientSession | None = None
+        self._slots = asyncio.Semaphore(_CONNECTIONS)
         after_fork(self, Connection._reopen)
+
+    @property
+    def url(self) -> str:
+        return self._urls[0]
 
     def _reopen(self) -> None:
         """Two processes on one socket would read each other's replies."""
-        if self._client is not None:
-            self._client = None
+        if self._session is not None:
+            self._session = None
             self.open()
 
     def open(self) -> None:
-        if self._client is None:
+        if self._session is None:
             self._slots = asyncio.Semaphore(_CONNECTIONS)
-            self._client = AsyncQdrantClient(
-                url=self.url,
-                port=None if self._tls else 6333,
-                api_key=self._api_key,
-                timeout=math.ceil(self._timeout),
-                verify=self._tls_context(),
+            self._routes = {url: _route(url) for url in self._urls}
+            context = self._tls_context() if self._tls else True
+            self._session = aiohttp.ClientSession(
                 # Qdrant drops a connection that has been idle for 5 seconds.
-                limits=httpx.Limits(max_connections=_CONNECTIONS, keepalive_expiry=3),
-                check_compatibility=False,
-                cloud_inference=True,  # Only stops the client from searching each request for text to embed.
+                connector=aiohttp.TCPConnector(ssl=context, keepalive_timeout=3, loop=LOOP),
+                # Compressing an answer takes the server longer than sending it does.
+                headers={"content-type": "application/json", "accept-encoding": "identity"}
+                | ({"api-key": self._api_key} if self._api_key else {}),
+                timeout=aiohttp.ClientTimeout(self.timeout),
+                cookie_jar=aiohttp.DummyCookieJar(loop=LOOP),
             )
 
     async def close(self) -> None:
-        client, self._client = self._client, None
-        if client is not None:
-            await client.close()
+        session, self._session = self._session, None
+        if session is not None:
+            await session.close()
 
-    async def call(self, request: Callable[[AsyncQdrantClient], Awaitable[T]]) -> T:
-        """Make a request, which must be safe to repeat."""
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        read: Callable[[Any], Any] = lambda reply: reply["result"],
+    ) -> Any:
+        """Make a request, which must be safe to repeat. `read` takes what is wanted from its answer."""
+        data = None if body is None else orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(Transient),
             stop=tenacity.stop_after_attempt(self._max_retries + 1),
@@ -112,37 +134,53 @@ class Connection:
             reraise=True,
         )
         try:
-            return await retrying(self._attempt, request)
+            return await retrying(self._attempt, method, path, data, read)
         except Transient as error:
             raise StoreUnavailableError(
                 f"The Qdrant server at {self.url} failed {self._max_retries + 1} time(s) in a row ({error}). "
                 "Check that it is running and that `url` is right, or raise `timeout` or `max_retries`."
             ) from None
 
-    async def _attempt(self, request: Callable[[AsyncQdrantClient], Awaitable[T]]) -> T:
-        if self._client is None:
-            raise StoreError(f"The store at {self.url} is not open. Call `open` first.")
-        client = self._client
+    async def _attempt(self, method: str, path: str, data: bytes | None, read: Callable[[Any], Any]) -> Any:
+        async with self._slots:
+            url = self.url
+            try:
+                if self.checks_readiness and LOOP.time() > self._ready_until:
+                    await self._send(url, "GET", "/readyz", None)
+                answer = read(orjson.loads(await self._send(url, method, path, data)))
+            except Transient:
+                self._ready_until = 0
+                if url == self.url:
+                    self._urls.append(self._urls.pop(0))
+                raise
+            except (ValueError, LookupError, TypeError):
+                raise self.not_qdrant() from None
+            if url == self.url:
+                self._ready_until = LOOP.time() + _READY_SECONDS
+            return answer
+
+    async def _send(self, url: str, method: str, path: str, data: bytes | None) -> bytes:
+        if self._session is None:
+            raise StoreError(f"The store at {url} is not open. Call `open` first.")
+        base, proxy = self._routes[url]
         # The library's errors quote requests and replies, so they are not chained.
         try:
-            async with self._slots:
-                return await asyncio.wait_for(request(client), self._timeout)
+            async with self._session.request(
+                method, base + path, data=data, proxy=proxy, allow_redirects=False
+            ) as response:
+                content = await response.read()
         except asyncio.TimeoutError:
-            raise Transient(f"no answer within {self._timeout:g} s") from None
-        except ResourceExhaustedResponse as error:
-            raise Transient("HTTP 429", error.retry_after_s) from None
-        except UnexpectedResponse as error:
-            raise self._status_error(error) from None
-        except ResponseHandlingException as error:
-            raise self._transport_error(error.source) from None
-        except ValueError:
-            raise self.not_qdrant() from None
+            raise Transient(f"no answer within {self.timeout:g} s") from None
+        except aiohttp.ClientError as error:
+            raise self._transport_error(error) from None
+        if response.status >= 300:
+            raise self._status_error(response.status, response.headers, content)
+        return content
 
     def not_qdrant(self) -> StoreError:
         return StoreError(f"{self.url} does not answer like Qdrant. Give its REST port, usually 6333.")
 
-    def _status_error(self, error: UnexpectedResponse) -> Exception:
-        status = error.status_code or 0
+    def _status_error(self, status: int, headers: Mapping[str, str], content: bytes) -> Exception:
         if status in (401, 403):
             problem = "refused the API key for this request" if self._api_key else "needs an API key"
             return StoreError(
@@ -151,35 +189,28 @@ class Connection:
             )
         try:
             # Qdrant puts what it quotes from a request in double quotes.
-            detail = re.sub(r'".*', "...", str(error.structured()["status"]["error"]), flags=re.DOTALL)
+            detail = re.sub(r'".*', "...", str(orjson.loads(content)["status"]["error"]), flags=re.DOTALL)
             reason = f"HTTP {status}: {detail.replace(self._api_key or chr(0), '...')[:300]}"
         except (ValueError, LookupError, TypeError):
             reason = f"HTTP {status}"
         if status in (408, 429) or status >= 500:
-            return Transient(reason)
+            asked = headers.get("Retry-After", "")
+            return Transient(reason, int(asked) if asked.isdecimal() else 0)
         return Refused(f"The Qdrant server at {self.url} refused a request ({reason}). See its log.", status)
 
-    def _transport_error(self, error: BaseException) -> Exception:
-        if isinstance(error, ValueError):
-            return self.not_qdrant()
-        cause: BaseException | None = error
-        while cause is not None:
-            if isinstance(cause, ssl.SSLCertVerificationError):
-                return StoreError(
-                    f"The certificate of {self.url} is not trusted ({cause.verify_message}). Use the host "
-                    "name that it was issued for, and set `ca_file` to the authority that signed it."
-                )
-            if isinstance(cause, ssl.SSLError) and getattr(cause, "reason", "") == "WRONG_VERSION_NUMBER":
-                return StoreError(f"{self.url} does not speak TLS. Enable it on the server, or use http://.")
-            cause = cause.__cause__ or cause.__context__
-        if isinstance(error, httpx.TimeoutException):
-            return Transient(f"no answer within {self._timeout:g} s")
+    def _transport_error(self, error: aiohttp.ClientError) -> Exception:
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            problem = getattr(error.certificate_error, "verify_message", "invalid")
+            return StoreError(
+                f"The certificate of {self.url} is not trusted ({problem}). Use the host name that it was "
+                "issued for, and set `ca_file` to the authority that signed it."
+            )
+        if getattr(getattr(error, "os_error", None), "reason", "") == "WRONG_VERSION_NUMBER":
+            return StoreError(f"{self.url} does not speak TLS. Enable it on the server, or use http://.")
         return Transient(type(error).__name__)
 
     def _tls_context(self) -> ssl.SSLContext:
         ca_file, cert_file, key_file = self._files
-        if not self._tls:
-            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Unused, and quicker than loading authorities.
         try:
             context = ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
             if cert_file:
@@ -198,7 +229,16 @@ def _pause(state: tenacity.RetryCallState) -> float:
     return max(_BACK_OFF(state), min(getattr(error, "retry_after", 0), 30))
 
 
-def _checked_url(url: str) -> str:
+def _route(url: str) -> tuple[str, str | None]:
+    """The address with its port, and the environment's proxy, which aiohttp would look up each time."""
+    parts = urlsplit(url)
+    if parts.scheme == "http" and parts.port is None:
+        parts = parts._replace(netloc=f"{parts.netloc}:6333")
+    proxies = {} if urllib.request.proxy_bypass(parts.netloc) else urllib.request.getproxies()
+    return parts.geturl(), proxies.get(parts.scheme) or proxies.get("all")
+
+
+def _checked_url(url: object) -> str:
     try:
         parts = urlsplit(str(url).strip())
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

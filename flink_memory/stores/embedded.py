@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator, Seque
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import qdrant_edge as edge
 
 from flink_memory.errors import ConfigError, FlinkMemoryError, StoreError, StoreInUseError
@@ -19,19 +20,10 @@ from flink_memory.stores.filters import All, Scope, Where, conjuncts
 from flink_memory.stores.folder import Folder
 from flink_memory.stores.hot import HotScopes, ScopeCopy
 from flink_memory.stores.matches import ListedMatches, Matches
-from flink_memory.stores.point import Point, Vector
+from flink_memory.stores.point import ORDER, Point, Vector
 from flink_memory.stores.schema import DENSE, PAGE, PLAIN, TERMS
 
-
-class _Filters(schema.Filters):
-    def has_id(self, ids: list[str]) -> Any:
-        return edge.HasIdCondition(set(ids))
-
-    def range(self, **bounds: float) -> Any:
-        return edge.RangeFloat(**bounds)
-
-
-_translate = _Filters(edge).translate
+_translate = schema.Filters(edge, lambda ids: edge.HasIdCondition(set(ids)), edge.RangeFloat).translate
 _EXACT = edge.SearchParams(exact=True)
 #: Pages of a hot scope that one search call copies, which bounds the delay to that call.
 _PAGES_PER_CALL = 16
@@ -120,7 +112,7 @@ class EmbeddedQdrant(VectorStore):
             return points
         with self._explained:
             records = shard.retrieve(list(schema.possible_ids(missing)), whole or PLAIN, whole)
-            return points + [schema.point_of(record, whole) for record in records]
+            return points + [_point_of(record, whole) for record in records]
 
     async def scan(self, where: Where, *, whole: bool = False) -> AsyncIterator[list[Point]]:
         condition, offset = _translate(where), None
@@ -129,12 +121,26 @@ class EmbeddedQdrant(VectorStore):
             with self._explained:
                 request = edge.ScrollRequest(offset, PAGE, condition, whole or PLAIN, whole)
                 records, offset = shard.scroll(request)
-                page = [schema.point_of(record, whole) for record in records]
+                page = [_point_of(record, whole) for record in records]
             if page:
                 yield page
             if offset is None:
                 return
             await asyncio.sleep(0)
+
+    async def first(self, where: Where, limit: int, *, descending: bool = False) -> list[Point]:
+        folder, shard, _ = self._live()
+        if not folder.sorts:
+            return await super().first(where, limit)
+        direction = edge.Direction.Desc if descending else edge.Direction.Asc
+
+        async def read(where: Where, field: str, limit: int) -> list[tuple[str, Any]]:
+            order = edge.OrderBy(field, direction)
+            request = edge.ScrollRequest(None, limit, _translate(where), [*PLAIN, *ORDER], False, order)
+            return [(str(record.id), record.payload) for record in shard.scroll(request)[0]]
+
+        with self._explained:
+            return await schema.first(read, where, limit)
 
     async def count(self, where: Where) -> int:
         folder, shard, _ = self._live()
@@ -175,7 +181,7 @@ class EmbeddedQdrant(VectorStore):
                 query, limit = edge.Query.Nearest(vector, TERMS), schema.MATCHES
                 while len(hits := shard.search(edge.SearchRequest(query, limit, filter=condition))) == limit:
                     limit *= 16
-                schema.add_masks(masks, hits, shift)
+                schema.add_masks(masks, ((str(hit.id), hit.score) for hit in hits), shift)
         return masks
 
     async def write(self, points: Sequence[Point]) -> None:
@@ -297,12 +303,20 @@ class EmbeddedQdrant(VectorStore):
             with self._explained:
                 request = edge.ScrollRequest(copy.offset, PAGE, _translate(Scope(scope)), True, True)
                 records, offset = shard.scroll(request)
-                folder.hot.put([schema.point_of(record, True) for record in records])
+                folder.hot.put([_point_of(record, True) for record in records])
             copy.offset, copy.complete = offset, offset is None
             await asyncio.sleep(0)
             if self._live()[0].hot.copies.get(scope) is not copy:
                 break
         return None
+
+
+def _point_of(record: Any, whole: bool) -> Point:
+    if not whole:
+        return schema.plain_point(str(record.id), record.payload)
+    vectors = record.vector or {}
+    terms = vectors[TERMS].indices if TERMS in vectors else ()
+    return schema.whole_point(str(record.id), record.payload, vectors.get(DENSE), terms)
 
 
 def _scope_of(where: Where) -> str | None:
@@ -320,7 +334,9 @@ def _upsert(shard: edge.EdgeShard, points: Sequence[Point], hot: HotScopes) -> N
     if not newer:
         return
     images = [
-        edge.Point(point.id, schema.vectors_of(point, edge.SparseVector), schema.payload_of(point))
+        edge.Point(
+            point.id, schema.vectors_of(point, np.ndarray.tolist, edge.SparseVector), schema.payload_of(point)
+        )
         for point in newer
     ]
     shard.update(edge.UpdateOperation.upsert_points(images))

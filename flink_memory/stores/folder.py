@@ -14,7 +14,7 @@ import re
 import shutil
 import uuid
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import filelock
 import qdrant_edge as edge
@@ -24,6 +24,7 @@ from flink_memory.loop import after_fork
 from flink_memory.stores import disk
 from flink_memory.stores.base import FORMAT, StoreInfo
 from flink_memory.stores.hot import HotScopes
+from flink_memory.stores.point import ORDER
 from flink_memory.stores.schema import DENSE, EXPIRES_KEY, KEYWORD_SCAN, TERMS, info_of
 
 MANIFEST = "store.json"
@@ -47,6 +48,8 @@ class Folder:
         self.info: StoreInfo | None = None
         self.shard: edge.EdgeShard | None = None
         self.hot = HotScopes()
+        #: Whether the shard has the indexes for sorted reads. One of format 1 gets them when it is rebuilt.
+        self.sorts = False
         self._live = ""
         self._lock = filelock.FileLock(path / _LOCK, thread_local=False)
         #: Whether this is a forked process's copy of a folder that its parent holds.
@@ -100,11 +103,12 @@ class Folder:
             max_search_threads=1,
         )
         shard = edge.EdgeShard.create(str(self.path / name), config)
-        indexes: dict[str, edge.KeywordIndexParams | edge.FloatIndexParams] = {
+        indexes: dict[str, Any] = {
             "scope": edge.KeywordIndexParams(is_tenant=True),
             "owner": edge.KeywordIndexParams(),
             "tags": edge.KeywordIndexParams(),
             EXPIRES_KEY: edge.FloatIndexParams(),
+            **{name: edge.IntegerIndexParams(lookup=False, range=True) for name in ORDER},
         }
         for field, schema in indexes.items():
             shard.update(edge.UpdateOperation.create_field_index(field, schema))
@@ -115,7 +119,7 @@ class Folder:
         self.flush(shard)
         self._write_manifest(name, info)
         old, self.shard, self.info, self._live = self.shard, shard, info, name
-        self.hot = HotScopes()
+        self.hot, self.sorts = HotScopes(), True
         directory = os.open(self.path, os.O_RDONLY)
         try:
             os.fsync(directory)
@@ -183,6 +187,7 @@ class Folder:
         if not _is_shard(self._live) or not (self.path / self._live / "segments").is_dir():
             raise StoreError(f"The store at {self.path} has lost its shard folder. Restore it from a backup.")
         self.shard = edge.EdgeShard.load(str(self.path / self._live))
+        self.sorts = set(ORDER) <= set(map(str, self.shard.info().payload_schema))
         self.delete_leftovers()
 
 

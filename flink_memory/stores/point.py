@@ -12,6 +12,8 @@ Vector = NDArray[np.float32]
 
 #: The name in `Point.numbers` that stores index, for expiry.
 EXPIRES = "expires"
+#: The names in `Point.numbers` by which `VectorStore.first` sorts. The second breaks ties of the first.
+ORDER = ("order_time", "order_place")
 
 
 @dataclass(slots=True, eq=False)

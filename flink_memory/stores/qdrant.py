@@ -5,19 +5,21 @@ from __future__ import annotations
 import difflib
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from flink_memory.errors import ConfigError
 from flink_memory.stores.base import VectorStore
 
 
-def qdrant(path: str | os.PathLike[str] | None = None, url: str | None = None, **options: Any) -> VectorStore:
+def qdrant(
+    path: str | os.PathLike[str] | None = None, url: str | Sequence[str] | None = None, **options: Any
+) -> VectorStore:
     """Make a Qdrant store, embedded or on a server. This is what `clazz: qdrant` calls.
 
     Args:
         path: The folder of an embedded store.
-        url: The REST address of a server.
+        url: The REST address of a server, or a list of those of a cluster's nodes.
         **options: The other arguments of `EmbeddedQdrant` for `path`, or of `QdrantServer` for `url`.
 
     Returns:

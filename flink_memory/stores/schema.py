@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 import struct
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from flink_memory.errors import InputError, StoreError
 from flink_memory.stores.base import FORMAT, StoreInfo
 from flink_memory.stores.filters import All, AnyOf, Compare, Ids, Not, Owner, Scope, Tagged, Where
-from flink_memory.stores.point import EXPIRES, Point, Vector
+from flink_memory.stores.point import EXPIRES, ORDER, Point, Vector
 
 DENSE = "dense"
 TERMS = "terms"
@@ -83,6 +83,8 @@ def _number(high: int, low: int) -> float:
 
 def payload_of(point: Point) -> dict[str, Any]:
     return {
+        # A sorted read needs an index on one whole number, so these two are also stored as they are.
+        **{name: int(point.numbers[name]) for name in ORDER if name in point.numbers},
         "version": point.version,
         "scope": point.scope,
         "owner": point.owner,
@@ -92,29 +94,48 @@ def payload_of(point: Point) -> dict[str, Any]:
     }
 
 
-def vectors_of(point: Point, sparse: Any) -> dict[str, Any]:
-    """The named vectors of a point. `sparse` is the library's class for a sparse vector."""
+def vectors_of(point: Point, dense: Callable[[Vector], Any], sparse: Any) -> dict[str, Any]:
+    """The named vectors of a point, in the forms that `dense` and `sparse` make."""
     vectors = {}
     if point.vector is not None:
-        vectors[DENSE] = point.vector.tolist()
+        vectors[DENSE] = dense(point.vector)
     if point.terms:
         vectors[TERMS] = sparse(indices=sorted(point.terms), values=[1.0] * len(point.terms))
     return vectors
 
 
-def point_of(record: Any, whole: bool) -> Point:
-    """The point in a record of either library."""
-    payload = record.payload
-    point = Point(str(record.id), payload["version"], payload["scope"], payload["owner"], payload["body"])
-    if whole:
-        point.tags = frozenset(payload["tags"])
-        point.numbers = {name: _number(**halves) for name, halves in payload["numbers"].items()}
-        vectors = record.vector or {}
-        if DENSE in vectors:
-            point.vector = np.array(vectors[DENSE], dtype=np.float32)
-        if TERMS in vectors:
-            point.terms = frozenset(vectors[TERMS].indices)
+def plain_point(id: str, payload: dict[str, Any]) -> Point:
+    return Point(id, payload["version"], payload["scope"], payload["owner"], payload["body"])
+
+
+def whole_point(id: str, payload: dict[str, Any], vector: Any, terms: Iterable[int]) -> Point:
+    point = plain_point(id, payload)
+    point.tags, point.terms = frozenset(payload["tags"]), frozenset(terms)
+    point.numbers = {name: _number(**halves) for name, halves in payload["numbers"].items()}
+    point.vector = None if vector is None else np.array(vector, dtype=np.float32)
     return point
+
+
+@dataclass(frozen=True, slots=True)
+class _At(Where):
+    """The points whose first number of `ORDER` is this one. Unlike `Compare`, it uses that number's index."""
+
+    time: int
+
+
+async def first(
+    read: Callable[[Where, str, int], Awaitable[list[tuple[str, dict[str, Any]]]]], where: Where, limit: int
+) -> list[Point]:
+    """Qdrant sorts by one field. So a second read, by the other, settles a tie across the limit.
+
+    `read(where, field, limit)` gives the ids and payloads of the first points by a field.
+    """
+    time, place = ORDER
+    found = await read(where, time, limit + 1)
+    if len(found) > limit and (last := found[limit][1][time]) == found[limit - 1][1][time]:
+        found = [record for record in found if record[1][time] != last]
+        found += await read(where & _At(last), place, limit - len(found))
+    return [plain_point(*record) for record in found[:limit]]
 
 
 def mask_queries(terms: Sequence[int], sparse: Any) -> Iterator[tuple[int, Any]]:
@@ -124,10 +145,9 @@ def mask_queries(terms: Sequence[int], sparse: Any) -> Iterator[tuple[int, Any]]
         yield shift, sparse(indices=[term for term, _ in group], values=[weight for _, weight in group])
 
 
-def add_masks(masks: dict[str, int], hits: Iterable[Any], shift: int) -> None:
-    for hit in hits:
-        id = str(hit.id)
-        masks[id] = masks.get(id, 0) | int(hit.score) << shift
+def add_masks(masks: dict[str, int], hits: Iterable[tuple[str, float]], shift: int) -> None:
+    for id, score in hits:
+        masks[id] = masks.get(id, 0) | int(score) << shift
 
 
 def unknown_condition(where: Where) -> InputError:
@@ -146,17 +166,13 @@ def info_of(stored: Any, place: str) -> StoreInfo:
     raise StoreError(f"{place} is not a flink-memory store, or is damaged. Use another, or restore a backup.")
 
 
-class Filters(ABC):
-    """Translates conditions. The two libraries have the same filters, under slightly different names."""
+class Filters:
+    """Translates conditions into the engine's classes, or into the dictionaries of a request."""
 
-    def __init__(self, library: Any) -> None:
+    def __init__(self, library: Any, has_id: Callable[[list[str]], Any], bounds: Callable[..., Any]) -> None:
         self._library = library
-
-    @abstractmethod
-    def has_id(self, ids: list[str]) -> Any: ...
-
-    @abstractmethod
-    def range(self, **bounds: float) -> Any: ...
+        self.has_id = has_id
+        self.range = bounds
 
     def translate(self, where: Where) -> Any:
         """One flat filter, so that Qdrant can start from the most selective index."""
@@ -189,6 +205,8 @@ class Filters(ABC):
                 return self._library.Filter(should=[self._condition(part) for part in parts])
             case Tagged() | Compare() | AnyOf():  # Nothing matches, but Qdrant ignores an empty `should`.
                 return self.has_id([])
+            case _At(time):
+                return self._library.FieldCondition(key=ORDER[0], range=self.range(gte=time, lte=time))
             case All() | Not():
                 return self.translate(where)
         raise unknown_condition(where)

@@ -16,15 +16,17 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from qdrant_client import AsyncQdrantClient, models
+import numpy as np
 
 from flink_memory.errors import ConfigError, StoreError, StoreInUseError, StoreUnavailableError
 from flink_memory.stores import schema
 from flink_memory.stores.base import FORMAT, Convert, StoreInfo, VectorStore
 from flink_memory.stores.connection import Connection, File, Refused, Transient
 from flink_memory.stores.filters import All, Where
-from flink_memory.stores.point import Point, Vector
-from flink_memory.stores.schema import DENSE, EXPIRES_KEY, PAGE, PLAIN, TERMS
+from flink_memory.stores.point import ORDER, Point, Vector
+from flink_memory.stores.schema import DENSE, PAGE, PLAIN, TERMS
+from flink_memory.stores.server_layout import Layout
+from flink_memory.stores.server_reads import Json, ServerReads, translate
 
 log = logging.getLogger(__name__)
 
@@ -32,26 +34,9 @@ log = logging.getLogger(__name__)
 MINIMUM_VERSION = (1, 16)
 
 _METADATA = "flink_memory"
-_EXACT = models.SearchParams(exact=True)
 #: Well below the 32 MB that Qdrant accepts by default.
 _REQUEST_BYTES = 8 << 20
-_INDEXES: dict[str, Any] = {
-    "scope": models.KeywordIndexParams(type=models.KeywordIndexType.KEYWORD, is_tenant=True),
-    "owner": models.PayloadSchemaType.KEYWORD,
-    "tags": models.PayloadSchemaType.KEYWORD,
-    EXPIRES_KEY: models.PayloadSchemaType.FLOAT,
-}
-
-
-class _Filters(schema.Filters):
-    def has_id(self, ids: list[str]) -> Any:
-        return models.HasIdCondition(has_id=list(ids))
-
-    def range(self, **bounds: float) -> Any:
-        return models.Range(**bounds)
-
-
-_translate = _Filters(models).translate
+_dense = functools.partial(np.ascontiguousarray, dtype=np.float32)
 
 
 class QdrantServer(VectorStore):
@@ -60,7 +45,8 @@ class QdrantServer(VectorStore):
     The server must be Qdrant 1.16 or later. It is first contacted when the store is opened.
 
     Args:
-        url: The server's REST address. With no port, `http://` means 6333 and `https://` means 443.
+        url: The server's REST address. With no port, `http://` means 6333 and `https://` means 443. For a
+            cluster it may be a list of the nodes' addresses, and a node that fails gives way to the next.
         api_key: The API key. To create or rebuild the store, it must be one that may manage collections.
         collection: The store's name on the server, which is an alias of the collection that holds the points.
             It is up to 200 letters, digits, underscores, dots and single hyphens.
@@ -71,6 +57,16 @@ class QdrantServer(VectorStore):
             authorities are trusted.
         cert_file: A PEM file of a client certificate.
         key_file: A PEM file of that certificate's key, which must not be encrypted.
+        shards: How many shards the collection has. This and the next four apply when the store is created or
+            rebuilt, and a store that was made with other values refuses writes. By default a new store takes
+            the server's settings, and a rebuilt one keeps its own.
+        replicas: How many nodes hold a copy of each shard.
+        write_consistency: How many copies must take a write for it to succeed.
+        on_disk: Whether vectors and indexes are read from disk, and not kept in memory.
+        quantization: `"int8"` to keep a copy of each vector in memory at a quarter of its size, which chooses
+            the points whose full vectors are scored; or `"none"`.
+        write_ordering: With `"medium"`, any live copy of a shard can put its writes in order. With
+            `"strong"`, only one can, and writes wait while it is down.
 
     Attributes:
         url: The server's address.
@@ -92,7 +88,7 @@ class QdrantServer(VectorStore):
 
     def __init__(
         self,
-        url: str,
+        url: str | Sequence[str],
         api_key: str | None = None,
         collection: str = "flink_memory",
         timeout: float = 10,
@@ -100,6 +96,13 @@ class QdrantServer(VectorStore):
         ca_file: File | None = None,
         cert_file: File | None = None,
         key_file: File | None = None,
+        *,
+        shards: int | None = None,
+        replicas: int | None = None,
+        write_consistency: int | None = None,
+        on_disk: bool | None = None,
+        quantization: str | None = None,
+        write_ordering: str = "medium",
     ) -> None:
         name = collection if isinstance(collection, str) else ""
         if not re.fullmatch(r"\w[\w.-]{0,199}", name, re.ASCII) or "--" in name or name == "aliases":
@@ -107,8 +110,19 @@ class QdrantServer(VectorStore):
                 "Qdrant's `collection` must be up to 200 letters, digits, underscores, dots and single "
                 "hyphens, and cannot be 'aliases'."
             )
+        if write_ordering not in ("medium", "strong"):
+            raise ConfigError(
+                "Qdrant's `write_ordering` must be medium or strong. With weak, two replicas could keep "
+                "different ones of two writes that race."
+            )
+        self._ordering = write_ordering
+        self._wanted = self._layout = Layout(shards, replicas, write_consistency, on_disk, quantization)
+        self._wanted.check()
+        #: Whether the collection has the indexes for sorted reads. One of format 1 gets them when rebuilt.
+        self._sorts = False
         self._connection = Connection(url, api_key, timeout, max_retries, ca_file, cert_file, key_file)
         self._call = self._connection.call
+        self._reads = ServerReads(self._connection, collection)
         self._info: StoreInfo | None = None
         self.url = self._connection.url
         self.collection = collection
@@ -120,7 +134,7 @@ class QdrantServer(VectorStore):
         self._connection.open()
         try:
             await self._check_version()
-            self._info = await self._read_info(self.collection)
+            await self._describe()
         except BaseException:
             await self.close()
             raise
@@ -128,9 +142,8 @@ class QdrantServer(VectorStore):
 
     async def create(self, info: StoreInfo) -> StoreInfo:
         generations = await self._generations()
-        self._info = await self._read_info(self.collection)
-        if self._info is not None:
-            return self._info
+        if existing := await self._describe():
+            return existing
         if any(generations):
             raise StoreError(
                 f"The alias {self.collection!r} at {self.url} is gone, but its data may be in the collection "
@@ -138,63 +151,71 @@ class QdrantServer(VectorStore):
             )
         # Everybody who creates at once builds the same collection, so any of them can finish it.
         first = self._name(0)
-        await self._create_collection(first, info)
-        info = await self._read_info(first) or info
-        await self._create_indexes(first)
-        self._info = await self._read_info(self.collection)
-        if self._info is None:
+        await self._create_collection(first, info, self._wanted)
+        await self._create_indexes(first, self._wanted)
+        if not await self._describe():
             await self._point_alias(first)
-            self._info = info
-        return self._info
+            await self._describe()
+        return self._live()
 
     async def get(self, ids: Collection[str], *, whole: bool = False) -> list[Point]:
         self._live()
-        wanted = schema.possible_ids(ids)
-
-        async def page(start: int) -> list[models.Record]:
-            some = wanted[start : start + PAGE]
-            return await self._call(lambda q: q.retrieve(self.collection, some, whole or PLAIN, whole))
-
-        starts = range(0, len(wanted), PAGE)
-        return [schema.point_of(record, whole) for start in starts for record in await page(start)]
+        return [_point_of(record, whole) for record in await self._reads.get(schema.possible_ids(ids), whole)]
 
     async def scan(self, where: Where, *, whole: bool = False) -> AsyncIterator[list[Point]]:
         self._live()
-        async for records in self._scroll(self.collection, where, whole or PLAIN, whole):
-            yield [schema.point_of(record, whole) for record in records]
+        async for records in self._reads.scroll(translate(where), whole or PLAIN, whole):
+            yield [_point_of(record, whole) for record in records]
+
+    async def first(self, where: Where, limit: int, *, descending: bool = False) -> list[Point]:
+        self._live()
+        if not self._sorts:
+            return await super().first(where, limit)
+
+        async def read(where: Where, field: str, limit: int) -> list[tuple[str, Json]]:
+            order = {"order_by": {"key": field, "direction": "desc" if descending else "asc"}}
+            query = {"query": order, "filter": translate(where), "limit": limit}
+            hits = await self._reads.query(query | {"with_payload": [*PLAIN, *ORDER]})
+            return [(hit["id"], hit["payload"]) for hit in hits]
+
+        return await schema.first(read, where, limit)
 
     async def count(self, where: Where) -> int:
         self._live()
-        condition = _translate(where)
-        return (await self._call(lambda q: q.count(self.collection, condition, exact=True))).count
+        return await self._reads.count(translate(where))
 
     async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
         schema.check_vector(vector, self._live())
         if limit <= 0:
             return {}
-        hits = await self._search(vector.tolist(), DENSE, _translate(where), limit)
-        return {str(hit.id): hit.score for hit in hits}
+        return await self._search(_dense(vector), DENSE, translate(where), limit, self._layout.search())
 
     async def containing(self, terms: Sequence[int], where: Where) -> dict[str, int]:
         self._live()
-        condition = _translate(where)
+        condition = translate(where)
         masks: dict[str, int] = {}
-        for shift, vector in schema.mask_queries(terms, models.SparseVector):
+        for shift, vector in schema.mask_queries(terms, dict):
             limit = schema.MATCHES
-            while len(hits := await self._search(vector, TERMS, condition, limit)) == limit:
+            while len(hits := await self._search(vector, TERMS, condition, limit, {"exact": True})) == limit:
                 limit *= 16
-            schema.add_masks(masks, hits, shift)
+            schema.add_masks(masks, hits.items(), shift)
         return masks
 
     async def write(self, points: Sequence[Point]) -> None:
-        if self._live().format < FORMAT:
+        info = self._live()
+        for name, wanted in self._wanted.given.items():
+            if wanted != (found := getattr(self._layout, name)):
+                raise StoreError(
+                    f"{self!r} was made with `{name}: {str(found).lower()}`. Leave that option out, or stop "
+                    "its jobs and run `flink-memory purge`, which copies the store into the new layout."
+                )
+        if info.format < FORMAT:
             await self._raise_format()
-        await self._upsert(self.collection, points, self._live())
+        await self._upsert(self.collection, points, info)
 
     async def remove(self, where: Where) -> None:
         self._live()
-        selector = models.FilterSelector(filter=_translate(where))
-        await self._update(self.collection, [models.DeleteOperation(delete=selector)])
+        await self._update(self.collection, [{"delete": {"filter": translate(where)}}])
 
     async def flush(self) -> None:
         """Nothing to do: the server keeps its own write-ahead log, and has no call to flush it."""
@@ -206,10 +227,11 @@ class QdrantServer(VectorStore):
         self._live()
         older = await self._generations()
         draft = self._name(max(older, default=0) + 1)
-        if not await self._create_collection(draft, info):
+        layout = self._wanted.over(self._layout)
+        if not await self._create_collection(draft, info, layout):
             raise StoreInUseError(f"Another rebuild of {self!r} has just begun. Try again when it has ended.")
         try:
-            await self._create_indexes(draft)
+            await self._create_indexes(draft, layout)
             done, copied, now = 0, hashlib.sha256(), hashlib.sha256()
             async for page in self.scan(All(), whole=True):
                 done += len(page)
@@ -218,9 +240,9 @@ class QdrantServer(VectorStore):
                 if progress:
                     progress(done)
             # A server has no lock to hold, so look for changes that the swap would undo.
-            async for records in self._scroll(self.collection, All(), ["version"], False):
+            async for records in self._reads.scroll(translate(All()), ["version"], False):
                 now.update(
-                    "".join(f"{record.id}:{record.payload['version']} " for record in records).encode()
+                    "".join(f"{each['id']}:{each['payload']['version']} " for each in records).encode()
                 )
             if now.digest() != copied.digest():
                 raise StoreInUseError(
@@ -232,7 +254,7 @@ class QdrantServer(VectorStore):
                 await self._delete_collection(draft)
             raise
         await self._point_alias(draft)
-        self._info = info
+        await self._describe()
         for generation in older:
             await self._delete_collection(self._name(generation))
 
@@ -245,28 +267,18 @@ class QdrantServer(VectorStore):
             raise StoreError(f"The store at {self.url} is not open. Call `open`, and `create` if it is new.")
         return self._info
 
-    async def _search(self, query: Any, using: str, condition: Any, limit: int) -> list[models.ScoredPoint]:
-        options = {"query_filter": condition, "search_params": _EXACT, "with_payload": False, "limit": limit}
-        return (await self._call(lambda q: q.query_points(self.collection, query, using, **options))).points
-
-    async def _scroll(self, name: str, where: Where, payload: Any, vectors: bool) -> AsyncIterator[list[Any]]:
-        condition = _translate(where)
-        options: dict[str, Any] = {"offset": None, "with_payload": payload, "with_vectors": vectors}
-        while True:
-            records, options["offset"] = await self._call(
-                lambda q: q.scroll(name, condition, PAGE, **options)
-            )
-            if records:
-                yield records
-            if options["offset"] is None:
-                return
+    async def _search(
+        self, vector: Any, using: str, condition: Json, limit: int, how: Json
+    ) -> dict[str, float]:
+        query = {"query": {"nearest": vector}, "using": using, "filter": condition, "limit": limit}
+        return {hit["id"]: hit["score"] for hit in await self._reads.query(query | {"params": how})}
 
     async def _raise_format(self) -> None:
         """An earlier release then refuses the store. A key that may not manage collections still writes."""
         raised = dataclasses.replace(self._live(), format=FORMAT)
         metadata = {_METADATA: dataclasses.asdict(raised)}
         try:
-            await self._call(lambda q: q.update_collection(self.collection, metadata=metadata))
+            await self._call("PATCH", f"/collections/{self.collection}", {"metadata": metadata})
         except StoreUnavailableError:
             raise
         except StoreError as error:
@@ -280,29 +292,22 @@ class QdrantServer(VectorStore):
         for batch in _batches(points, info):
             by_version = defaultdict(list)
             for point in batch:
-                vectors, payload = schema.vectors_of(point, models.SparseVector), schema.payload_of(point)
-                by_version[point.version].append(
-                    models.PointStruct(id=point.id, vector=vectors, payload=payload)
-                )
-            operations = [
-                models.UpsertOperation(upsert=models.PointsList(points=group, update_filter=_below(version)))
-                for version, group in by_version.items()
-            ]
-            await self._update(name, operations)
+                vectors, payload = schema.vectors_of(point, _dense, dict), schema.payload_of(point)
+                by_version[point.version].append({"id": point.id, "vector": vectors, "payload": payload})
+            upserts = [{"points": group, "update_filter": _below(v)} for v, group in by_version.items()]
+            await self._update(name, [{"upsert": upsert} for upsert in upserts])
 
-    async def _update(self, name: str, operations: Sequence[Any]) -> None:
-        async def request(client: AsyncQdrantClient) -> None:
-            # Strong ordering makes every replica judge the versions in the same order.
-            ordering = models.WriteOrdering.STRONG
-            results = await client.batch_update_points(name, operations, wait=True, ordering=ordering)
-            if any(result.status != models.UpdateStatus.COMPLETED for result in results):
+    async def _update(self, name: str, operations: list[Json]) -> None:
+        def applied(reply: Json) -> None:
+            if any(result["status"] != "completed" for result in reply["result"]):
                 raise Transient("an update was not applied in time")
 
-        await self._call(request)
+        path = f"/collections/{name}/points/batch?wait=true&ordering={self._ordering}"
+        await self._call("POST", path, {"operations": operations}, applied)
 
     async def _check_version(self) -> None:
         try:
-            version = (await self._call(lambda q: q.info())).version
+            version = await self._call("GET", "/", read=lambda reply: str(reply["version"]))
         except Refused:
             raise self._connection.not_qdrant() from None
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < MINIMUM_VERSION:
@@ -312,70 +317,75 @@ class QdrantServer(VectorStore):
                 "older ones cannot refuse a stale write."
             )
 
-    async def _read_info(self, name: str) -> StoreInfo | None:
+    async def _describe(self) -> StoreInfo | None:
+        """Read what the store was made for, and how."""
+        if (found := await self._collection(self.collection)) is None:
+            self._info = None
+            return None
+        self._info = found["info"]
+        self._layout, self._sorts = Layout.of(found["config"]), set(ORDER) <= set(found["payload_schema"])
+        self._connection.checks_readiness = self._layout.replicas != 1
+        return self._info
+
+    async def _collection(self, name: str) -> Json | None:
+        """The server's description, with the `StoreInfo` added as `info`. Refuses a foreign collection."""
         try:
-            metadata = (await self._call(lambda q: q.get_collection(name))).config.metadata
+            found = await self._call("GET", f"/collections/{name}")
         except Refused as error:
             if error.status == 404:
                 return None
             raise
-        return schema.info_of((metadata or {}).get(_METADATA), f"The collection {name!r} at {self.url}")
+        stored = (found["config"].get("metadata") or {}).get(_METADATA)
+        return found | {"info": schema.info_of(stored, f"The collection {name!r} at {self.url}")}
 
     def _name(self, generation: int) -> str:
         return f"{self.collection}--{generation}"
 
     async def _generations(self) -> list[int]:
         pattern = re.compile(rf"{re.escape(self.collection)}--(0|[1-9][0-9]*)")
-        listed = (await self._call(lambda q: q.get_collections())).collections
-        return [int(match[1]) for each in listed if (match := pattern.fullmatch(each.name))]
+        listed = (await self._call("GET", "/collections"))["collections"]
+        return [int(match[1]) for each in listed if (match := pattern.fullmatch(each["name"]))]
 
-    async def _create_collection(self, name: str, info: StoreInfo) -> bool:
+    async def _create_collection(self, name: str, info: StoreInfo, layout: Layout) -> bool:
         """Returns False if it was there already."""
-        keywords = models.SparseIndexParams(full_scan_threshold=schema.KEYWORD_SCAN)
-        options: dict[str, Any] = {
-            "vectors_config": {
-                DENSE: models.VectorParams(size=info.dimensions, distance=models.Distance.DOT)
-            },
-            "sparse_vectors_config": {TERMS: models.SparseVectorParams(index=keywords)},
-            # Searches are exact, so no graph is built.
-            "hnsw_config": models.HnswConfigDiff(m=0, payload_m=0),
-            # Strict mode can forbid conditions on fields without an index, such as the version.
-            "strict_mode_config": models.StrictModeConfig(enabled=False),
-            "metadata": {_METADATA: dataclasses.asdict(info)},
-        }
+        request = layout.collection(info.dimensions) | {"metadata": {_METADATA: dataclasses.asdict(info)}}
         try:
-            await self._call(lambda q: q.create_collection(name, **options))
+            await self._call("PUT", f"/collections/{name}", request)
         except Refused:
-            if await self._read_info(name) is None:
+            if await self._collection(name) is None:
                 raise
             return False
         return True
 
-    async def _create_indexes(self, name: str) -> None:
-        async def request(client: AsyncQdrantClient, field: str) -> None:
-            await client.create_payload_index(name, field, _INDEXES[field], wait=True)
-
-        for field in _INDEXES:
-            await self._call(functools.partial(request, field=field))
+    async def _create_indexes(self, name: str, layout: Layout) -> None:
+        for field, index in layout.indexes().items():
+            request = {"field_name": field, "field_schema": index}
+            await self._call("PUT", f"/collections/{name}/index?wait=true", request)
 
     async def _point_alias(self, name: str) -> None:
         """Creating an alias that exists moves it."""
-        alias = models.CreateAlias(collection_name=name, alias_name=self.collection)
-        await self._call(
-            lambda q: q.update_collection_aliases([models.CreateAliasOperation(create_alias=alias)])
-        )
+        action = {"create_alias": {"collection_name": name, "alias_name": self.collection}}
+        await self._call("POST", "/collections/aliases", {"actions": [action]})
 
     async def _delete_collection(self, name: str) -> None:
-        await self._call(lambda q: q.delete_collection(name))
+        await self._call("DELETE", f"/collections/{name}")
 
 
-def _below(version: int) -> models.Filter:
+def _point_of(record: Json, whole: bool) -> Point:
+    if not whole:
+        return schema.plain_point(record["id"], record["payload"])
+    vectors = record.get("vector") or {}
+    terms = vectors[TERMS]["indices"] if TERMS in vectors else ()
+    return schema.whole_point(record["id"], record["payload"], vectors.get(DENSE), terms)
+
+
+def _below(version: int) -> Json:
     if version < 2**49:
-        return models.Filter(must=[models.FieldCondition(key="version", range=models.Range(lt=version))])
-    # A range is sent as a float, whose last bit Qdrant may misread. So the nearest versions are listed.
-    far = models.FieldCondition(key="version", range=models.Range(lt=version - 4))
-    near = models.FieldCondition(key="version", match=models.MatchAny(any=list(range(version - 8, version))))
-    return models.Filter(should=[far, near])
+        return {"must": [{"key": "version", "range": {"lt": version}}]}
+    # A range is read as a float, whose last bit Qdrant may get wrong. So the nearest versions are listed.
+    far = {"key": "version", "range": {"lt": version - 4}}
+    near = {"key": "version", "match": {"any": list(range(version - 8, version))}}
+    return {"should": [far, near]}
 
 
 def _batches(points: Sequence[Point], info: StoreInfo) -> Iterator[list[Point]]:

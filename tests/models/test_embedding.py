@@ -5,7 +5,7 @@ import pytest
 
 from flink_memory.errors import ModelError
 from flink_memory.loop import wait
-from flink_memory.models import batching
+from flink_memory.models import embedding
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.sentence_transformers import SentenceTransformerEmbedder
 from flink_memory.testing import HashingEmbedder
@@ -37,7 +37,7 @@ def test_callers_share_a_batch_sorted_by_length_and_nothing_is_embedded_twice():
 
 
 def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(batching, "CACHED_VECTORS", 2)
+    monkeypatch.setattr(embedding, "CACHED_VECTORS", 2)
     model = Recording()
     for text in "abca":
         wait(model.avectors([text]))

@@ -13,7 +13,7 @@ from flink_memory.loop import wait
 from flink_memory.stores import schema
 from flink_memory.stores.base import StoreInfo
 from flink_memory.stores.filters import All, Compare, Ids, Owner, Scope, Tagged
-from flink_memory.stores.point import EXPIRES
+from flink_memory.stores.point import EXPIRES, ORDER
 from tests.stores.points import (
     INFO,
     SCOPES,
@@ -258,3 +258,45 @@ def test_an_empty_store_can_be_rebuilt(store):
     wait(store.rebuild(StoreInfo("another", 8), unchanged))
     wait(store.write([point(1)]))
     assert wait(store.count(All())) == 1
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_a_sorted_read_gives_the_first_points_even_across_a_tie(store, descending):
+    random = Random(5)
+    times = [-(10**15), 0, 1_790_000_000_000_001, 1_790_000_000_000_002, 253_402_300_799 * 10**6]
+    points = [
+        point(
+            n, scope=random.choice("st"), numbers=dict(zip(ORDER, (random.choice(times), place), strict=True))
+        )
+        for n, place in enumerate(random.sample(range(10**15, 10**15 + 999), 120))
+    ]
+    wait(store.write(points))
+    wanted = sorted(
+        filter(Scope("s").matches, points), key=lambda p: [*p.numbers.values()], reverse=descending
+    )
+    for limit in (1, 7, 12, 30, len(wanted), 200):
+        found = wait(store.first(Scope("s"), limit, descending=descending))
+        assert {(each.id, each.body) for each in found} == {(each.id, each.body) for each in wanted[:limit]}
+
+
+def test_reads_that_are_made_at_once_each_get_their_own_answer(store):
+    sizes = {f"scope {size}": size for size in (0, 1, 5, schema.PAGE, schema.PAGE + 1, 600)}
+    scopes = [scope for scope, size in sizes.items() for _ in range(size)]
+    wait(store.write([point(n, scope=scope, terms=frozenset({n % 3})) for n, scope in enumerate(scopes)]))
+
+    async def read(scope):
+        ids = [each.id async for page in store.scan(Scope(scope)) for each in page]
+        return (
+            ids,
+            await store.count(Scope(scope)),
+            list(await store.nearest(unit(1), Scope(scope), 3)),
+            await store.containing([1], Scope(scope)),
+            images(await store.get(ids[:3], whole=len(ids) % 2 == 0)),
+        )
+
+    async def together():
+        return await asyncio.gather(*map(read, sizes))
+
+    alone = [wait(read(scope)) for scope in sizes]
+    assert [(len(ids), count) for ids, count, *_ in alone] == [(size, size) for size in sizes.values()]
+    assert wait(together()) == alone

@@ -38,6 +38,13 @@ def test_a_path_is_embedded_and_a_url_is_a_server(tmp_path):
         ({"url": URL, "timeout": "5s"}, "timeout"),
         ({"url": URL, "max_retries": -1}, "max_retries"),
         ({"url": URL, "ca_file": "ca.pem"}, "https"),
+        ({"url": []}, "must look like"),
+        ({"url": [URL, "https://127.0.0.1"]}, "all be"),
+        ({"url": URL, "shards": 0}, "shards"),
+        ({"url": URL, "replicas": 2, "write_consistency": 3}, "cannot be more"),
+        ({"url": URL, "on_disk": "perhaps"}, "on_disk"),
+        ({"url": URL, "quantization": "int4"}, "int8 or none"),
+        ({"url": URL, "write_ordering": "weak"}, "medium or strong"),
     ],
 )
 def test_a_wrong_option_is_named_without_its_secret(options, problem):

@@ -12,8 +12,9 @@ from flink_memory.errors import ConfigError, StoreError, StoreInUseError, StoreU
 from flink_memory.loop import wait
 from flink_memory.stores.base import FORMAT, StoreInfo
 from flink_memory.stores.filters import All
+from flink_memory.stores.point import ORDER
 from flink_memory.stores.server import QdrantServer
-from tests.stores.points import INFO, id_of, point, unchanged
+from tests.stores.points import INFO, id_of, point, unchanged, unit
 from tests.support.qdrant_standin import QdrantStandIn
 
 BATCH = "POST", "/collections/flink_memory/points/batch"
@@ -38,7 +39,7 @@ def test_the_store_is_one_collection_with_a_tenant_index(standin, opened):
     opened(standin.url, collection="memories")
     assert standin.aliases == {"memories": "memories--0"}
     (collection,) = standin.collections.values()
-    assert set(collection.indexes) == {"scope", "owner", "tags", "numbers.expires.high"}
+    assert set(collection.indexes) == {"scope", "owner", "tags", "numbers.expires.high", *ORDER}
     assert collection.indexes["scope"]["params"]["is_tenant"]
 
 
@@ -115,14 +116,93 @@ def test_a_short_outage_is_ridden_out_and_a_long_one_reported(standin, opened):
     assert wait(hasty.count(All())) == 2
 
 
-def test_many_calls_at_once_all_finish(standin, opened):
+def test_reads_that_wait_at_once_share_their_requests(standin, opened):
     store = opened(standin.url)
     wait(store.write([point(n) for n in range(200)]))
 
     async def read():
-        return await asyncio.gather(*(store.get([id_of(n)]) for n in range(200)))
+        lookups = [store.get([id_of(n)]) for n in range(200)]
+        return await asyncio.gather(*lookups, *(store.nearest(unit(n), All(), 1) for n in range(200)))
 
-    assert [found.id for (found,) in wait(read())] == [id_of(n) for n in range(200)]
+    standin.requests.clear()
+    answers = wait(read())
+    assert [found.id for (found,) in answers[:200]] == [id_of(n) for n in range(200)]
+    assert [best for (best,) in answers[200:]] == [id_of(n) for n in range(200)]
+    assert standin.requests.total() <= 10
+
+
+def test_a_read_does_not_share_the_answer_of_one_that_began_before_a_write(standin, opened):
+    store = opened(standin.url)
+
+    async def race():
+        standin.delay = 0.3
+        early = asyncio.ensure_future(store.get([id_of(1)]))
+        await asyncio.sleep(0.1)
+        standin.delay = 0
+        await store.write([point(1)])
+        return await store.get([id_of(1)]), await early
+
+    assert [found.id for found in wait(race())[0]] == [id_of(1)]
+
+
+def test_a_refused_query_fails_no_other_in_its_batch(standin, opened):
+    store = opened(standin.url)
+    wait(store.write([point(1)]))
+
+    async def read():
+        return await asyncio.gather(*(store.nearest(unit(1), All(), 1) for _ in "ab"), return_exceptions=True)
+
+    standin.faults += [400, 400]
+    refused, answered = wait(read())
+    assert isinstance(refused, StoreError) and list(answered) == [id_of(1)]
+
+
+def test_an_outage_is_reported_to_all_who_wait_after_one_round_of_retries(standin, opened):
+    store = opened(standin.url, max_retries=1)
+
+    async def read():
+        reads = (store.nearest(unit(n), All(), 1) for n in range(1000))
+        return await asyncio.gather(*reads, return_exceptions=True)
+
+    standin.requests.clear()
+    standin.faults += [503] * 100
+    assert {type(error) for error in wait(read())} == {StoreUnavailableError}
+    assert standin.requests.total() <= 4
+
+
+def test_a_node_that_is_down_gives_way_to_the_next(standin, opened):
+    wait(opened(standin.url).write([point(1)]))
+    with QdrantStandIn() as other:
+        other.down()
+        store = opened([other.url, standin.url], max_retries=1)
+        assert wait(store.count(All())) == 1
+
+
+def test_a_node_with_replicas_is_not_read_again_until_it_says_that_it_is_ready(standin, opened):
+    store = opened(standin.url, replicas=2)
+    wait(store.count(All()))
+    standin.requests.clear()
+    standin.faults += [503, 503, 503]
+    wait(store.count(All()))
+    assert standin.requests[COUNT] <= 2 and standin.requests["GET", "/readyz"] >= 3
+
+
+def test_a_layout_is_applied_or_refused_and_a_rebuild_changes_only_what_is_given(standin, opened):
+    def layout():
+        (collection,) = standin.collections.values()
+        request, on_disk = collection.request, collection.indexes["tags"]["params"].get("on_disk")
+        counts = request.shard_number, request.replication_factor, request.write_consistency_factor
+        return *counts, request.vectors["dense"].on_disk, on_disk, request.quantization_config is not None
+
+    options = {"shards": 4, "replicas": 3, "write_consistency": 2, "on_disk": True, "quantization": "int8"}
+    wait(opened(standin.url, **options).write([point(1)]))
+    assert layout() == (4, 3, 2, True, True, True)
+    store = opened(standin.url, shards=8, quantization="none")
+    with pytest.raises(StoreError, match=r"`shards: 4`.*purge"):
+        wait(store.write([point(2)]))
+    wait(store.rebuild(INFO, unchanged))
+    wait(store.write([point(2)]))
+    assert (layout(), wait(store.count(All()))) == ((8, 3, 2, True, True, False), 2)
 
 
 def test_a_write_takes_one_request_unless_it_is_too_large(standin, opened):
@@ -173,20 +253,20 @@ def test_the_first_write_raises_the_format_if_the_key_may(standin, opened, closi
 
 
 def test_a_creation_cut_off_at_any_request_is_finished_by_the_next(standin, opened, closing):
-    for step in range(10):
+    for step in range(12):
         store = closing(QdrantServer(standin.url, collection=f"c{step}", max_retries=0))
         wait(store.open())
         standin.faults += [None] * step + [503]
         with pytest.raises(StoreUnavailableError):
             wait(store.create(INFO))
         opened(standin.url, collection=f"c{step}")
-        assert len(standin.collections[standin.aliases[f"c{step}"]].indexes) == 4
+        assert len(standin.collections[standin.aliases[f"c{step}"]].indexes) == 6
 
 
 def test_a_rebuild_cut_off_at_any_request_loses_nothing(standin, opened):
     store = opened(standin.url, max_retries=0)
     wait(store.write([point(1), point(2)]))
-    for step in range(11):
+    for step in range(14):
         standin.faults += [None] * step + [503] * 2  # The second stops the tidying up, as a kill would.
         with pytest.raises(StoreUnavailableError):
             wait(store.rebuild(StoreInfo("new", 8), unchanged))

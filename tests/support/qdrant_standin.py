@@ -27,6 +27,7 @@ from aiohttp import web
 from qdrant_client import models
 
 MAX_REQUEST_BYTES = 32 << 20
+PARAMS = {"vectors", "sparse_vectors", "shard_number", "replication_factor", "write_consistency_factor"}
 
 
 class Failure(Exception):
@@ -172,6 +173,11 @@ class QdrantStandIn:
                 return self._find(name).count(models.CountRequest.model_validate_json(body))
             case "POST", "collections", name, "points", "query":
                 return self._find(name).query(models.QueryRequest.model_validate_json(body))
+            case "POST", "collections", name, "points", "query", "batch":
+                searches = models.QueryRequestBatch.model_validate_json(body).searches
+                return list(map(self._find(name).query, searches))
+            case "GET", "readyz":
+                return "all shards are ready"
             case "POST", "collections", name, "points", "batch":
                 operations = models.UpdateOperations.model_validate_json(body).operations
                 for operation in operations:
@@ -227,7 +233,8 @@ class Collection:
 
     def describe(self):
         config = {
-            "params": self.request.model_dump(include={"vectors", "sparse_vectors"}, exclude_none=True),
+            "params": self.request.model_dump(include=PARAMS, exclude_none=True),
+            **self.request.model_dump(include={"quantization_config"}, exclude_none=True),
             "hnsw_config": {"m": 0, "ef_construct": 100, "full_scan_threshold": 10_000},
             "optimizer_config": {"default_segment_number": 0, "flush_interval_sec": 5},
             "metadata": self.request.metadata,
@@ -237,12 +244,11 @@ class Collection:
 
     def index(self, request):
         schema = request.field_schema
-        if isinstance(schema, models.KeywordIndexParams):
-            described = {"data_type": "keyword", "params": schema.model_dump(exclude_none=True)}
-            schema = edge.KeywordIndexParams(is_tenant=schema.is_tenant)
-        else:
+        if isinstance(schema, models.PayloadSchemaType):
             described = {"data_type": schema.value}
-            schema = getattr(edge.PayloadSchemaType, schema.value.title())
+        else:
+            described = {"data_type": schema.type.value, "params": schema.model_dump(exclude_none=True)}
+        schema = getattr(edge.PayloadSchemaType, described["data_type"].title())
         self.shard.update(edge.UpdateOperation.create_field_index(request.field_name, schema))
         self.indexes[request.field_name] = {**described, "points": 0}
 
@@ -262,6 +268,12 @@ class Collection:
     def query(self, request):
         if request.limit < 1:
             raise Failure(422, "Validation error in JSON body: limit must be 1 or larger")
+        if request.query is None or isinstance(request.query, models.OrderByQuery):
+            by = request.query and request.query.order_by
+            order = by and edge.OrderBy(by.key, getattr(edge.Direction, by.direction.value.title()))
+            payload = request.with_payload or False
+            scroll = edge.ScrollRequest(None, request.limit, filter_of(request.filter), payload, False, order)
+            return {"points": [record_of(each) | {"score": 1} for each in self.shard.scroll(scroll)[0]]}
         query = edge.Query.Nearest(vector_of(getattr(request.query, "nearest", request.query)), request.using)
         params = edge.SearchParams(exact=bool(request.params and request.params.exact))
         search = edge.QueryRequest(

@@ -20,6 +20,9 @@ class _HasId(Protocol):
 
 T = TypeVar("T", bound=_HasId)
 
+#: A sorted read is one answer, so more records than this are read page by page.
+_MOST_SORTED = 4096
+
 
 async def listed(open_set: OpenSet, where: Where, as_of: int | None = None) -> list[Record]:
     """Oldest first."""
@@ -40,6 +43,17 @@ async def listed(open_set: OpenSet, where: Where, as_of: int | None = None) -> l
         ):
             offered.setdefault(current.id, record)
     return sorted(offered.values(), key=lambda record: record.order)
+
+
+async def page(
+    open_set: OpenSet, where: Where, as_of: int | None, *, newest: bool, offset: int, limit: int | None
+) -> list[Record]:
+    """A part of what `listed` gives, from its start or from its end."""
+    end = None if limit is None else offset + limit
+    if end and end <= _MOST_SORTED and not open_set.shared:
+        return (await open_set.first(open_set.valid_at(as_of) & where, end, descending=newest))[offset:]
+    records = await listed(open_set, where, as_of)
+    return (records[::-1] if newest else records)[offset:end]
 
 
 def by_ids(open_set: OpenSet, ids: list[str], as_of: int | None) -> Where:

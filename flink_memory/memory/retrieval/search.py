@@ -8,11 +8,11 @@ from flink_memory.memory.retrieval.candidates import Candidates
 from flink_memory.memory.retrieval.query import Query
 from flink_memory.memory.retrieval.ranking import Hit, blend
 from flink_memory.memory.retrieval.sources import facts_before_sources, leave_room_for_facts
-from flink_memory.memory.storage.records import Record
+from flink_memory.memory.storage.records import FACT, Record
 from flink_memory.memory.temporal import shared
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.open_set import OpenSet
-from flink_memory.stores.filters import Ids, Where
+from flink_memory.stores.filters import Ids, Tagged, Where
 
 __all__ = ["Hit", "Query", "rerank", "search"]
 
@@ -36,7 +36,8 @@ async def search(
     wanted = max(limit, _RERANKED) if open_set.tx.engine.reranker else limit
     candidates = Candidates(open_set, query, where)
     placed: dict[str, Hit] = {}
-    places = _PLACES
+    similarities = query.similarities = {}
+    places, settled = _PLACES, set[str]()
     while len(placed) < wanted and not candidates.exhaustive:
         ranked = await candidates.ranked(places)
         if open_set.shared:
@@ -45,8 +46,16 @@ async def search(
             hits = await facts_before_sources(query, ranked, candidates, where)
         for hit in hits if candidates.exhaustive else hits[:places]:
             placed.setdefault(hit[0].id, hit)
-        places *= _GROWTH
-    query.similarities = {record.id: candidates.cosine(record) for record, _ in placed.values()}
+            similarities[hit[0].id] = candidates.cosine(hit[0])
+        # Where a few facts fill a round with their versions, the next round leaves those facts out.
+        crowded = open_set.shared and not candidates.exhaustive and len(hits) < min(len(ranked) / 2, places)
+        facts = [record for record, _ in ranked if record.role == FACT] if crowded else []
+        if tags := {shared.versions_tag(open_set, fact) for fact in facts} - settled:
+            settled |= tags
+            candidates = Candidates(open_set, query, where & ~Tagged(set(settled)))
+            places = max(_PLACES, _GROWTH * len(settled))
+        else:
+            places *= _GROWTH
     return _descending(list(placed.values()))
 
 

@@ -32,6 +32,8 @@ class SetHeader:
     added: int = 0
     #: The latest time in a key's own set that was not in the future for its writer. Format 1 lacks it.
     present: int | None = None
+    #: Whether every record of this generation has the numbers for a sorted read. Those of format 1 lack them.
+    ordered: bool = False
 
     @classmethod
     def read(cls, point: Point) -> SetHeader:

@@ -134,6 +134,11 @@ class Record:
         return self.created_at, self.position, self.revision_of is None
 
     @property
+    def last_stated(self) -> tuple[int, int]:
+        """The order of the statements in a shared set."""
+        return max([self.valid_from, *self.mentions]), self.position
+
+    @property
     def slot_tag(self) -> str:
         """Shared by the facts about one attribute of one subject."""
         return slot_tag(self.subject, self.attribute)
@@ -251,6 +256,11 @@ def slot_tag(subject: str, attribute: str | None) -> str:
 
 def value_tag(subject: str, attribute: str | None, value: str) -> str:
     return "v" + digest(comparable(subject), attribute, comparable(value), size=12)
+
+
+def sole_value_tag(slot: str) -> str:
+    """In a shared set, on the facts of a slot that are not `many`."""
+    return "x" + slot
 
 
 def retraction_tag(slot: str) -> str:

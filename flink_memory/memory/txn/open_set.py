@@ -24,6 +24,7 @@ from flink_memory.memory.storage.ids import (
 from flink_memory.memory.storage.records import (
     CURRENT,
     FACT,
+    ITEM,
     LISTED,
     RETRACTION,
     SCHEDULED,
@@ -32,12 +33,13 @@ from flink_memory.memory.storage.records import (
     VALID_FROM,
     VALID_TO,
     Record,
+    sole_value_tag,
 )
 from flink_memory.memory.txn.transaction import CLOCK_SKEW, Session, Transaction
 from flink_memory.memory.types.hashing import digest
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.stores.filters import Compare, Ids, Owner, Scope, Tagged, Where
-from flink_memory.stores.point import EXPIRES, Point
+from flink_memory.stores.point import EXPIRES, ORDER, Point
 
 #: The hidden set that holds a key's documents. Users' sets cannot have this name.
 DOCUMENTS = ""
@@ -88,7 +90,7 @@ class OpenSet:
         self.scope = generations.scope_of(header_id, self.header.generation)
         self._header_point = point
         if not self.exists:
-            self.header.present = _BEFORE_ALL
+            self.header.present, self.header.ordered = _BEFORE_ALL, True
         #: The step with which `close` is to write the header, if it has changed.
         self._header_step: VersionStep | None = None
         #: In a set of format 1, the records that lack the tag `SCHEDULED` and would have it.
@@ -161,6 +163,21 @@ class OpenSet:
         points = await self.tx.scan(where)
         return sorted((self.read(point) for point in points if point.body), key=lambda record: record.order)
 
+    async def first(self, where: Where, limit: int, *, descending: bool = False) -> list[Record]:
+        """So many listed records, by `order`. In a shared set, facts and retractions, by `last_stated`."""
+        read = (
+            self.tx.first(where, limit, descending=descending) if self.header.ordered else self.tx.scan(where)
+        )
+        records = [self.read(point) for point in await read if point.body]
+        records.sort(key=self._order)
+        return (records[::-1] if descending else records)[:limit]
+
+    def _order(self, record: Record) -> tuple[int, int]:
+        if self.shared:
+            return record.last_stated
+        time, position, latest = record.order
+        return time, 2 * position + latest
+
     async def load(self, ids: Iterable[str]) -> list[Record]:
         """The visible records among these ids, of any role."""
         if self.shared:
@@ -231,6 +248,10 @@ class OpenSet:
             tags.add(head_tag(record.slot_tag))
         if not self.shared and record.role in _DATED:
             tags.update(self._note_times(record))
+        if record.role in (FACT, RETRACTION if self.shared else ITEM):
+            numbers.update(zip(ORDER, self._order(record), strict=True))
+        if self.shared and record.role == FACT and not record.many:
+            tags.add(sole_value_tag(record.slot_tag))
         if record.merged_into:
             tags.add(summary_tag(record.merged_into))
         change = self._change(
@@ -252,7 +273,7 @@ class OpenSet:
     def clear(self, *, keep_set: bool) -> None:
         """Erase every record at once, by moving on to a new generation."""
         self.header.generation = self.tx.next_generation(self.header.generation)
-        self.header.added, self.header.present = 0, _BEFORE_ALL
+        self.header.added, self.header.present, self.header.ordered = 0, _BEFORE_ALL, True
         if not keep_set:
             self.header.settings = None
         self.tx.raise_generation(self._header_change(VersionStep.ERASE), self._header_point)

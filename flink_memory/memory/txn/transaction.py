@@ -166,6 +166,12 @@ class Transaction:
                     found.setdefault(point.id, point)
         return list(found.values())
 
+    async def first(self, where: Where, limit: int, *, descending: bool) -> list[Point]:
+        """Points among which are the first `limit`, as `VectorStore.first` sorts them."""
+        pending, rest = self.split(where)
+        stored = await self.engine.store.first(rest, limit, descending=descending)
+        return list({point.id: point for point in (*stored, *pending)}.values())
+
     async def count(self, where: Where) -> int:
         pending, rest = self.split(where)
         # A fresh change is in the store too between its commit and its release.

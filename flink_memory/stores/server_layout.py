@@ -1,0 +1,86 @@
+"""How a collection is spread over a cluster's nodes, disks and memory."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from flink_memory.errors import ConfigError
+from flink_memory.stores import schema
+from flink_memory.stores.point import ORDER
+from flink_memory.stores.schema import DENSE, EXPIRES_KEY, TERMS
+
+_QUANTIZATIONS = {"none": None, "int8": {"scalar": {"type": "int8", "always_ram": True}}}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The options that a collection is created with. None stands for one that was not given."""
+
+    shards: int | None = None
+    replicas: int | None = None
+    write_consistency: int | None = None
+    on_disk: bool | None = None
+    quantization: str | None = None
+
+    def check(self) -> None:
+        for name in ("shards", "replicas", "write_consistency"):
+            if (value := getattr(self, name)) is not None and (type(value) is not int or value < 1):
+                raise ConfigError(f"Qdrant's `{name}` must be a whole number, 1 or more.")
+        if (self.write_consistency or 1) > (self.replicas or 1):
+            raise ConfigError("Qdrant's `write_consistency` needs `replicas`, and cannot be more than that.")
+        if not isinstance(self.on_disk, bool | None):
+            raise ConfigError("Qdrant's `on_disk` must be true or false.")
+        if self.quantization not in (None, *_QUANTIZATIONS):
+            raise ConfigError("Qdrant's `quantization` must be int8 or none.")
+
+    @classmethod
+    def of(cls, config: dict[str, Any]) -> Layout:
+        """The layout of a collection, from the server's description."""
+        params = config["params"]
+        return cls(
+            params.get("shard_number") or 1,
+            params.get("replication_factor") or 1,
+            params.get("write_consistency_factor") or 1,
+            bool(params["vectors"][DENSE].get("on_disk")),
+            "int8" if "scalar" in (config.get("quantization_config") or {}) else "none",
+        )
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def over(self, other: Layout) -> Layout:
+        return replace(other, **self.given)
+
+    def collection(self, dimensions: int) -> dict[str, Any]:
+        """The request that creates a collection."""
+        keywords = {"full_scan_threshold": schema.KEYWORD_SCAN, "on_disk": self.on_disk}
+        return {
+            "vectors": {DENSE: {"size": dimensions, "distance": "Dot", "on_disk": self.on_disk}},
+            "sparse_vectors": {TERMS: {"index": keywords}},
+            # A search reads every point that its filter admits, however many, so no graph is built.
+            "hnsw_config": {"m": 0, "payload_m": 0, "full_scan_threshold": 2**31 - 1},
+            # Strict mode can forbid conditions on fields without an index, such as the version.
+            "strict_mode_config": {"enabled": False},
+            "shard_number": self.shards,
+            "replication_factor": self.replicas,
+            "write_consistency_factor": self.write_consistency,
+            "quantization_config": _QUANTIZATIONS[self.quantization or "none"],
+        }
+
+    def indexes(self) -> dict[str, dict[str, Any]]:
+        indexes: dict[str, dict[str, Any]] = {
+            "scope": {"type": "keyword", "is_tenant": True},
+            "owner": {"type": "keyword"},
+            "tags": {"type": "keyword"},
+            EXPIRES_KEY: {"type": "float"},
+            **{key: {"type": "integer", "lookup": False, "range": True} for key in ORDER},
+        }
+        return {field: index | {"on_disk": self.on_disk} for field, index in indexes.items()}
+
+    def search(self) -> dict[str, Any]:
+        """Quantised vectors choose four times as many points as are wanted, and the full ones score those."""
+        if self.quantization == "int8":
+            return {"quantization": {"rescore": True, "oversampling": 4}}
+        return {"exact": True}
