@@ -6,7 +6,6 @@ import math
 import re
 import struct
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -83,14 +82,14 @@ def _number(high: int, low: int) -> float:
 
 def payload_of(point: Point) -> dict[str, Any]:
     return {
-        # A sorted read needs an index on one whole number, so these two are also stored as they are.
+        # A sorted read needs an index on one whole number, so these two are stored as they are.
         **{name: int(point.numbers[name]) for name in ORDER if name in point.numbers},
         "version": point.version,
         "scope": point.scope,
         "owner": point.owner,
         "body": point.body,
         "tags": sorted(point.tags),
-        "numbers": {name: _halves(value) for name, value in point.numbers.items()},
+        "numbers": {name: _halves(value) for name, value in point.numbers.items() if name not in ORDER},
     }
 
 
@@ -112,15 +111,9 @@ def whole_point(id: str, payload: dict[str, Any], vector: Any, terms: Iterable[i
     point = plain_point(id, payload)
     point.tags, point.terms = frozenset(payload["tags"]), frozenset(terms)
     point.numbers = {name: _number(**halves) for name, halves in payload["numbers"].items()}
+    point.numbers.update((name, payload[name]) for name in ORDER if name in payload)
     point.vector = None if vector is None else np.array(vector, dtype=np.float32)
     return point
-
-
-@dataclass(frozen=True, slots=True)
-class _At(Where):
-    """The points whose first number of `ORDER` is this one. Unlike `Compare`, it uses that number's index."""
-
-    time: int
 
 
 async def first(
@@ -134,7 +127,9 @@ async def first(
     found = await read(where, time, limit + 1)
     if len(found) > limit and (last := found[limit][1][time]) == found[limit - 1][1][time]:
         found = [record for record in found if record[1][time] != last]
-        found += await read(where & _At(last), place, limit - len(found))
+        found += await read(
+            where & Compare(time, "gte", last) & Compare(time, "lte", last), place, limit - len(found)
+        )
     return [plain_point(*record) for record in found[:limit]]
 
 
@@ -184,42 +179,49 @@ class Filters:
             if isinstance(part, All):
                 pending.extend(reversed(part.parts))
             elif isinstance(part, Not):
-                must_not.append(self._condition(part.part))
+                must_not += self._alternatives(part.part)
             else:
                 must.append(self._condition(part))
         return self._library.Filter(must=must or None, must_not=must_not or None)
 
     def _condition(self, where: Where) -> Any:
+        match self._alternatives(where):
+            case []:  # Nothing matches, but Qdrant ignores an empty `should`.
+                return self.has_id([])
+            case [only]:
+                return only
+            case several:
+                return self._library.Filter(should=several)
+
+    def _alternatives(self, where: Where) -> list[Any]:
+        """Conditions of which a point must meet one. Each filter within a filter is costly to build."""
         match where:
             case Scope(scope):
-                return self._keyword("scope", [scope])
-            case Owner(owner):
-                return self._keyword("owner", [owner])
-            case Tagged(tags) if tags:
-                return self._keyword("tags", list(tags))
-            case Ids(ids):
-                return self.has_id(possible_ids(ids))
-            case Compare(name, op, bound) if _is_name(name) and not math.isnan(bound):
-                return self._compare(f"numbers.{name}", op, **_halves(bound))
-            case AnyOf(parts) if parts:
-                return self._library.Filter(should=[self._condition(part) for part in parts])
-            case Tagged() | Compare() | AnyOf():  # Nothing matches, but Qdrant ignores an empty `should`.
-                return self.has_id([])
-            case _At(time):
-                return self._library.FieldCondition(key=ORDER[0], range=self.range(gte=time, lte=time))
+                return [self._keyword("scope", [scope])]
+            case Tagged(tags):
+                return [self._keyword("tags", list(tags))] if tags else []
+            case Compare(name, op, bound) if name in ORDER:
+                return [self._bounded(name, **{op: bound})]
+            case Compare(name, op, bound):
+                possible = _is_name(name) and not math.isnan(bound)
+                return self._compare(f"numbers.{name}", op, **_halves(bound)) if possible else []
             case All() | Not():
-                return self.translate(where)
+                return [self.translate(where)]
+            case AnyOf(parts):
+                return [condition for part in parts for condition in self._alternatives(part)]
+            case Owner(owner):
+                return [self._keyword("owner", [owner])]
+            case Ids(ids):
+                return [self.has_id(possible_ids(ids))]
         raise unknown_condition(where)
 
-    def _compare(self, key: str, op: str, high: int, low: int) -> Any:
+    def _compare(self, key: str, op: str, high: int, low: int) -> list[Any]:
         """The high half decides, and the low half breaks a tie."""
+        tie = [self._bounded(f"{key}.high", gte=high, lte=high), self._bounded(f"{key}.low", **{op: low})]
+        return [self._bounded(f"{key}.high", **{op[:2]: high}), self._library.Filter(must=tie)]
 
-        def bounded(half: str, op: str, bound: int) -> Any:
-            return self._library.FieldCondition(key=f"{key}.{half}", range=self.range(**{op: bound}))
-
-        reaches = bounded("high", f"{op[:2]}e", high)
-        passes = self._library.Filter(should=[bounded("high", op[:2], high), bounded("low", op, low)])
-        return self._library.Filter(must=[reaches, passes])
+    def _bounded(self, key: str, **bounds: float) -> Any:
+        return self._library.FieldCondition(key=key, range=self.range(**bounds))
 
     def _keyword(self, key: str, values: list[str]) -> Any:
         library = self._library

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flink_memory.memory.retrieval.dialogue import AROUND, is_dialogue
+from flink_memory.memory.retrieval.dialogue import AROUND, is_dialogue, speakers_of
 from flink_memory.memory.retrieval.query import Query
 from flink_memory.memory.retrieval.query_dates import Period, periods_named_in
 from flink_memory.memory.retrieval.ranking import Hit, Ranking, Rarity, Scores, widened
@@ -82,7 +82,9 @@ class Candidates:
         return [r for r in await self._load(await self._nearest(where, most)) if self._is_similar(r)]
 
     def cosine(self, record: Record) -> float:
-        return round(self._cosines[self._open_set.point_id(record.id)], _DIGITS)
+        return round(
+            self._cosines[record.point.id if record.point else self._open_set.point_id(record.id)], _DIGITS
+        )
 
     def _is_similar(self, record: Record) -> bool:
         return self._query.min_similarity is None or self.cosine(record) >= self._query.min_similarity
@@ -120,7 +122,8 @@ class Candidates:
         if not self.exhaustive and not self._open_set.shared:
             await self._add_neighbours(loaded[:_FOLLOWED])
         # A turn of a dialogue has its neighbours for context, and is like whatever else its speaker said.
-        if not self._ranking and not is_dialogue(list(self._records.values())):
+        known = list(self._records.values())
+        if not self._ranking and not is_dialogue(known, speakers_of(known)):
             ranking.use_likeness(await self._likeness_to(best(pool, _LEADERS)))
             loaded = await self._load(best(pool, wanted))
         self._ranking = ranking
@@ -148,8 +151,8 @@ class Candidates:
         records = self._records = await self._open_set.load_points(self._cosines)
         if len(records) < 2:
             return [(record, 0.0) for record in records.values()]
-        if sum(len(record.text) for record in records.values()) <= _FEW_CHARACTERS:
-            # A point from the journal comes with its keywords.
+        # A point from the journal comes with its keywords.
+        if sum(len(r.text) for r in records.values() if not (r.point and r.point.terms)) <= _FEW_CHARACTERS:
             terms = [(r.point and r.point.terms) or r.terms() for r in records.values()]
             masks = np.array(list(map(self._query.mask, terms)), np.int64)
         else:
@@ -189,6 +192,8 @@ class Candidates:
             return ListedMatches({})
         pending, rest = tx.split(self._where)
         masks = {c.id: self._query.mask(c.terms) for c in pending if not c.terms.isdisjoint(terms)}
+        if rest is None:
+            return ListedMatches(masks)
         if not masks:
             return await tx.engine.store.matches(terms, rest)
         # A change is in the store too between its commit and its release.

@@ -13,12 +13,11 @@ AROUND = (-2, -1, 1, 2)
 _SILENCE = 3600 * 10**6
 
 
-def turns(records: Sequence[Record]) -> Iterator[tuple[int, list[int], int | None]]:
+def turns(records: Sequence[Record], speakers: dict[int, str]) -> Iterator[tuple[int, list[int], int | None]]:
     """By index in `records`: each turn, the turns around it, and the question that it replies to, if any.
 
     A reply comes right after a turn in which somebody else asks something.
     """
-    speakers = _speakers(records)
     sessions = {i: records[i].metadata.get("session") for i in speakers}
     at: dict[int, int] = {}
     for i in speakers:
@@ -37,15 +36,16 @@ def turns(records: Sequence[Record]) -> Iterator[tuple[int, list[int], int | Non
         yield i, around, before if replies else None
 
 
-def is_dialogue(records: Sequence[Record]) -> bool:
+def is_dialogue(records: Sequence[Record], speakers: dict[int, str]) -> bool:
     """Whether most of the records are turns, and of more than one speaker."""
-    speakers = _speakers(records)
     return 2 * len(speakers) > len(records) and len(set(speakers.values())) > 1
 
 
-def _speakers(records: Sequence[Record]) -> dict[int, str]:
+def speakers_of(records: Sequence[Record]) -> dict[int, str]:
     """Facts, summaries and items without a speaker are never turns. Nor is one voice outside a session."""
     named = {i: name for i, r in enumerate(records) if r.role != FACT and not r.span and (name := r.speaker)}
+    if not named:
+        return named
     counts = Counter(named.values())
     if len(counts) < 2:
         return {

@@ -30,6 +30,10 @@ class Query:
     #: Filled in by the search, for the reranker: the question that each hit replies to, by the hit's id.
     replies_to: dict[str, Record] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._bits = {term: 1 << bit for bit, term in enumerate(self.terms)}
+        self.code_mask = self.mask(frozenset(self.codes))
+
     @classmethod
     async def of(cls, engine: Engine, text: str) -> Query:
         (vector,) = await engine.vectors([text], query=True)
@@ -43,4 +47,4 @@ class Query:
         return self.words + self.names
 
     def mask(self, terms: frozenset[int]) -> int:
-        return sum(1 << bit for bit, term in enumerate(self.words + self.names) if term in terms)
+        return sum(map(self._bits.__getitem__, terms.intersection(self._bits)))

@@ -6,12 +6,13 @@ Meaning and keywords each count in standard deviations among the candidates, and
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flink_memory.memory.retrieval.dialogue import is_dialogue, turns
+from flink_memory.memory.retrieval.dialogue import is_dialogue, speakers_of, turns
 from flink_memory.memory.retrieval.query import Query
 from flink_memory.memory.retrieval.query_dates import Period, asks_time, tells_time
 from flink_memory.memory.storage.records import FACT, Record
@@ -97,19 +98,22 @@ class Ranking:
         self, ids: Sequence[str], cosines: Scores, masks: Masks, in_period: Sequence[bool] | None
     ) -> Scores:
         """Good enough to choose the bodies that are worth loading."""
-        scores = self._matches(cosines, masks) + self._by_speaker(masks) + self._by_likeness(ids)
+        scores = self._matches(cosines, masks, self._rarity(masks))
+        scores += self._by_speaker(masks) + self._by_likeness(ids)
         return scores if in_period is None else scores + _PERIOD * np.array(in_period)
 
     def rank(self, records: Sequence[Record], cosines: Scores, masks: Masks) -> list[Hit]:
         """Best first. Of equals, the newest leads."""
         if not records:
             return []
-        matches = self._matches(cosines, masks, _keyword_shares(records))
+        keywords = self._rarity(masks)
+        matches = self._matches(cosines, masks, keywords * _keyword_shares(records))
         relevance, own = matches.tolist(), masks.tolist()
         extra = [_PERIOD * self._nearness(r) for r in records] if self._periods else [0.0] * len(records)
         nearby = [0] * len(records)
-        wants_time = asks_time(self._query.text)
-        for i, around, question in turns(records):
+        speakers = speakers_of(records)
+        wants_time = bool(speakers) and asks_time(self._query.text)
+        for i, around, question in turns(records, speakers):
             record = records[i]
             for j in around:
                 nearby[i] |= own[j]
@@ -122,47 +126,51 @@ class Ranking:
             if wants_time and tells_time(record.text):
                 extra[i] += _TIME
         scores = matches + self._by_likeness([r.point.id for r in records if r.point])
-        if not is_dialogue(records):
-            scores = self._with_updates(records, scores, cosines, masks)
+        if not is_dialogue(records, speakers):
+            scores = self._with_updates(records, scores, cosines, masks, keywords)
         scores += self._by_speaker(masks) + extra
         if any(nearby):
             scores += self._rarity(np.array(nearby, np.int64) & ~masks) * (_CONTEXT / self._keyword_unit)
         hits = zip(records, scores.round(3).tolist(), strict=True)
         return sorted(hits, key=lambda h: (h[1], h[0].valid_from, h[0].position, h[0].id), reverse=True)
 
-    def _matches(self, cosines: Scores, masks: Masks, share: Scores | float = 1) -> Scores:
+    def _matches(self, cosines: Scores, masks: Masks, keywords: Scores) -> Scores:
         scores = np.maximum((cosines - self._cosine_mean) / self._cosine_unit, _FARTHEST)
-        scores += (share * self._rarity(masks) - self._keyword_mean) / self._keyword_unit
+        scores += (keywords - self._keyword_mean) / self._keyword_unit
         if self._query.codes:
-            codes = self._query.mask(frozenset(self._query.codes))
-            scores += _CODE * (masks & codes != 0)
+            scores += _CODE * (masks & self._query.code_mask != 0)
         return scores
 
     def _with_updates(
-        self, records: Sequence[Record], scores: Scores, cosines: Scores, masks: Masks
+        self, records: Sequence[Record], scores: Scores, cosines: Scores, masks: Masks, keywords: Scores
     ) -> Scores:
         """A text scores as an older one that it may bring up to date: it matches as well, or contradicts."""
+        dates = [record.valid_from for record in records if record.role != FACT]
+        contradicting = [(place, i) for place, r in enumerate(records) for i in r.contradicts]
+        if not dates or (max(dates) < min(dates) + _HOUR and not contradicting):
+            return scores
         texts = np.array([record.role != FACT for record in records])
         times = np.array([record.valid_from for record in records])
-        keywords, codes = self._rarity(masks), self._query.mask(frozenset(self._query.codes))
+        # A row for each of the best texts, and a column for each record that may update it.
+        best = np.flatnonzero(texts & (scores >= np.sort(scores)[-_UPDATED:][0]))
+        old = best[:, None]
+        alike = (
+            (times >= times[old] + _HOUR)
+            & (keywords >= _ABOUT * keywords[old])
+            # Some models put every cosine near 1, and only the distances from 1 tell texts apart.
+            & (cosines >= np.maximum(_ABOUT * cosines[old], 1 - (1 - cosines[old]) / _ABOUT))
+        )
         places = {record.id: place for place, record in enumerate(records)}
-        contradictions = [(places[r.id], places[i]) for r in records for i in r.contradicts if i in places]
-        raised = scores.copy()
-        for old in np.flatnonzero(texts & (scores >= np.sort(scores)[-_UPDATED:][0])).tolist():
-            alike = (
-                (times >= times[old] + _HOUR)
-                & (keywords >= _ABOUT * keywords[old])
-                # Some models put every cosine near 1, and only the distances from 1 tell texts apart.
-                & (cosines >= max(_ABOUT * cosines[old], 1 - (1 - cosines[old]) / _ABOUT))
-            )
-            for one, other in contradictions:
-                if old in (one, other):
-                    alike[one + other - old] |= times[one + other - old] > times[old]
-            updates = texts & alike & (masks & masks[old] != 0) & (masks[old] & ~masks & codes == 0)
-            raised[updates] = np.maximum(raised[updates], scores[old])
-        return raised
+        for pair in ((place, places[i]) for place, i in contradicting if i in places):
+            earlier, later = sorted(pair, key=times.__getitem__)
+            alike[best == earlier, later] |= times[later] > times[earlier]
+        same_words = (masks & masks[old] != 0) & (masks[old] & ~masks & self._query.code_mask == 0)
+        offered = np.where(texts & alike & same_words, scores[old], -np.inf)
+        return np.maximum(scores, offered.max(axis=0, initial=-np.inf))
 
-    def _by_likeness(self, ids: Sequence[str]) -> Scores:
+    def _by_likeness(self, ids: Sequence[str]) -> Scores | float:
+        if not self._likeness:
+            return 0.0
         return np.array([self._likeness.get(i, 0) for i in ids], float)
 
     def _by_speaker(self, masks: Masks) -> Scores:
@@ -184,13 +192,14 @@ def blend(ours: Sequence[float], reranker: Sequence[float]) -> list[float]:
     return total.round(3).tolist()
 
 
-def _keyword_shares(records: Sequence[Record]) -> Scores:
-    lengths = np.array([len(record.text.encode()) for record in records])
-    usual = max(float(np.median(lengths)), _FULL_TURN)
-    return np.maximum(lengths / (_LONG * usual), 1) ** -0.5
+def _keyword_shares(records: Sequence[Record]) -> Scores | float:
+    lengths = [len(record.text.encode()) for record in records]
+    longest_usual = _LONG * max(statistics.median(lengths), _FULL_TURN)
+    return np.maximum(np.array(lengths) / longest_usual, 1) ** -0.5 if max(lengths) > longest_usual else 1.0
 
 
 def _scale(scores: Scores, floor: float) -> tuple[float, float]:
     """The mean and the standard deviation. Exact sums make them the same in any order of the scores."""
-    mean = math.fsum(scores.tolist()) / len(scores)
-    return mean, max(math.sqrt(math.fsum(((scores - mean) ** 2).tolist()) / len(scores)), floor)
+    listed = scores.tolist()
+    mean = math.fsum(listed) / len(listed)
+    return mean, max(math.sqrt(math.fsum([(s - mean) * (s - mean) for s in listed]) / len(listed)), floor)

@@ -6,7 +6,7 @@ import functools
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import Stemmer
 
@@ -29,6 +29,8 @@ _HAS_DIGIT = re.compile(r"\d").search
 _MARKS = re.compile(f"[{_OPTIONAL}]")
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 _LONGEST = 128
+#: A text is often searched for, then added, then ranked. So the keywords of the latest short texts are kept.
+_KEPT_TEXTS, _KEPT_LENGTH = 1024, 500
 
 # A word's script chooses its stemmer. The English one also takes the plural off many other Latin words.
 _ENGLISH = Stemmer.Stemmer("english", 0)
@@ -42,52 +44,76 @@ _STEMMERS = {
     }.items()
 }
 _SPEAKER = 0x5BD1E995
-# Kinds of token. A code's first keyword is the whole of it.
-_CODE, _ORDINARY, _LONE = range(3)
 _IS_QUANTITY = re.compile(r"\d{1,2}(?:st|nd|rd|th)?s?|(?:19|20)\d\ds?").fullmatch
+
+
+class _Keywords(NamedTuple):
+    """Distinct ids, in order of first use."""
+
+    all: tuple[int, ...]
+    #: Without the lone characters.
+    words: tuple[int, ...]
+    codes: tuple[int, ...]
 
 
 def keywords(text: str) -> list[int]:
     """The distinct keyword ids of a text, in order of first use."""
-    return list(dict.fromkeys(term for _, terms in _tokens(text) for term in terms))
+    return list(_keywords(text).all)
 
 
 def query_keywords(text: str, most: int) -> tuple[list[int], set[int]]:
     """At most so many keywords, and the codes among them. Codes come first, and lone characters last."""
-    tokens = list(_tokens(text))
-    codes = dict.fromkeys(terms[0] for kind, terms in tokens if kind == _CODE)
-    tokens.sort(key=lambda token: token[0] == _LONE)
-    return list(codes | dict.fromkeys(term for _, terms in tokens for term in terms))[:most], set(codes)
+    found = _keywords(text)
+    return list(dict.fromkeys(found.codes + found.words + found.all))[:most], set(found.codes)
 
 
 def speaker_keywords(text: str) -> list[int]:
     """The ids that stand for the words of a text as a speaker's name, and not as something said."""
-    return list(dict.fromkeys(t ^ _SPEAKER for kind, terms in _tokens(text) if kind != _LONE for t in terms))
+    return [term ^ _SPEAKER for term in _keywords(text).words]
 
 
-def _tokens(text: str) -> Iterator[tuple[int, tuple[int, ...]]]:
+def _keywords(text: str) -> _Keywords:
+    return _read_lately(text) if len(text) <= _KEPT_LENGTH else _read(text)
+
+
+def _read(text: str) -> _Keywords:
+    every: list[int] = []
+    words: list[int] = []
+    codes = []
     for unspaced, spaced in _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold()):
         if spaced:
-            yield _cached(spaced) if len(spaced) <= _LONGEST else _spaced(spaced)
+            is_code, terms = _cached(spaced) if len(spaced) <= _LONGEST else _spaced(spaced)
+            if is_code:
+                codes.append(terms[0])
         else:
-            yield _ORDINARY, tuple(_id(unspaced[i : i + 2]) for i in range(max(len(unspaced) - 1, 1)))
-            yield _LONE, tuple(map(_id, unspaced))
+            terms = tuple(_id(unspaced[i : i + 2]) for i in range(max(len(unspaced) - 1, 1)))
+        words += terms
+        every += terms
+        if unspaced:
+            every += map(_id, unspaced)
+    return _Keywords(tuple(dict.fromkeys(every)), tuple(dict.fromkeys(words)), tuple(dict.fromkeys(codes)))
 
 
-def _spaced(token: str) -> tuple[int, tuple[int, ...]]:
-    """A word, or words joined by punctuation. `XK-42`, `xk42` and `XK 42` all give `xk` and `42`."""
+_read_lately = functools.lru_cache(_KEPT_TEXTS)(_read)
+
+
+def _spaced(token: str) -> tuple[bool, tuple[int, ...]]:
+    """A word, or words joined by punctuation: whether it is a code, and its keywords.
+
+    A code's first keyword is the whole of it. `XK-42`, `xk42` and `XK 42` all give `xk` and `42`.
+    """
     if token.endswith(("n't", "n\u2019t")):
-        return _ORDINARY, ()
+        return False, ()
     words = _WORDS(token.removesuffix("'s").removesuffix("\u2019s"))
     if _HAS_DIGIT(token):
         # A hash has so many runs of digits and letters that they would only match by chance.
         runs = [run for word in words if len(parts := _RUNS(word)) <= 3 for run in parts]
         pieces = [piece for piece in ("".join(words), *words, *runs) if piece not in STOP_WORDS]
-        kind = _ORDINARY if _IS_QUANTITY(pieces[0]) else _CODE
-        return kind, tuple(_id(_plain(piece) if _HAS_DIGIT(piece) else _stem(piece)) for piece in pieces)
+        terms = tuple(_id(_plain(piece) if _HAS_DIGIT(piece) else _stem(piece)) for piece in pieces)
+        return not _IS_QUANTITY(pieces[0]), terms
     if len(words) > 1 and "'" not in token and "\u2019" not in token:
         words.append("".join(words))
-    return _ORDINARY, tuple(_id(_stem(word)) for word in words if word not in STOP_WORDS)
+    return False, tuple(_id(_stem(word)) for word in words if word not in STOP_WORDS)
 
 
 _cached = functools.lru_cache(30_000)(_spaced)
@@ -103,6 +129,8 @@ def _stem(word: str) -> str:
 
 
 def _plain(word: str) -> str:
+    if word.isascii():
+        return word
     return _MARKS.sub("", unicodedata.normalize("NFD", word)).translate(_PLAIN_LETTERS)
 
 

@@ -89,6 +89,8 @@ class Journal:
 
     def __init__(self) -> None:
         self.last = 0
+        #: The number of the last entry that has been dropped.
+        self.released = 0
         self._entries: deque[tuple[int, Entry]] = deque()
         self._by_owner: dict[str, KeyJournal] = {}
 
@@ -117,7 +119,7 @@ class Journal:
         for owner in {entry.owner for entry in self.through(number)} & self._by_owner.keys():
             self._by_owner[owner].rewritten = set(self._by_owner[owner].rewritten)
         while self._entries and self._entries[0][0] <= number:
-            entry = self._entries.popleft()[1]
+            self.released, entry = self._entries.popleft()
             if changes := self._by_owner.get(entry.owner):
                 for change in entry.changes:
                     if changes.by_id.get(change.id) is change:

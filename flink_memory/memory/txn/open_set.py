@@ -88,6 +88,8 @@ class OpenSet:
         self._before = SetSettings.from_stored(self.header.settings) if self.header.settings else ref.wanted
         self.settings = self._before.changed(ref.given)
         self.scope = generations.scope_of(header_id, self.header.generation)
+        if not ref.shared:
+            tx.note_scope(self.scope, header_id)
         self._header_point = point
         if not self.exists:
             self.header.present, self.header.ordered = _BEFORE_ALL, True

@@ -23,7 +23,7 @@ from flink_memory.memory.storage.records import QUOTE_EXPIRES
 from flink_memory.memory.txn.commit import cascade_erasures
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.journal import Entry, Journal, KeyJournal
-from flink_memory.stores.filters import Ids, Where
+from flink_memory.stores.filters import Ids, Scope, Where, conjuncts
 from flink_memory.stores.point import EXPIRES, Point, Vector
 
 #: How far a producer's clock may be ahead of ours, in microseconds, before its times count as future.
@@ -86,6 +86,9 @@ class Transaction:
         self._journal = journal
         self._own = Changes()
         self._headers: dict[str, Point | None] = {}
+        #: The headers that the store lacked, each with how far the journal had been committed by then.
+        self._unstored: dict[str, int] = {}
+        self._header_of_scope: dict[str, str] = {}
         self._raised: set[str] = set()
         self._key_header_id = key_header_id(self.owner)
         self._edit_counter_id = edit_counter_id(self.owner)
@@ -150,6 +153,10 @@ class Transaction:
             await self._read_headers([header_id])
         return self._own.by_id.get(header_id) or self._headers[header_id]
 
+    def note_scope(self, scope: str, header_id: str) -> None:
+        """Say which header a key's own scope has. Until that is committed, the store need not be searched."""
+        self._header_of_scope[scope] = header_id
+
     async def get(self, ids: Collection[str]) -> dict[str, Point]:
         """Tombstones included."""
         found: dict[str, Point] = {i: change for i in ids if (change := self._pending(i))}
@@ -159,6 +166,8 @@ class Transaction:
 
     async def scan(self, where: Where) -> list[Point]:
         found: dict[str, Point] = {change.id: change for change in self._matching(where)}
+        if self._is_uncommitted(where):
+            return list(found.values())
         in_journal, own = self._key_journal().rewritten, self._own.rewritten
         async for page in self.engine.store.scan(where):
             for point in page:
@@ -169,27 +178,37 @@ class Transaction:
     async def first(self, where: Where, limit: int, *, descending: bool) -> list[Point]:
         """Points among which are the first `limit`, as `VectorStore.first` sorts them."""
         pending, rest = self.split(where)
-        stored = await self.engine.store.first(rest, limit, descending=descending)
+        stored = [] if rest is None else await self.engine.store.first(rest, limit, descending=descending)
         return list({point.id: point for point in (*stored, *pending)}.values())
 
     async def count(self, where: Where) -> int:
         pending, rest = self.split(where)
+        if rest is None:
+            return len(pending)
         # A fresh change is in the store too between its commit and its release.
         fresh = {change.id for change in pending if change.fresh}
         return len(pending) + await self.engine.store.count(rest & ~Ids(fresh) if fresh else rest)
 
     async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
         pending, rest = self.split(where)
-        scores = await self.engine.store.nearest(vector, rest, limit)
+        scores = {} if rest is None else await self.engine.store.nearest(vector, rest, limit)
         if not pending:
             return scores
         scores.update((c.id, float(c.vector @ vector)) for c in pending if c.vector is not None)
         return dict(sorted(scores.items(), key=lambda hit: -hit[1])[:limit])
 
-    def split(self, where: Where) -> tuple[list[Change], Where]:
-        """The pending matches, and the condition that finds the others in the store."""
+    def split(self, where: Where) -> tuple[list[Change], Where | None]:
+        """The pending matches, and the condition that finds the others in the store, if it can have any."""
+        if self._is_uncommitted(where):
+            return self._matching(where), None
         hidden = self._key_journal().rewritten | self._own.rewritten
         return self._matching(where), (where & ~Ids(hidden) if hidden else where)
+
+    def _is_uncommitted(self, where: Where) -> bool:
+        """A header is written before its set's points, which stay in the journal until their release."""
+        if self._journal is None or not isinstance(first := next(iter(conjuncts(where)), None), Scope):
+            return False
+        return self._unstored.get(self._header_of_scope.get(first.scope, "")) == self._journal.released
 
     def _key_journal(self) -> KeyJournal:
         return (self._journal is not None and self._journal.of(self.owner)) or _NO_JOURNAL
@@ -206,16 +225,20 @@ class Transaction:
     async def _read_headers(self, ids: list[str]) -> None:
         journal = self._key_journal().by_id
         found: dict[str, Point | None] = {i: journal.get(i) for i in ids}
+        unstored = dict.fromkeys(ids, 0 if self._journal is None else self._journal.released)
         for point in await self.engine.store.get(ids):
+            del unstored[point.id]
             if not (pending := found[point.id]) or pending.version < point.version:
                 found[point.id] = point
         self._headers.update(found)
+        self._unstored.update(unstored)
 
     async def _drop_overtaken_changes(self) -> None:
         """Stop reading the journal's changes that a client has overtaken. The store would refuse them."""
         journal, mark = self._key_journal(), self._edit_counter()
         if journal.by_id and mark != journal.edits_seen:
             last, changes = journal.last, dict(journal.by_id)
+            self._unstored.clear()
             await cascade_erasures(self.engine.store, changes.values())
             for point in await self.engine.store.get(changes):
                 if (pending := journal.by_id.get(point.id)) and pending.version < point.version:

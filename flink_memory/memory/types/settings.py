@@ -244,7 +244,12 @@ class SetSettings:
         return given
 
     def changed(self, given: Mapping[str, Any]) -> SetSettings:
-        if not given:
+        if all(
+            value.items() <= vars(self.retention).items()
+            if name == "retention"
+            else getattr(self, name) == value
+            for name, value in given.items()
+        ):
             return self
         return replace(self, **{**given, "retention": replace(self.retention, **given.get("retention", {}))})
 
