@@ -24,6 +24,7 @@ from statistics import fmean
 
 from flink_memory import EmbeddingModel, MemoryClient, Reranker
 
+INT8 = {"backend": "onnx", "onnx_model": "Xenova/all-MiniLM-L6-v2", "onnx_file": "onnx/model_quantized.onnx"}
 TUNED = ("conv-26", "conv-30", "conv-41")
 CATEGORIES = {1: "multi-hop", 2: "temporal", 3: "open-domain", 4: "single-hop"}
 #: Where a memory says who spoke: in both places, only as `speaker: text`, or only in its metadata.
@@ -126,6 +127,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="locomo10.json")
     parser.add_argument("--reranker", action="store_true", help="add the default cross-encoder")
+    parser.add_argument("--int8", action="store_true", help="MiniLM as a new job file runs it")
     parser.add_argument("--tuned", action="store_true", help="the three tuned conversations, not the seven")
     parser.add_argument("--form", choices=FORMS, default="both", help="where a memory names its speaker")
     parser.add_argument("--limit", type=int, default=10)
@@ -138,7 +140,8 @@ def main() -> None:
     if options.sample:
         keep_sample(chosen, options.sample)
     reranker = CrossEncoderReranker() if options.reranker else None
-    results = recalls(chosen, SentenceTransformerEmbedder(), reranker, options.form, options.limit)
+    embedder = SentenceTransformerEmbedder(**INT8 if options.int8 else {})
+    results = recalls(chosen, embedder, reranker, options.form, options.limit)
     report(results, options.limit)
 
 

@@ -21,10 +21,11 @@ import psutil
 
 from benchmarks.peers import environments
 from benchmarks.peers.driver import BenchmarkError
-from benchmarks.peers.rows import Bench, Figures
+from benchmarks.peers.rounds import show
+from benchmarks.peers.rows import Bench
 
-ROWS = ("extraction", "trivial", "empty", "prompt", "latency", "memory")
-FORMAT = 1
+ROWS = ("extraction", "latency", "trivial", "server", "empty", "prompt", "memory")
+FORMAT = 2
 
 
 def arguments() -> argparse.Namespace:
@@ -35,6 +36,15 @@ def arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", default=ROWS, help="the rows to run")
+    add(
+        "--repeats",
+        type=int,
+        default=3,
+        help="rounds, in each of which every system is launched and measured",
+    )
+    add("--qdrant", metavar="URL", default=os.environ.get("QDRANT_URL"), help="for the server row")
+    add("--server-keys", type=int, default=200, help="keys in the server row")
+    add("--load", type=float, help="events a second in the latency row; by default half of Mem0's rate")
     add("--seconds", type=float, default=10, help="for a rate or a latency; doubled for extraction's rates")
     add("--warm-up", type=float, default=6, help="seconds at full load before that")
     add("--keys", type=int, default=1000, help="keys in the extraction, latency and empty rows")
@@ -43,16 +53,9 @@ def arguments() -> argparse.Namespace:
     add("--memory-keys", type=int, default=12_000, help="keys in the memory row")
     add("--prompt-texts", type=int, default=50, help="texts in the prompt row")
     add("--delay", type=float, default=0.2, help="seconds that the scripted model takes")
-    add("--mem0-threads", type=int, nargs="+", default=[16, 8, 32, 4], help="thread counts to try")
+    add("--mem0-threads", type=int, nargs="+", default=[16, 8, 32], help="thread counts to try")
     add("--agents-parallelism", type=int, nargs="+", default=[1, 2], help="for Flink Agents; its best counts")
     add("--flink", action="append", default=[], metavar="KEY=VALUE", help="a Flink option for every job")
-    add(
-        "--embedder",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="for ours and the ceiling, such as backend=onnx",
-    )
     add(
         "--output",
         type=Path,
@@ -63,29 +66,27 @@ def arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if unknown := sorted(set(options.rows) - set(ROWS)):
         parser.error(f"There is no row {unknown[0]!r}. Choose from: {', '.join(ROWS)}.")
-    if min(options.keys, options.trivial_keys, options.memory_keys // 8, options.seconds) <= 0:
+    if (
+        min(
+            options.keys,
+            options.trivial_keys,
+            options.server_keys,
+            options.memory_keys // 8,
+            options.seconds,
+            options.repeats,
+        )
+        <= 0
+    ):
         parser.error("Sizes must be above 0, and --memory-keys at least 8.")
-    if not all("=" in option for option in options.flink + options.embedder):
-        parser.error("--flink and --embedder take KEY=VALUE.")
+    if not all("=" in option for option in options.flink):
+        parser.error("--flink takes KEY=VALUE.")
     return options
-
-
-def show(row: Figures) -> None:
-    for name, figures in row["systems"].items():
-        parts = [
-            f"{part.replace('_', ' ')} {f'{value:,.1f}' if isinstance(value, float) else value}"
-            for part, value in figures.items()
-            if part != "trials"
-        ]
-        print(f"  {name:30}{'; '.join(parts)}")
-    for ratio in row["ratios"]:
-        verdict = "met" if ratio["met"] else "MISSED"
-        print(f"  {ratio['name']:44}{ratio['value']:7.2f}x   target {ratio['target']:g}x: {verdict}")
 
 
 def main() -> int:
     options, failed = arguments(), False
-    rows = json.loads(options.output.read_text())["rows"] if options.output.exists() else {}
+    earlier = json.loads(options.output.read_text()) if options.output.exists() else {}
+    rows = earlier["rows"] if earlier.get("format") == FORMAT else {}
     machine = {
         "cores": os.cpu_count(),
         "memory_gb": round(psutil.virtual_memory().total / 2**30),
@@ -117,6 +118,7 @@ def main() -> int:
                 took = round(time.monotonic() - started)
                 rows[name] |= {"machine": machine, "settings": settings, "load_before": load, "seconds": took}
                 show(rows[name])
+                failed |= any(ratio.get("failed") for ratio in rows[name]["ratios"])
             options.output.write_text(json.dumps({"format": FORMAT, "rows": rows}, indent=2) + "\n")
     print(f"\nWrote {options.output}")
     if options.chart:

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 PANELS = (
     ("extraction", "events_per_second", "Search, then add with extraction", "events/s"),
     ("trivial", "events_per_second", "Search, then add, with a trivial embedder", "events/s"),
+    ("server", "cpu_ms_per_event", "CPU time on a server and embedded (less is better)", "ms an event"),
     ("empty", "events_per_second", "An empty action", "events/s"),
     ("prompt", "characters_per_text", "Prompt size per added text (less is better)", "characters"),
 )
@@ -19,7 +20,7 @@ PANELS = (
 
 def main(result: str, chart: str) -> None:
     rows = json.loads(Path(result).read_text())["rows"]
-    panels = [panel for panel in PANELS if panel[0] in rows]
+    panels = [panel for panel in PANELS if rows.get(panel[0], {}).get("ratios")]
     if not panels:
         print("These rows have no chart.")
         return
@@ -33,7 +34,9 @@ def main(result: str, chart: str) -> None:
         drawn = axes.barh(
             [name.replace("ours", "flink-memory") for name in values], values.values(), color=colours
         )
-        axes.bar_label(drawn, [f"{value:,.0f} {unit}" for value in values.values()], padding=4)
+        axes.bar_label(
+            drawn, [f"{value:,.{int(value < 10)}f} {unit}" for value in values.values()], padding=4
+        )
         axes.set_title(title, loc="left", fontsize=11, fontweight="bold")
         axes.set(xticks=[], xlim=(0, 1.3 * max(values.values())))
         axes.invert_yaxis()

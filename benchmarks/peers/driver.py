@@ -27,6 +27,8 @@ from benchmarks.peers import environments, workload
 PATIENCE = 240
 #: A saturated system has this many seconds of its own work waiting, up to this many records.
 BACKLOG_SECONDS, MOST_BACKLOG = 2, 20_000
+#: Time enough for a checkpoint to empty the journal.
+COMMIT_SECONDS = 3
 _TICK = 0.005
 
 
@@ -153,6 +155,20 @@ class Session:
         # Answers come in bursts. A slope, unlike a count, hardly depends on where the span cuts them.
         rate = linear_regression(moments, answered).slope
         return {"events_per_second": rate, "cpu_ms_per_event": 1000 * cores / rate}
+
+    def fixed_work(self, warm_records: int, records: int, counter: Callable[[], int]) -> dict[str, float]:
+        """The same messages for every system, so that each meets sets of the same sizes."""
+        self.fill(warm_records)
+        time.sleep(COMMIT_SECONDS)
+        start, cpu, counted = time.monotonic(), self._subject.cpu_seconds(), counter()
+        self.fill(warm_records + records)
+        seconds = time.monotonic() - start
+        time.sleep(COMMIT_SECONDS)
+        return {
+            "events_per_second": records / seconds,
+            "cpu_ms_per_event": 1000 * (self._subject.cpu_seconds() - cpu) / records,
+            "requests_per_event": (counter() - counted) / records,
+        }
 
     def latency(self, rate: float, seconds: float) -> dict[str, float]:
         """Records at an even rate. Each is timed from when it was due, whether or not the system kept up."""

@@ -18,6 +18,7 @@ _QUIET = {
     "MEM0_TELEMETRY": "False",
     "ANONYMIZED_TELEMETRY": "False",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
 }
 
@@ -33,9 +34,10 @@ def _requirements(name: str) -> list[str]:
         return ["flink-agents==0.3.1", "apache-flink==2.2.1"]
     if name == "mem0":  # The embedder's libraries are at the versions that we run.
         same = [
-            f"{library}=={version(library)}" for library in ("torch", "transformers", "sentence-transformers")
+            f"{library}=={version(library)}"
+            for library in ("onnxruntime", "torch", "transformers", "sentence-transformers")
         ]
-        return ["mem0ai==2.2.1", "chromadb>=1,<2", *same]
+        return ["mem0ai==2.2.1", "chromadb>=1,<2", "fastembed", *same]
     return {"chart": ["matplotlib>=3.9,<4"]}[name]
 
 
@@ -60,7 +62,9 @@ def interpreter(name: str) -> Path:
 def variables(python: Path, scratch: Path) -> dict[str, str]:
     """For a process in that environment: our sources importable, no telemetry, its files in `scratch`."""
     inherited = {
-        name: value for name, value in os.environ.items() if not name.startswith(("FLINK_", "PYFLINK_"))
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("FLINK_", "PYFLINK_", "PYTHONDONT"))
     }
     return {
         **inherited,

@@ -1,6 +1,7 @@
 """Only the model work of an event: embed the message, send the prompt, and embed the fact.
 
-It uses our own batching embedder and our own way into litellm, so the ceiling gains from all their tuning.
+It uses our own batching embedder, our own way into litellm and our settings of the garbage collector, so the
+ceiling gains from all their tuning.
 """
 
 from __future__ import annotations
@@ -15,15 +16,18 @@ from flink_memory import AgentConfigOptions, LiteLLMChatModel, SentenceTransform
 from flink_memory.loop import wait
 from flink_memory.memory.extraction.prompts import REPLY_SCHEMA, open_prompt
 from flink_memory.memory.types.facts import KnownFact, Statement
+from flink_memory.runtime.host import freeze_loaded_objects
 
 #: As many memories as extraction shows to the model.
 _SHOWN = 8
 
 
 async def _serve(settings) -> None:
-    embedder = SentenceTransformerEmbedder(workload.MINILM, **settings["embedder"])
+    embedder = SentenceTransformerEmbedder(workload.MINILM, **workload.EMBEDDERS[settings["embedder"]])
     chat = LiteLLMChatModel("openai/scripted", api_base=settings["url"])
     await asyncio.gather(embedder.aprepare(), chat.aprepare())
+    if not settings.get("nofreeze"):
+        freeze_loaded_objects()
     (lines, source), (_, sink) = [
         await asyncio.open_connection("127.0.0.1", port) for port in settings["ports"]
     ]

@@ -1,4 +1,4 @@
-"""flink-memory on a local Flink, with the embedded store and default options."""
+"""flink-memory on a local Flink, with default options."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.peers import our_agents, pipeline, workload
 from flink_memory import Agent, AgentsExecutionEnvironment, InputEvent, ResourceDescriptor, ResourceType
+from flink_memory.testing import HashingEmbedder
 
 
 def main() -> None:
@@ -20,9 +21,14 @@ def main() -> None:
         config.set(f"long-term-memory.{option}", option)
 
     if not settings["action"].startswith("empty"):
-        use("vector-store", ResourceType.VECTOR_STORE, clazz="qdrant", path=str(Path("store").resolve()))
+        store = settings.get("store") or {"path": str(Path("store").resolve())}
+        use("vector-store", ResourceType.VECTOR_STORE, clazz="qdrant", **store)
         if url := settings.get("url"):
-            embedder = {"clazz": "sentence-transformers", "model": workload.MINILM, **settings["embedder"]}
+            embedder = {
+                "clazz": "sentence-transformers",
+                "model": workload.MINILM,
+                **workload.EMBEDDERS[settings["embedder"]],
+            }
             use(
                 "chat-model-setup",
                 ResourceType.CHAT_MODEL,
@@ -31,7 +37,7 @@ def main() -> None:
                 api_base=url,
             )
         else:
-            embedder = {"clazz": our_agents.TrivialEmbedder}
+            embedder = {"clazz": HashingEmbedder if settings.get("hashing") else our_agents.TrivialEmbedder}
             config.set("long-term-memory.sets", {"notes": {"infer": False}})
         use("embedding-model-setup", ResourceType.EMBEDDING_MODEL, **embedder)
     agent = Agent()

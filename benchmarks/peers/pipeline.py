@@ -21,9 +21,6 @@ def environment(settings: dict[str, Any]) -> StreamExecutionEnvironment:
         "rest.bind-address": "127.0.0.1",
         "execution.checkpointing.interval": "2 s",
         "execution.checkpointing.dir": Path("checkpoints").resolve().as_uri(),
-        "execution.buffer-timeout.interval": "10 ms",
-        # The default holds a record for up to a second in each Python function.
-        "python.fn-execution.bundle.time": 100,
         **settings["flink"],
     }
     for key, value in options.items():

@@ -7,6 +7,15 @@ import zlib
 from collections.abc import Iterable
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+#: The arguments of our embedder for each way to run MiniLM. A new job file has the first.
+EMBEDDERS = {
+    "int8": {
+        "backend": "onnx",
+        "onnx_model": "Xenova/all-MiniLM-L6-v2",
+        "onnx_file": "onnx/model_quantized.onnx",
+    },
+    "torch": {},
+}
 SEARCH_LIMIT = 5
 TRIVIAL_DIMENSIONS = 64
 

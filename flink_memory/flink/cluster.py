@@ -76,6 +76,10 @@ class Cluster:
     def free_slots(self) -> int:
         return self.get("/overview")["slots-available"]
 
+    def slots(self) -> list[int]:
+        """How many slots each TaskManager has."""
+        return [worker["slotsNumber"] for worker in self.get("/taskmanagers")["taskmanagers"]]
+
     def progress(self, job: str) -> Progress:
         details = self.get(f"/jobs/{job}")
         tasks = [vertex["status"] for vertex in details["vertices"]]

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from pyflink.common import JobExecutionResult
     from pyflink.table import StreamTableEnvironment, Table
 
+_BUNDLE_MILLIS = 20
+
 
 class AgentsExecutionEnvironment:
     """The entry point of a PyFlink program. It holds the options and resources of one job's agents.
@@ -149,6 +151,8 @@ class AgentsExecutionEnvironment:
             )
         if self._job.given_env is None:
             self._job.given_env = input.get_execution_environment()
+        # By default PyFlink holds a record for up to a second in each Python function, such as this one.
+        gateway.set_default(self._job.env, "python.fn-execution.bundle.time", str(_BUNDLE_MILLIS))
         records = input.map(Keying(key_selector), _record_type())
         # With another parallelism than its input's, a key's records would be dealt out and lose their order.
         if (parallelism := input._j_data_stream.getParallelism()) != records._j_data_stream.getParallelism():

@@ -18,7 +18,7 @@ _HEADER = (
 )
 
 
-def prepare(home: Path, slots: int) -> None:
+def prepare(home: Path, slots: int, task_managers: int = 1) -> None:
     """The jars are links into this Python environment, which the TaskManagers use anyway."""
     if home.exists() and (not home.is_dir() or any(home.iterdir())):
         raise ConfigError(f"{home} exists already. Name a new or empty folder.")
@@ -33,6 +33,7 @@ def prepare(home: Path, slots: int) -> None:
     # Python can be loaded once in a process, so its bridge must belong to Flink and not to any one job.
     for jar in (wheel / "opt").glob("flink-python*.jar"):
         (home / "lib" / jar.name).symlink_to(jar)
+    (home / "conf" / "workers").write_text("localhost\n" * task_managers)
     config = home / "conf" / "config.yaml"
     settings = {
         "classloader.parent-first-patterns.additional": ["pemja."],

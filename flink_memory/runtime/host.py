@@ -33,6 +33,8 @@ from flink_memory.runtime.runs.runner import JobFailure, Runner
 T = TypeVar("T")
 
 _REPORT_SECONDS = 1.0
+#: How often the loop's lag is measured between two reports.
+_PROBES = 10
 
 
 class Host:
@@ -81,7 +83,7 @@ class Host:
             if kind in MODEL_TYPES and hasattr(model := resources.get(name, kind), "aprepare"):
                 self._wait(model.aprepare())
         code.note_loaded()
-        _freeze_loaded_objects()
+        freeze_loaded_objects()
         self._runner = Runner(environment)
         LOOP.call_soon_threadsafe(lambda: self._spawn(self._report()))
         if engine:
@@ -212,7 +214,14 @@ class Host:
 
     async def _report(self) -> None:
         while True:
-            await asyncio.sleep(_REPORT_SECONDS)
+            lags = []
+            for _ in range(_PROBES):
+                due = LOOP.time() + _REPORT_SECONDS / _PROBES
+                await asyncio.sleep(_REPORT_SECONDS / _PROBES)
+                lags.append(LOOP.time() - due)
+                if sum(lags) > _REPORT_SECONDS:
+                    break
+            self._metrics.gauges["loop.lag_ms"] = 1000 * max(lags)
             if report := b"".join(self._readings()):
                 self._outbox.put(report)
 
@@ -228,7 +237,7 @@ class Host:
 
 
 @functools.cache
-def _freeze_loaded_objects() -> None:
+def freeze_loaded_objects() -> None:
     """Once a process: the collector would otherwise walk all of torch and litellm, again and again."""
     gc.collect()
     gc.freeze()

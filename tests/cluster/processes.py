@@ -57,11 +57,11 @@ def kill(process):
 
 
 class Flink:
-    """Made by `prepare-cluster`, and started by Flink's own scripts. A TaskManager has two slots."""
+    """Made by `prepare-cluster`, and started by Flink's own scripts."""
 
-    def __init__(self, home):
+    def __init__(self, home, slots=2):
         self.home = home
-        prepared = command("prepare-cluster", home, "--slots", 2)
+        prepared = command("prepare-cluster", home, "--slots", slots)
         assert prepared.returncode == 0, prepared.stderr
         config = home / "conf" / "config.yaml"
         settings = yaml.safe_load(config.read_text()) | {

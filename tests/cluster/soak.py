@@ -8,7 +8,6 @@ With `--qdrant-program PATH` in place of an address, the soak starts that server
 import argparse
 import os
 import random
-import subprocess
 import sys
 import tempfile
 import threading
@@ -17,48 +16,14 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import httpx
-
 from flink_memory import MemoryClient
 from tests.cluster.jobs import Job, entries, records
-from tests.cluster.processes import Broker, Flink, free_port, kill, until
+from tests.cluster.processes import Broker, Flink, kill, until
+from tests.cluster.qdrant_nodes import start_nodes
 from tests.support.qdrant_server import RealServer
 
 USERS = [f"user-{n}" for n in range(100)]
 TASK_MANAGERS = 2
-
-
-class Qdrant:
-    """A server on loopback, with its telemetry off."""
-
-    def __init__(self, program, folder):
-        self._program, self._folder, port = Path(program).absolute(), folder, free_port()
-        self.url = f"http://127.0.0.1:{port}"
-        self._settings = {
-            "QDRANT__SERVICE__HOST": "127.0.0.1",
-            "QDRANT__SERVICE__HTTP_PORT": str(port),
-            "QDRANT__SERVICE__GRPC_PORT": str(free_port()),
-            "QDRANT__TELEMETRY_DISABLED": "true",
-        }
-        self._start()
-
-    def _start(self):
-        with open(self._folder / "qdrant.out", "ab") as log:
-            self._process = subprocess.Popen(
-                [self._program], cwd=self._folder, stdout=log, stderr=log, env=os.environ | self._settings
-            )
-        until(self._answers)
-
-    def _answers(self):
-        with suppress(httpx.TransportError):
-            return httpx.get(f"{self.url}/readyz", trust_env=False).is_success
-
-    def restart(self):
-        self.close()
-        self._start()
-
-    def close(self):
-        kill(self._process)
 
 
 class Feeder(threading.Thread):
@@ -131,8 +96,7 @@ def soak(arguments, folder, cleanup):
         "the JobManager": lambda: kill_job_manager(flink, job),
     }
     if arguments.qdrant_program:
-        qdrant = Qdrant(arguments.qdrant_program, folder / "qdrant")
-        cleanup.callback(qdrant.close)
+        (qdrant,) = start_nodes(arguments.qdrant_program, folder / "qdrant", 1, cleanup)
         arguments.qdrant, victims["Qdrant"] = qdrant.url, qdrant.restart
     server = cleanup.enter_context(RealServer(arguments.qdrant, os.environ.get("QDRANT_API_KEY")))
     broker = Broker(folder / "kafka")

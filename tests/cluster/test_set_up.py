@@ -46,6 +46,16 @@ def test_a_folder_with_files_is_not_made_a_cluster(tmp_path):
     assert os.listdir(tmp_path) == ["mine"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "slots", "task_managers"), [([], 1, 4), (["--slots", 3], 3, 1), (["--task-managers", 2], 1, 2)]
+)
+def test_a_new_cluster_has_one_slot_in_each_task_manager_by_default(tmp_path, flags, slots, task_managers):
+    assert command("prepare-cluster", tmp_path, *flags).returncode == 0
+    config = yaml.safe_load((tmp_path / "conf" / "config.yaml").read_text())
+    assert config["taskmanager.numberOfTaskSlots"] == slots
+    assert (tmp_path / "conf" / "workers").read_text().split() == ["localhost"] * task_managers
+
+
 def test_the_connector_is_the_users_own_or_has_the_right_checksum(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))

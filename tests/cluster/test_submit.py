@@ -62,7 +62,12 @@ def test_the_metrics_are_on_the_rest_api(flink, broker, job):
         assert metrics[name] > 0
     job.checkpoint()
     job.wait_for(journal__entries=0, commit__lag_ms=0, runs__in_flight=0, inbox__depth=0, inbox__age_ms=0)
-    latencies = {"search.latency_ms_max", "model.scripted.latency_ms_max", "commit.latency_ms_max"}
+    latencies = {
+        "loop.lag_ms",
+        "search.latency_ms_max",
+        "model.scripted.latency_ms_max",
+        "commit.latency_ms_max",
+    }
     until(
         lambda: (
             latencies | {"background.failures", "model.scripted.completion_tokens"} <= job.metrics().keys()
@@ -119,6 +124,15 @@ def test_a_spool_that_the_task_manager_cannot_see_is_explained(flink, job):
     assert result.returncode == 1
     assert "needs 2 slots, and the cluster has 0 free" in result.stderr
     assert "Give --spool a folder" in result.stderr
+
+
+def test_subtasks_that_share_a_task_manager_or_cannot_share_one_are_warned_of(flink, job):
+    flink.resize(1)
+    job.on_files(records([0]))
+    assert "share one Python interpreter" in job.submit(flink, "--detach").stderr
+    flink.cancel_all()
+    job.settings["parallelism.default"] = 3
+    assert "needs all 3 subtasks in one TaskManager" in job.submit(flink, "--detach").stderr
 
 
 def test_a_detached_job_finishes_without_its_client(flink, job):

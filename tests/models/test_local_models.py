@@ -1,9 +1,14 @@
 """The models that run in this process, on real weights."""
 
 import importlib.util
+import json
+import subprocess
+import sys
+from importlib import resources
 
 import numpy as np
 import pytest
+import yaml
 
 from flink_memory.errors import ConfigError, ModelError
 from flink_memory.loop import wait
@@ -55,6 +60,26 @@ def test_onnx_gives_the_vectors_of_torch():
     assert (np.array(onnx.embed(TEXTS)) * SentenceTransformerEmbedder().embed(TEXTS)).sum(
         axis=1
     ).min() > 0.999
+
+
+def test_the_embedder_of_a_new_job_file_needs_no_torch_and_fits_a_store_that_torch_made():
+    job = yaml.safe_load(resources.files("flink_memory.cli").joinpath("templates/job.yaml").read_text())
+    arguments = {
+        k: v for k, v in job["agents"][0]["embedding_model_setups"][0].items() if k not in ("name", "clazz")
+    }
+    program = (
+        "import json, sys; sys.modules.update(torch=None, transformers=None, sentence_transformers=None)\n"
+        "from flink_memory import SentenceTransformerEmbedder\n"
+        "arguments, texts = json.load(sys.stdin); model = SentenceTransformerEmbedder(**arguments)\n"
+        "print(json.dumps([model.name, model.embed(texts)]))"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program], input=json.dumps([arguments, TEXTS]), text=True
+    )
+    name, vectors = json.loads(printed)
+    on_torch = SentenceTransformerEmbedder()
+    assert name == on_torch.name
+    assert (np.array(vectors) * on_torch.embed(TEXTS)).sum(axis=1).min() > 0.97
 
 
 def test_the_reranker_puts_the_answer_first():

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from flink_memory.api.resources import ResourceType
 from flink_memory.cli import job_loader, options
 from flink_memory.cli.output import counted, err, note, say
 from flink_memory.cli.progress import Progress, conclude, counts_of
@@ -89,7 +90,11 @@ def submit(
 
 def prepare_cluster(
     folder: Annotated[Path, Argument(metavar="DIR", help="A new folder.", show_default=False)],
-    slots: Annotated[int, Option("--slots", min=1, help="Subtasks that a TaskManager can run.")] = 4,
+    slots: Annotated[int, Option("--slots", min=1, help="Subtasks that a TaskManager can run.")] = 1,
+    task_managers: Annotated[
+        int | None,
+        Option("--task-managers", min=1, help="TaskManagers to start. By default 4, or 1 with more slots."),
+    ] = None,
 ) -> None:
     """Make a standalone Flink that is set up for agents, from the installed packages.
 
@@ -99,7 +104,7 @@ def prepare_cluster(
 
     preflight.java()
     preflight.libpython()
-    home.prepare(folder.absolute(), slots)
+    home.prepare(folder.absolute(), slots, task_managers or (4 if slots == 1 else 1))
     note(f"Start it with {folder / 'bin' / 'start-cluster.sh'}, and submit with --cluster 127.0.0.1:8081.")
 
 
@@ -125,8 +130,28 @@ def _warn(file: JobFile, plan: Plan, settings: dict[str, str], flink: Cluster) -
         warnings.append(
             f"the job needs {counted(int(parallelism), 'slot')}, and the cluster has {free} free."
         )
+    if parallelism.isdecimal() and (crowding := _crowding(int(parallelism), plan, flink.slots())):
+        warnings.append(crowding)
     for warning in warnings:
         note(f"Warning: {warning}", "yellow")
+
+
+def _crowding(parallelism: int, plan: Plan, slots: list[int]) -> str | None:
+    """What is wrong with the way in which subtasks will share TaskManagers that have so many slots."""
+    if parallelism == 1 or not slots:
+        return None
+    store = plan.resources.get((ResourceType.VECTOR_STORE, plan.options.vector_store or ""))
+    if store and store.arguments.get("path") and max(slots) < parallelism:
+        return (
+            f"an embedded store needs all {parallelism} subtasks in one TaskManager, and none has so many "
+            "slots. Give the store the url of a Qdrant server, or set parallelism.default to 1."
+        )
+    if max(slots) > 1:
+        return (
+            f"a TaskManager has {max(slots)} slots, but its subtasks share one Python interpreter, and so "
+            "one core. For more speed, use TaskManagers with one slot each, and a Qdrant server."
+        )
+    return None
 
 
 def _start(file: JobFile, plan: Plan, settings: dict[str, str], spooled: Spool | None) -> str:

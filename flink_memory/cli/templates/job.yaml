@@ -10,7 +10,13 @@ agents:
       # {name: chat, clazz: litellm, model: openai/gpt-4o-mini}
       - {name: chat, clazz: local, model: HuggingFaceTB/SmolLM2-1.7B-Instruct}
     embedding_model_setups:
-      - {name: embedder, clazz: sentence-transformers, model: sentence-transformers/all-MiniLM-L6-v2}
+      # The last three lines run the model in 8-bit integers. Without them it runs on PyTorch, more slowly.
+      - name: embedder
+        clazz: sentence-transformers
+        model: sentence-transformers/all-MiniLM-L6-v2
+        backend: onnx
+        onnx_model: Xenova/all-MiniLM-L6-v2
+        onnx_file: onnx/model_quantized.onnx
     vector_stores:
       - {name: store, clazz: qdrant, path: memory}
 

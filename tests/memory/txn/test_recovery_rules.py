@@ -102,6 +102,22 @@ def test_a_commit_during_a_read_hides_nothing_and_revives_nothing(job, call, mom
     assert len(job.journal) == 0
 
 
+@pytest.mark.parametrize("moment", ["before", "after", "later"])
+def test_the_first_commit_of_a_set_during_a_run_hides_nothing(job, moment):
+    add(job, "kept")
+    snapshot = job.snapshot()
+    if moment != "later":
+        getattr(job.store, moment)["get"] = lambda: job.anotify(snapshot)
+    with job.using("notes") as notes:
+        if moment == "later":
+            job.store.before["nearest"] = lambda: pytest.fail("The store cannot hold this set yet.")
+            assert values(notes.search("kept")) == ["kept"]
+            job.store.before.clear()
+            wait(job.anotify(snapshot))
+        assert values(notes.search("kept")) == values(notes.get()) == values(notes.get(limit=1)) == ["kept"]
+        assert (notes.size, len(job.journal)) == (1, 0)
+
+
 def test_a_commit_while_a_run_reads_its_guards_does_not_hide_a_forget(job):
     add(job, "marker")
     job.checkpoint()

@@ -23,6 +23,8 @@ public final class AgentStream {
     /** A canonical key, and a record's bytes. */
     public static final TypeInformation<Row> RECORD_TYPE = Types.ROW(Types.STRING, Types.PRIMITIVE_ARRAY(Types.BYTE));
 
+    private static final long BUFFER_MILLIS = 5;
+
     private final SingleOutputStreamOperator<byte[]> outputs;
     private final OutputTag<byte[]> failures;
 
@@ -75,6 +77,11 @@ public final class AgentStream {
                 records.keyBy(row -> row.<String>getFieldAs(0), Types.STRING)
                         .transform(name, outputType, new Factory(new AgentSpec(launch, java, config), failures))
                         .uid(uid);
+        // By default a record would wait up to 100 ms in a buffer before the agent, and as long after it.
+        if (!config.contains(ExecutionOptions.BUFFER_TIMEOUT) && config.get(ExecutionOptions.BUFFER_TIMEOUT_ENABLED)) {
+            records.getTransformation().setBufferTimeout(BUFFER_MILLIS);
+            outputs.setBufferTimeout(BUFFER_MILLIS);
+        }
     }
 
     /**
