@@ -23,8 +23,8 @@ class TemporaryStore:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with self.http:
-            self.http.delete(f"/collections/{self.name}--0")
+        self.http.delete(f"/collections/{self.name}--0")
+        self.http.close()
 
     def get(self, path: str) -> Any:
         return self.http.get(path).raise_for_status().json()["result"]

@@ -49,7 +49,7 @@ ROWS = {
     "flink_memory.runtime": [
         {"formats", "code", "logs"},
         {"runs"},
-        {"committer", "forgotten", "java_values", "message_times"},
+        {"committer", "forgotten", "java_values", "message_times", "preload"},
         {"java_calls"},
         {"java_agent"},
         {"java_plan"},

@@ -16,7 +16,7 @@ from pyflink.java_gateway import get_gateway
 from flink_memory.errors import ConfigError
 from flink_memory.flink import gateway, preflight
 from flink_memory.flink.job_setup import JobSetup
-from flink_memory.flink.operator import add_agent
+from flink_memory.flink.operator import add_agent, preload
 from flink_memory.runtime.formats.payloads import OutputForm
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ class AgentBuilder:
         self._uid: str | None = None
         self._stream: Any = None
         self._dead_letters = False
+        self._models = b""
         self._consumed: set[str] = set()
         self._lists: list[tuple[str, list[Any]]] = []
 
@@ -170,7 +171,9 @@ class AgentBuilder:
             self._require_agent()
             env, plan = self._job.env, self._job.plan(self._agent)
             if gateway.is_local(env):
-                for download in preflight.local_job(plan).downloads:
+                found = preflight.local_job(plan)
+                self._models = b"" if found.downloads else found.models
+                for download in found.downloads:
                     print(f"flink-memory will download {download}", file=sys.stderr)
             self._stream = add_agent(env, self._records, plan, self._output, self._uid)
             self._dead_letters = plan.options.error_handling_strategy == "dead-letter"
@@ -187,6 +190,7 @@ class AgentBuilder:
         if self._dead_letters and "failures" not in self._consumed:
             warnings.warn("Nothing takes failures(), so failed records are only printed.", stacklevel=4)
             DataStream(self._java("failures")).print("failed")
+        preload(self._job.env, self._models)
         return collectors
 
     def _require_agent(self) -> None:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pyflink.common import JobExecutionResult
     from pyflink.table import StreamTableEnvironment, Table
 
-_BUNDLE_MILLIS = 20
+_BUNDLE_MILLIS = 10
 
 
 class AgentsExecutionEnvironment:

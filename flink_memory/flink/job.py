@@ -15,7 +15,7 @@ from flink_memory.config.endpoints import KafkaSink, KafkaSource, Sink, check_to
 from flink_memory.config.job_file import JobFile
 from flink_memory.config.plan import Plan
 from flink_memory.flink import config_keys, gateway, kafka
-from flink_memory.flink.operator import add_agent
+from flink_memory.flink.operator import add_agent, preload
 from flink_memory.flink.spool import Spool
 
 
@@ -34,12 +34,14 @@ def build(
     spool: Spool | None,
     terminal: Terminal | None,
     part_prefix: str = "part",
+    models: bytes = b"",
 ) -> StreamExecutionEnvironment:
     """`spool` is the job's file source, read already. With no `terminal`, the TaskManagers print.
 
-    The names of output files start with `part_prefix`.
+    The names of output files start with `part_prefix`. A local job's `models` begin to load at once.
     """
     env = _environment(settings)
+    preload(env, models)
     checkpoints = bool(gateway.setting(env, config_keys.CHECKPOINT_INTERVAL))
     check_together(job.source, job.sink, job.failures, checkpoints=checkpoints)
     if isinstance(job.source, KafkaSource):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import tempfile
 import warnings
 from typing import Any
@@ -31,6 +32,17 @@ def add_agent(
     wire_type = Types.PRIMITIVE_ARRAY(Types.BYTE()) if output == "json" else Types.PICKLED_BYTE_ARRAY()
     uid = uid or f"flink-memory.{plan.options.job_identifier or plan.name}"
     return gateway.java(env).AgentStream(records, launch, plan.name, uid, wire_type.get_java_type_info())
+
+
+def preload(env: StreamExecutionEnvironment, models: bytes) -> None:
+    """Start to load a local job's models, unless its subtasks will have another Python, or other packages."""
+    package = gateway.java(env)
+    other = ("python.requirements", "python.internal.requirements-file-key", "python.pythonpath")
+    same = gateway.setting(env, "python.executable") == sys.executable
+    # In thread mode, PyFlink's own operators would import into the same interpreter meanwhile.
+    alone = gateway.setting(env, "python.execution-mode").lower() != "thread"
+    if models and same and alone and not any(gateway.setting(env, key) for key in other):
+        package.Preload.start(sys.executable, models)
 
 
 def _give_checkpoints_a_folder(env: StreamExecutionEnvironment) -> None:

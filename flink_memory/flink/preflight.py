@@ -24,6 +24,7 @@ from flink_memory.loop import wait
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.metrics import Metrics
 from flink_memory.models.base import Model
+from flink_memory.runtime import preload
 from flink_memory.stores.base import StoreInfo
 
 JAR = Path(__file__).with_name("flink-memory.jar")
@@ -95,6 +96,8 @@ class LocalJob:
     """What the checks of a job on this machine found."""
 
     downloads: list[str]
+    #: The models that can be loaded while Flink starts, as `operator.preload` takes them.
+    models: bytes
     store_is_new: bool = False
     #: The folder of its store, if that is embedded.
     folders: list[Path] = field(default_factory=list)
@@ -105,7 +108,8 @@ def local_job(plan: Plan) -> LocalJob:
     libpython()
     resources = Resources(plan, Metrics())
     try:
-        found = LocalJob([line for model in models(plan, resources) for line in model.downloads()])
+        checked = models(plan, resources)
+        found = LocalJob([line for model in checked for line in model.downloads()], preload.encode(checked))
         if plan.options.has_memory:
             engine = build_engine(plan, resources, "", Metrics())
             found.store_is_new = _store_info(engine) is None

@@ -25,6 +25,7 @@ from flink_memory.models.base import number, whole
 
 #: The longest pause between two tries, in seconds, whatever the server asks for.
 MAX_PAUSE = 60
+_WELL_KNOWN = ("openai", "anthropic", "gemini", "mistral", "groq", "openrouter", "ollama_chat", "hosted_vllm")
 
 _importing = threading.Lock()
 _library: Any = None
@@ -148,6 +149,15 @@ class Endpoint:
             ) from None
 
     def check(self) -> None:
+        """Importing litellm takes seconds, so a well-known provider with a key or address passes without."""
+        provider, slash, _ = self.model.partition("/")
+        if not (slash and provider in _WELL_KNOWN and self._has_access(provider)):
+            self._check_with_litellm()
+
+    def _has_access(self, provider: str) -> bool:
+        return bool({"api_key", "api_base"} & set(self.arguments) or os.getenv(f"{provider.upper()}_API_KEY"))
+
+    def _check_with_litellm(self) -> None:
         if self.provider() in ("bedrock", "sagemaker", "vertex_ai", "azure"):
             return  # These also take credentials from the machine's identity.
         if {"api_key", "api_base"} & set(self.arguments) or self._own_server():
@@ -161,7 +171,7 @@ class Endpoint:
         return bool(base) and self.provider() == "openai"
 
     async def prepare(self) -> None:
-        await asyncio.to_thread(self.check)
+        await asyncio.to_thread(self._check_with_litellm)
         if self._own_server() and not os.getenv("OPENAI_API_KEY"):
             self.arguments.setdefault("api_key", "none")  # The client insists on one; local servers do not.
         Endpoint._open += not self.ready

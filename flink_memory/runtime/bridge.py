@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from flink_memory.errors import ConfigError, FlinkMemoryError, RestoreError, StoreError, StoreUnavailableError
-from flink_memory.runtime import message_times
+from flink_memory.runtime import message_times, preload
 from flink_memory.runtime.host import Host
 from flink_memory.runtime.runs import failures
 
@@ -16,6 +16,9 @@ def call(host: int, operation: str, data: bytes) -> bytes:
     try:
         if operation == "read_time":
             return _OK + message_times.read(data)
+        if operation == "preload":
+            preload.load(data)
+            return _OK
         if operation == "create":
             _hosts[host] = Host()
             return _OK

@@ -21,7 +21,7 @@ from flink_memory.loop import LOOP, Lease, wait
 from flink_memory.memory.txn.journal import Journal
 from flink_memory.metrics import Metrics
 from flink_memory.models.base import ALL_CALLS
-from flink_memory.runtime import code, logs
+from flink_memory.runtime import code, logs, preload
 from flink_memory.runtime.committer import Committer, Identity, choose_job
 from flink_memory.runtime.forgotten import ForgottenKeys
 from flink_memory.runtime.formats import wire
@@ -60,7 +60,8 @@ class Host:
         reader = wire.Reader(data)
         launch, flink_job_id, start_id = Launch.decode(reader.blob()), reader.text(), reader.text()
         restored, checkpoint, subtask = Identity.decode(reader.blob()), reader.long(), reader.long()
-        plan, self._claim = launch.load(reader.text().split(os.pathsep), Path(reader.text()))
+        with preload.loading:
+            plan, self._claim = launch.load(reader.text().split(os.pathsep), Path(reader.text()))
         options = plan.options
         self._resources = resources = Resources(plan, self._metrics)
         # A thread that is past its deadline cannot be ended, so there is room for some beside the live ones.

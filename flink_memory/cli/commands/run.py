@@ -61,7 +61,7 @@ def run(chosen: options.RunOptions, input: options.Input = None) -> None:
                 tempfile.TemporaryDirectory(dir=folder.temporary, ignore_cleanup_errors=True)
             )
         )
-        counts = _execute(file, plan, spool, local, scratch, written)
+        counts = _execute(file, plan, spool, local, scratch, written, found.models)
         local.finish()
     conclude(counts, file.sink)
 
@@ -101,14 +101,21 @@ def _choose_start(folder: JobFolder, local: LocalRun, *, fresh: bool, store_is_n
 
 
 def _execute(
-    file: JobFile, plan: Plan, spool: Spool | None, local: LocalRun, scratch: Path, written: list[Path]
+    file: JobFile,
+    plan: Plan,
+    spool: Spool | None,
+    local: LocalRun,
+    scratch: Path,
+    written: list[Path],
+    models: bytes,
 ) -> Counter[str]:
     """`written` are the folders that the job writes to."""
     os.environ.setdefault("FLINK_LOG_DIR", str(scratch))
     # The job has no Python operators, so PyFlink need not start its in-process worker for them.
     os.environ.setdefault("_python_worker_execution_mode", "process")
-    # The JVM would grow its heap to save time on collections, though Python sets the pace. This is no cap.
-    os.environ.setdefault("JVM_ARGS", "-Xms64m -Xmn32m -XX:GCTimeRatio=3")
+    # Python sets the pace, so the JVM need neither grow its heap to collect less often, nor spend seconds of
+    # the start on its optimising compiler. The heap's size is no cap.
+    os.environ.setdefault("JVM_ARGS", "-Xms64m -Xmn32m -XX:GCTimeRatio=3 -XX:TieredStopAtLevel=1")
     restores = local.checkpoint() is not None
     try:
         with err.status("Starting Flink and loading the models") as status:
@@ -119,7 +126,7 @@ def _execute(
             settings = _local_defaults(file.flink, scratch) | local.start(file.flink, _sink_folders(file))
             terminal = Terminal(scratch / "outputs", scratch / "failures")
             with gateway.plain_errors():
-                env = build(file, plan, settings, spool, terminal, f"part-{local.id}")
+                env = build(file, plan, settings, spool, terminal, f"part-{local.id}", models)
                 probe(env, file)
                 progress = Progress(status, spool.records if spool else None)
                 return follow(

@@ -1,6 +1,7 @@
 package io.flinkmemory.runtime;
 
 import java.nio.charset.StandardCharsets;
+import java.time.Duration;
 import org.apache.flink.api.common.RuntimeExecutionMode;
 import org.apache.flink.api.common.typeinfo.PrimitiveArrayTypeInfo;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
@@ -22,8 +23,6 @@ import org.apache.flink.util.OutputTag;
 public final class AgentStream {
     /** A canonical key, and a record's bytes. */
     public static final TypeInformation<Row> RECORD_TYPE = Types.ROW(Types.STRING, Types.PRIMITIVE_ARRAY(Types.BYTE));
-
-    private static final long BUFFER_MILLIS = 5;
 
     private final SingleOutputStreamOperator<byte[]> outputs;
     private final OutputTag<byte[]> failures;
@@ -72,16 +71,15 @@ public final class AgentStream {
         if (!config.contains(CheckpointingOptions.ENABLE_UNALIGNED)) {
             config.set(CheckpointingOptions.ENABLE_UNALIGNED, true);
         }
+        // By default a record would wait up to 100 ms in a buffer before the agent, and as long after it.
+        if (!config.contains(ExecutionOptions.BUFFER_TIMEOUT)) {
+            config.set(ExecutionOptions.BUFFER_TIMEOUT, Duration.ofMillis(5));
+        }
         failures = new OutputTag<>("failures", outputType);
         outputs =
                 records.keyBy(row -> row.<String>getFieldAs(0), Types.STRING)
                         .transform(name, outputType, new Factory(new AgentSpec(launch, java, config), failures))
                         .uid(uid);
-        // By default a record would wait up to 100 ms in a buffer before the agent, and as long after it.
-        if (!config.contains(ExecutionOptions.BUFFER_TIMEOUT) && config.get(ExecutionOptions.BUFFER_TIMEOUT_ENABLED)) {
-            records.getTransformation().setBufferTimeout(BUFFER_MILLIS);
-            outputs.setBufferTimeout(BUFFER_MILLIS);
-        }
     }
 
     /**
