@@ -26,8 +26,7 @@ async def _serve(settings) -> None:
     embedder = SentenceTransformerEmbedder(workload.MINILM, **workload.EMBEDDERS[settings["embedder"]])
     chat = LiteLLMChatModel("openai/scripted", api_base=settings["url"])
     await asyncio.gather(embedder.aprepare(), chat.aprepare())
-    if not settings.get("nofreeze"):
-        freeze_loaded_objects()
+    freeze_loaded_objects()
     (lines, source), (_, sink) = [
         await asyncio.open_connection("127.0.0.1", port) for port in settings["ports"]
     ]

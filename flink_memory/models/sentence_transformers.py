@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ class SentenceTransformerEmbedder(EmbeddingModel):
         passage_prefix: What to put before a text that is to be stored. The default is chosen likewise.
         onnx_model: The name or folder that holds the ONNX graph. The default is `model`.
         onnx_file: The graph's file within `onnx_model`.
+        onnx_threads: How many threads run the graph. The default leaves one core to Python, and is at most 8.
 
     Raises:
         ConfigError: An argument is out of range or of the wrong type.
@@ -66,6 +68,7 @@ class SentenceTransformerEmbedder(EmbeddingModel):
         passage_prefix: str | None = None,
         onnx_model: str | None = None,
         onnx_file: str = "onnx/model.onnx",
+        onnx_threads: int | None = None,
     ) -> None:
         self.model = model_name(model, DEFAULT_MODEL)
         self.backend = str(backend).lower()
@@ -77,10 +80,13 @@ class SentenceTransformerEmbedder(EmbeddingModel):
         self._graph = (onnx_model or self.model, onnx_file)
         self._identify(self.model, self._kept, query_prefix, passage_prefix)
         self._weights: hub.Weights[_Encoder]
+        if self.backend == "torch" and onnx_threads is not None:
+            raise ConfigError("onnx_threads needs backend: onnx.")
         if self.backend == "torch":
             self._weights = hub.Weights(_TorchEncoder, self.model, device, hub.number_type(dtype))
         elif self.backend == "onnx":
-            self._weights = hub.Weights(_OnnxEncoder, self.model, *self._graph)
+            threads = None if onnx_threads is None else whole("onnx_threads", onnx_threads)
+            self._weights = hub.Weights(_OnnxEncoder, self.model, *self._graph, threads)
         else:
             raise ConfigError(f"backend is torch or onnx, not {backend!r}.")
 
@@ -178,7 +184,7 @@ class _TorchEncoder(_Encoder):
 class _OnnxEncoder(_Encoder):
     """Needs no torch. The tokenizer and the pooling are the model's own, so the vectors are the same."""
 
-    def __init__(self, model: str, graph_model: str, graph_file: str) -> None:
+    def __init__(self, model: str, graph_model: str, graph_file: str, threads: int | None) -> None:
         import onnxruntime
 
         def settings(name: str) -> Any:
@@ -195,6 +201,7 @@ class _OnnxEncoder(_Encoder):
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
+        options.intra_op_num_threads = threads or min(max((os.cpu_count() or 1) - 1, 1), 8)
         # Idle threads would spin on cores that Flink needs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         graph = str(hub.file(graph_model, graph_file))

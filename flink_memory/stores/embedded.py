@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -54,7 +53,7 @@ class EmbeddedQdrant(VectorStore):
 
     Args:
         path: The folder, on a local disk. It must be new, be empty, or hold a store.
-        cache_mb: About how many megabytes to spend on copies in memory of large sets that are searched often.
+        cache_mb: About how many megabytes to spend on copies in memory of sets that are searched often.
             0 makes no copies.
 
     Attributes:
@@ -296,7 +295,7 @@ class EmbeddedQdrant(VectorStore):
             copy = folder.hot.admit(scope, points, info.dimensions, self._cache_bytes)
         if copy is None:
             return None
-        copy.used_at = time.monotonic()
+        folder.hot.use(copy)
         for _ in range(_PAGES_PER_CALL):
             if copy.complete:
                 return copy

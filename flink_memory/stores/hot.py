@@ -1,4 +1,4 @@
-"""Copies in memory of the few large scopes that are searched often, for the embedded store.
+"""Copies in memory of the scopes that are searched often, for the embedded store.
 
 The engine checks a filter point by point, and each id that it returns costs microseconds. Arrays give
 the same answers several times faster. A copy is never stale, because every write to an embedded store
@@ -11,22 +11,21 @@ import operator
 import sys
 import time
 from array import array
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flink_memory.stores.filters import All, AnyOf, Compare, Ids, Not, Owner, Scope, Tagged, Where
+from flink_memory.stores.filters import All, AnyOf, Compare, Ids, Not, Owner, Scope, Tagged, Where, conjuncts
 from flink_memory.stores.matches import Masks, Matches
 from flink_memory.stores.point import Point, Vector
 from flink_memory.stores.schema import MASK_BITS, unknown_condition
 
 #: A scope is copied once it has had this many search calls, if it has at least `SMALLEST` points.
 SEARCHES = 12
-SMALLEST = 500
-MOST_COPIES = 32
+SMALLEST = 16
 #: A copy gives way to another only when it has been unused for this long, so that copies never thrash.
 IDLE_SECONDS = 30
 _COUNTED_SCOPES = 1024
@@ -63,15 +62,14 @@ class _RowMatches(Matches):
 class ScopeCopy:
     """One scope without its long bodies. Rows are only appended; a replaced or removed one is marked dead."""
 
-    def __init__(self, scope: str, capacity: int, dimensions: int) -> None:
+    def __init__(self, scope: str, capacity: int, dimensions: int, plain: dict[str, Point]) -> None:
         self.scope = scope
         self.capacity = capacity
         self.used_at = time.monotonic()
         #: Whether every point has been read in; and until then, the id at which reading goes on.
         self.complete = False
         self.offset: Any = None
-        #: The points with short bodies, as a plain read gives them.
-        self.plain: dict[str, Point] = {}
+        self._plain = plain
         self._tag_masks: dict[str, Mask] = {}
         self._row_of: dict[str, int] = {}
         self._ids = np.empty(capacity, dtype=object)
@@ -93,7 +91,7 @@ class ScopeCopy:
         self._size += 1
         self._tag_masks.clear()
         if sys.getsizeof(point.body) <= _LONGEST_BODY:
-            self.plain[point.id] = Point(
+            self._plain[point.id] = Point(
                 point.id, point.version, self.scope, sys.intern(point.owner), point.body, numbers=_NO_NUMBERS
             )
         self._row_of[point.id] = row
@@ -116,9 +114,16 @@ class ScopeCopy:
     def discard(self, id: str) -> None:
         if (row := self._row_of.pop(id, None)) is not None:
             self._alive[row] = False
-            self.plain.pop(id, None)
+            self._plain.pop(id, None)
+
+    def release(self) -> None:
+        """Its rows stay as they are, since a search may still hold its matches."""
+        for id in self._row_of:
+            self._plain.pop(id, None)
 
     def remove(self, where: Where) -> None:
+        if any(isinstance(part, Owner) and part.owner not in self._owners for part in conjuncts(where)):
+            return
         for id in self._ids[np.flatnonzero(self._matching(where))]:
             self.discard(id)
 
@@ -205,7 +210,11 @@ class HotScopes:
     """Chooses the scopes to copy, within a budget of memory, and keeps their copies current."""
 
     def __init__(self) -> None:
-        self.copies: dict[str, ScopeCopy] = {}
+        #: The one that was used longest ago comes first.
+        self.copies: OrderedDict[str, ScopeCopy] = OrderedDict()
+        #: The copies' points that have short bodies, as a plain read gives them.
+        self._plain: dict[str, Point] = {}
+        self._rows = 0
         self._searches: dict[str, int] = {}
 
     def is_due(self, scope: str) -> bool:
@@ -220,35 +229,33 @@ class HotScopes:
 
     def admit(self, scope: str, points: int, dimensions: int, budget: float) -> ScopeCopy | None:
         """An empty copy with room to grow, if the scope deserves one and `budget` bytes allow it."""
-        capacity = points + points // 4 + 256
+        capacity = points + points // 4 + min(points + 8, 256)
         most_rows = budget // (4 * dimensions + 1500)  # A row is its vector, and about 1.5 KB more.
         if points < SMALLEST or capacity > most_rows:
             return None
         idle_since = time.monotonic() - IDLE_SECONDS
-        self.copies = {name: copy for name, copy in self.copies.items() if copy.used_at > idle_since}
-        rows = sum(copy.capacity for copy in self.copies.values())
-        if len(self.copies) >= MOST_COPIES or rows + capacity > most_rows:
-            return None
-        return self.copies.setdefault(scope, ScopeCopy(scope, capacity, dimensions))
+        while self.copies and (oldest := next(iter(self.copies.values()))).used_at <= idle_since:
+            self._drop(oldest)
+        if scope not in self.copies and self._rows + capacity <= most_rows:
+            self.copies[scope] = ScopeCopy(scope, capacity, dimensions, self._plain)
+            self._rows += capacity
+        return self.copies.get(scope)
+
+    def use(self, copy: ScopeCopy) -> None:
+        copy.used_at = time.monotonic()
+        self.copies.move_to_end(copy.scope)
 
     def get(self, ids: Collection[str]) -> tuple[list[Point], Collection[str]]:
         """The plain points that the copies have, and the other ids."""
-        points: list[Point] = []
-        if not self.copies:
-            return points, ids
-        missing = set(ids)
-        for copy in self.copies.values():
-            if held := copy.plain.keys() & missing:
-                points += map(copy.plain.__getitem__, held)
-                if not (missing := missing - held):
-                    break
-        return points, missing
+        wanted = set(ids)
+        held = self._plain.keys() & wanted
+        return [self._plain[id] for id in held], wanted - held
 
     def put(self, points: Iterable[Point]) -> None:
         for point in points:
             copy = self.copies.get(point.scope)
             if copy is not None and not copy.put(point):
-                del self.copies[point.scope]  # Later searches make a new one, without the dead rows.
+                self._drop(copy)  # Later searches make a new one, without the dead rows.
 
     def discard(self, scope: str, id: str) -> None:
         if scope in self.copies:
@@ -257,3 +264,8 @@ class HotScopes:
     def remove(self, where: Where) -> None:
         for copy in self.copies.values():
             copy.remove(where)
+
+    def _drop(self, copy: ScopeCopy) -> None:
+        del self.copies[copy.scope]
+        self._rows -= copy.capacity
+        copy.release()

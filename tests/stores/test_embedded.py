@@ -214,14 +214,16 @@ def search_often(store, scope):
     return set(store._folder.hot.copies)
 
 
-def test_only_large_busy_scopes_are_copied_within_the_budget(opened, monkeypatch):
+def test_busy_scopes_that_are_not_tiny_are_copied_within_the_budget(opened, monkeypatch):
     store = opened(cache_mb=1.5)
-    wait(store.write([point(n, scope=["a", "b", "small"][n // 600]) for n in range(1300)]))
+    wait(store.write([point(n, scope=["a", "b", "small"][n // 600]) for n in range(1210)]))
     assert search_often(store, "small") == set()
     assert search_often(store, "a") == {"a"}
     assert search_often(store, "b") == {"a"}
     monkeypatch.setattr(hot, "IDLE_SECONDS", 0)
     assert search_often(store, "b") == {"b"}
+    wait(store.write([point(0, 2, scope="a", body="after its copy was dropped")]))
+    assert wait(store.get([id_of(0)]))[0].body == "after its copy was dropped"
 
 
 def test_a_copy_is_right_when_changed_while_it_is_made_and_when_outgrown(opened, monkeypatch):
