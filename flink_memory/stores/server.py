@@ -61,12 +61,14 @@ class QdrantServer(VectorStore):
             rebuilt, and a store that was made with other values refuses writes. By default a new store takes
             the server's settings, and a rebuilt one keeps its own.
         replicas: How many nodes hold a copy of each shard.
-        write_consistency: How many copies must take a write for it to succeed.
+        write_consistency: How many copies must take a write for it to succeed. If `replicas` is given, the
+            default is a majority of them, which exactly-once memory needs.
         on_disk: Whether vectors and indexes are read from disk, and not kept in memory.
         quantization: `"int8"` to keep a copy of each vector in memory at a quarter of its size, which chooses
             the points whose full vectors are scored; or `"none"`.
-        write_ordering: With `"medium"`, any live copy of a shard can put its writes in order. With
-            `"strong"`, only one can, and writes wait while it is down.
+        write_ordering: With `"strong"`, one copy of each shard puts its writes in order, and writes wait
+            while that copy is down. With `"medium"` another takes over at once, but a node that comes back
+            before the cluster has marked it as dead can serve old memories.
 
     Attributes:
         url: The server's address.
@@ -102,7 +104,7 @@ class QdrantServer(VectorStore):
         write_consistency: int | None = None,
         on_disk: bool | None = None,
         quantization: str | None = None,
-        write_ordering: str = "medium",
+        write_ordering: str = "strong",
     ) -> None:
         name = collection if isinstance(collection, str) else ""
         if not re.fullmatch(r"\w[\w.-]{0,199}", name, re.ASCII) or "--" in name or name == "aliases":
@@ -324,6 +326,13 @@ class QdrantServer(VectorStore):
             return None
         self._info = found["info"]
         self._layout, self._sorts = Layout.of(found["config"]), set(ORDER) <= set(found["payload_schema"])
+        if (self._layout.write_consistency or 1) < (self._layout.majority or 1):
+            log.warning(
+                "%r accepts a write that only a minority of its replicas has taken, so a node that comes "
+                "back can serve old memories. Set `write_consistency: %d`, and run `flink-memory purge`.",
+                self,
+                self._layout.majority,
+            )
         self._connection.checks_readiness = self._layout.replicas != 1
         return self._info
 

@@ -51,7 +51,13 @@ class Layout:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     def over(self, other: Layout) -> Layout:
-        return replace(other, **self.given)
+        """A number of replicas that is given comes with its own default for `write_consistency`."""
+        return replace(other, **({"write_consistency": None} if self.replicas else {}) | self.given)
+
+    @property
+    def majority(self) -> int | None:
+        """With fewer copies of a write, a node that missed it may come back unaware, and serve old points."""
+        return self.replicas and self.replicas // 2 + 1
 
     def collection(self, dimensions: int) -> dict[str, Any]:
         """The request that creates a collection."""
@@ -65,7 +71,7 @@ class Layout:
             "strict_mode_config": {"enabled": False},
             "shard_number": self.shards,
             "replication_factor": self.replicas,
-            "write_consistency_factor": self.write_consistency,
+            "write_consistency_factor": self.write_consistency or self.majority,
             "quantization_config": _QUANTIZATIONS[self.quantization or "none"],
         }
 

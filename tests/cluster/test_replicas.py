@@ -3,13 +3,18 @@
 import itertools
 import os
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
+from flink_memory import StoreUnavailableError
+from flink_memory.loop import Lease, wait
+from flink_memory.stores import connection
+from flink_memory.stores.server import QdrantServer
 from tests.cluster.jobs import USERS, records
 from tests.cluster.processes import until
 from tests.cluster.qdrant_nodes import start_nodes
+from tests.stores.points import INFO, id_of, point
 
 pytestmark = [
     pytest.mark.cluster,
@@ -18,9 +23,9 @@ pytestmark = [
 ]
 
 
-@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize(("count", "ordering"), [(2, "strong"), (3, "strong"), (3, "medium")])
 def test_memory_stays_exact_while_each_node_is_killed_and_comes_back(
-    flink, broker, job, tmp_path_factory, count
+    flink, broker, job, tmp_path_factory, count, ordering
 ):
     rounds = itertools.count()
 
@@ -39,7 +44,8 @@ def test_memory_stays_exact_while_each_node_is_killed_and_comes_back(
         nodes = start_nodes(os.environ["QDRANT_PROGRAM"], tmp_path_factory.mktemp("qdrant"), count, cleanup)
         flink.resize(1)
         job.on_kafka(broker)
-        job.store = {"url": [node.url for node in nodes], "shards": count, "replicas": 2}
+        job.store = {"url": [node.url for node in nodes], "shards": count, "replicas": count}
+        job.store["write_ordering"] = ordering
         job.settings |= {
             "execution.checkpointing.interval": "1 s",
             "execution.checkpointing.min-pause": "0 s",
@@ -50,8 +56,7 @@ def test_memory_stays_exact_while_each_node_is_killed_and_comes_back(
             node.kill()
             for _ in range(20):
                 feed()
-            # The survivors mark a replica as dead by a majority, which one node of two is not.
-            if count > 2:
+            if ordering == "medium":
                 commit_more()
             node.start()
             for _ in range(10):
@@ -65,3 +70,36 @@ def test_memory_stays_exact_while_each_node_is_killed_and_comes_back(
             job.store["url"] = node.url
             job.write()
             job.check(sent)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_node_that_comes_back_never_serves_less_than_was_acknowledged(tmp_path, monkeypatch, count):
+    monkeypatch.setattr(connection, "_BACK_OFF", lambda _: 0.01)
+    with Lease(), ExitStack() as cleanup:
+        nodes = start_nodes(os.environ["QDRANT_PROGRAM"], tmp_path, count, cleanup)
+        stores = [QdrantServer(node.url, shards=1, replicas=count) for node in nodes]
+        for store in stores:
+            wait(store.open()) or wait(store.create(INFO))
+            cleanup.callback(lambda store=store: wait(store.close()))
+        versions, acknowledged, went_on = itertools.count(1), 0, []
+
+        def write(store):
+            nonlocal acknowledged
+            with suppress(StoreUnavailableError):
+                wait(store.write([point(1, version := next(versions))]))
+                acknowledged = version
+                return True
+
+        for number, node in enumerate(nodes):
+            survivor = stores[number - 1]
+            until(lambda survivor=survivor: write(survivor))
+            node.kill()
+            went_on.append(any(write(survivor) for _ in range(3)))
+            node.start()
+            seen, deadline = [], time.monotonic() + 120
+            while len(seen) < 2000 and time.monotonic() < deadline:
+                with suppress(StoreUnavailableError):
+                    seen += [each.version for each in wait(stores[number].get([id_of(1)]))] or [0]
+            assert len(seen) == 2000 and min(seen) >= acknowledged
+        # Writes wait for the node that orders them, and for a majority, which one of two is not.
+        assert sum(went_on) == (2 if count == 3 else 0)

@@ -187,6 +187,15 @@ def test_a_node_with_replicas_is_not_read_again_until_it_says_that_it_is_ready(s
     assert standin.requests[COUNT] <= 2 and standin.requests["GET", "/readyz"] >= 3
 
 
+def test_a_write_needs_a_majority_of_the_replicas_by_default(standin, opened, caplog):
+    for replicas, majority in ((2, 2), (3, 2), (1, 1), (5, 3)):
+        wait(opened(standin.url, replicas=replicas).rebuild(INFO, unchanged))
+        assert [each.request.write_consistency_factor for each in standin.collections.values()] == [majority]
+    assert not caplog.text
+    opened(standin.url, collection="hasty", replicas=2, write_consistency=1)
+    assert "`write_consistency: 2`" in caplog.text
+
+
 def test_a_layout_is_applied_or_refused_and_a_rebuild_changes_only_what_is_given(standin, opened):
     def layout():
         (collection,) = standin.collections.values()
