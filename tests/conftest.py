@@ -16,6 +16,12 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 RELEASED = "27f7f23"
 
 
+def pytest_configure():
+    """Each worker's Flink gets its own log: a JVM that starts empties its log, and errors are read there."""
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        os.environ["FLINK_IDENT_STRING"] = worker
+
+
 def pytest_collection_finish():
     """Keep the garbage collector from walking all the imported libraries, again and again."""
     gc.freeze()

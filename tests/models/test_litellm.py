@@ -221,8 +221,9 @@ socket.socket.connect = socket.getaddrinfo = refuse
 from flink_memory.models import litellm, local, reranker, sentence_transformers
 model = litellm.LiteLLMChatModel("openai/gpt-4o-mini", api_key="given")
 local.LocalChatModel().check(), sentence_transformers.SentenceTransformerEmbedder().check()
-assert not {"litellm", "torch", "transformers"} & set(sys.modules)
 model.check()
+assert not {"litellm", "torch", "transformers"} & set(sys.modules)
+litellm.LiteLLMChatModel("gpt-4o-mini", api_key="given").check()
 assert "litellm" in sys.modules and not attempts, attempts
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
