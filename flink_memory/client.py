@@ -169,7 +169,7 @@ class MemoryClient:
             path: The job file.
             store: A store, or the folder of an embedded one, to use in place of the file's store.
             agent: The agent's name, if the file has several.
-            model: A `ChatModel`, or a litellm model's name such as `"openai/gpt-4o-mini"`, to use in place of
+            model: A `ChatModel`, or a litellm model's name such as `"openai/gpt-6-luna"`, to use in place of
                 the memory's chat model.
             job_identifier: The job identifier to use in place of the file's.
             clock: A function that gives the present time.

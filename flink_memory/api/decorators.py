@@ -135,7 +135,7 @@ def chat_model_setup(function: F) -> F:
         class Assistant(Agent):
             @chat_model_setup
             def chat(self):
-                return ResourceDescriptor("litellm", model="openai/gpt-4o-mini", temperature=0)
+                return ResourceDescriptor("litellm", model="openai/gpt-6-luna")
         ```
     """
     return _provides(function, ResourceType.CHAT_MODEL)

@@ -48,7 +48,7 @@ class ResourceDescriptor:
         ```python
         from flink_memory import ResourceDescriptor
 
-        chat = ResourceDescriptor("litellm", model="openai/gpt-4o-mini", temperature=0)
+        chat = ResourceDescriptor("litellm", model="openai/gpt-6-luna")
         store = ResourceDescriptor("qdrant", path="memory")
         ```
     """

@@ -97,7 +97,7 @@ class AgentMemoryExtension:
             exception reaches the caller.
         memory_tools: Whether `chat` offers the model `find_memories`, `save_memory`, `forget_memory` and,
             with `shared_set`, `save_shared_memory`. With learning disabled it offers only the first, and a
-            small model gets none. Turn this off if a provider cannot take tools and a JSON schema at once.
+            small model gets none.
         max_tool_rounds: After this many rounds of tool calls, the model is asked once more without tools.
         token_limit: The most tokens for the memories in the prompt. Pinned items go in even past it.
 

@@ -38,7 +38,7 @@ Input = Annotated[
 ]
 Model = Annotated[
     str | None,
-    Option("--model", metavar="NAME", help="Extract with this litellm model, such as openai/gpt-4o-mini."),
+    Option("--model", metavar="NAME", help="Extract with this litellm model, such as openai/gpt-6-luna."),
 ]
 Encoding = Annotated[
     str | None,

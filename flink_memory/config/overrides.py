@@ -28,7 +28,7 @@ def checked_store(store: object) -> VectorStore | Path | None:
 def checked_model(model: object) -> ChatModel | str | None:
     if not isinstance(model, ChatModel | str | None):
         raise ConfigError(
-            "model is a ChatModel object, or a litellm model's name such as 'openai/gpt-4o-mini', "
+            "model is a ChatModel object, or a litellm model's name such as 'openai/gpt-6-luna', "
             f"not {type(model).__name__}."
         )
     return model

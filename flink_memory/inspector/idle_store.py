@@ -29,12 +29,9 @@ class Holder:
     async def held(self, *, embeds: bool = False) -> AsyncIterator[None]:
         self._users += 1
         try:
-            info, name = await self._open(), self._engine.embedder.name
-            if embeds and info.embedding_model != name:
-                raise StoreError(
-                    f"The store was made with the embedding model {info.embedding_model!r}, not {name!r}. "
-                    "Name that model in the job file, or run `flink-memory reindex`."
-                )
+            info = await self._open()
+            if embeds:
+                self._engine.embed_for(info)
             yield
         finally:
             self._users -= 1

@@ -181,7 +181,7 @@ class FlinkMemoryResource(Resource):
 
 def _kind(name: str) -> Any:
     if Resource is BaseModel:
-        raise ConfigError("Flink Agents is not installed. Install flink-memory[flink-agents].")
+        raise ConfigError("Flink Agents is not installed. Run: pip install flink-agents")
     from flink_agents.api.resource import ResourceType
 
     return ResourceType(name)

@@ -34,8 +34,8 @@ def model_metric(model: str, what: str) -> str:
 class Model:
     """What chat models, embedding models and rerankers have in common.
 
-    A subclass need not call `__init__`. It may override `check`, `downloads`, `aprepare` and `aclose`, which
-    by default do nothing.
+    A subclass need not call `__init__`. It may override `check`, `downloads`, `advice`, `aprepare` and
+    `aclose`, which by default do nothing.
 
     Attributes:
         name: The model's name in metrics and errors. The default is the name of its class.
@@ -65,6 +65,14 @@ class Model:
 
         Returns:
             One line of text for each download. It is empty if everything is on disk.
+        """
+        return []
+
+    def advice(self) -> list[str]:
+        """Say what the calls so far have shown to be worth changing. `check --models` prints this.
+
+        Returns:
+            One line of text for each change. It is empty if all is well.
         """
         return []
 

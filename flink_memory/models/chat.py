@@ -35,11 +35,15 @@ class ChatModel(Model):
         name: The model's name in metrics and errors. The default is the name of the class.
         small: Whether this is a small model. The default is the class's own `small`.
         judge: For a small model, an entailment model that checks what it extracts: a name on Hugging Face,
-            or a folder. It runs in this process, and needs `flink-memory[local]`. By default there is none.
+            or a folder. It runs in this process, and needs the `local` extra. By default there is none.
 
     Attributes:
         small: Whether this is a small model, which extracts only declared attributes, and writes them as
             lines instead of JSON.
+        max_tokens: The longest reply that the model is set up for, or None. Where it is given, the memory
+            asks for no other length.
+        context_tokens: How many tokens the model's context holds, or None if there is room for anything that
+            the memory asks. Summaries are fitted to it.
         setup_name: The name under which a job declared the model, or None. A background task finds the model
             by it after a restore.
 
@@ -61,6 +65,8 @@ class ChatModel(Model):
     """
 
     small: bool = False
+    max_tokens: int | None = None
+    context_tokens: int | None = None
     setup_name: str | None = None
     judge: EntailmentModel | None = None
     """Internal: the model that the argument `judge` names."""
@@ -112,7 +118,8 @@ class ChatModel(Model):
         Args:
             messages: The conversation so far, oldest first. A lone message, a lone text, and dicts in
                 OpenAI's form are accepted too.
-            schema: A JSON schema for the reply. It is enforced only where the model can do that.
+            schema: A JSON schema for the reply. It is enforced only where the model can do that, which
+                beside `tools` few can, so describe the reply in the prompt too.
             tools: The functions that the model may ask to call, as schemas in OpenAI's form.
             max_tokens: The longest reply, in tokens. The default is the model's own.
 

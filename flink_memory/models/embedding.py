@@ -123,7 +123,7 @@ class EmbeddingModel(Model):
         """Embed texts as the memory does: with their prefix, and in batches with those of other callers.
 
         The latest 4,096 vectors are cached, so a text that is searched for and then added is embedded once if
-        its two prefixes are the same.
+        the model makes no difference between the two.
 
         Args:
             texts: The texts.
@@ -140,12 +140,12 @@ class EmbeddingModel(Model):
         """
         prefix = self.query_prefix if query else self.passage_prefix
         fitted = [prefix + self._fitted(text) for text in _checked(texts)]
-        digests = [hashlib.blake2b(text.encode(), digest_size=16).digest() for text in fitted]
-        cache = self._cache
+        query = query and self._tells_queries_apart
+        kind = b"query" if query else b""
+        digests = [hashlib.blake2b(text.encode(), digest_size=16, person=kind).digest() for text in fitted]
+        cache, batcher = self._cache, self._batchers[query]
         found = {digest: cache[digest] for digest in digests if digest in cache}
-        asked = {
-            d: self._batcher.ask(text, d) for d, text in zip(digests, fitted, strict=True) if d not in found
-        }
+        asked = {d: batcher.ask(text, d) for d, text in zip(digests, fitted, strict=True) if d not in found}
         futures = list(asked.values())
         vectors = await asyncio.gather(*futures) if len(futures) > 1 else [await future for future in futures]
         found.update(zip(asked, vectors, strict=True))
@@ -170,7 +170,28 @@ class EmbeddingModel(Model):
             self._dimensions = len((await self.avectors(["size"]))[0])
         return self._dimensions
 
-    async def _encode(self, texts: list[str]) -> Any:
+    @property
+    def vectors_name(self) -> str:
+        """Internal: what a new store records as the maker of its vectors."""
+        return self.name
+
+    def for_store(self, vectors_name: str) -> EmbeddingModel | None:
+        """Internal: find the form of this model that goes with a store's vectors.
+
+        Args:
+            vectors_name: What the store has recorded.
+
+        Returns:
+            The model, or None if another one made the vectors.
+        """
+        return self if vectors_name == self.vectors_name else None
+
+    @property
+    def _tells_queries_apart(self) -> bool:
+        """Whether `_encode` needs `query`, so that queries and documents cannot share a batch."""
+        return False
+
+    async def _encode(self, texts: list[str], query: bool = False) -> Any:
         """One row for each text. The built-in models implement this."""
         raise ConfigError(f"{type(self).__name__} must implement aembed or embed.")
 
@@ -191,9 +212,9 @@ class EmbeddingModel(Model):
         return type(self).aembed is not EmbeddingModel.aembed
 
     @functools.cached_property
-    def _batcher(self) -> Batcher[str, Vector]:
-        common = (ModelUnavailableError, VectorSizeError, ConfigError)
-        return Batcher(self._batch, self.batch_size, self.max_concurrency, common)
+    def _batchers(self) -> dict[bool, Batcher[str, Vector]]:
+        limits = self.batch_size, self.max_concurrency, (ModelUnavailableError, VectorSizeError, ConfigError)
+        return {query: Batcher(functools.partial(self._batch, query), *limits) for query in (False, True)}
 
     @functools.cached_property
     def _cache(self) -> OrderedDict[bytes, Vector]:
@@ -203,12 +224,13 @@ class EmbeddingModel(Model):
         # Half of a surrogate pair, as in an emoji that was cut in two, is refused by every tokenizer.
         return clip_tokens(text, self.max_text_tokens).encode(errors="replace").decode()
 
-    async def _batch(self, texts: list[str]) -> list[Vector]:
+    async def _batch(self, query: bool, texts: list[str]) -> list[Vector]:
         """A model is given the texts in order of length, which saves it padding."""
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         with self._call():
-            encode = self.aembed if self._overridden else self._encode
-            rows = np.asarray(await encode([texts[index] for index in order]), np.float32)
+            ordered = [texts[index] for index in order]
+            encoding = self.aembed(ordered) if self._overridden else self._encode(ordered, query)
+            rows = np.asarray(await encoding, np.float32)
             if rows.ndim != 2 or len(rows) != len(texts) or not rows.size or not np.isfinite(rows).all():
                 raise ModelError(f"The model {self.name} must return one vector of numbers for each text.")
             if self._dimensions not in (None, rows.shape[1]):

@@ -1,4 +1,4 @@
-"""Calls through litellm: its quiet import, limits, retries, and errors that say what to do."""
+"""Calls through litellm: its quiet import, limits and retries."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import re
 import threading
 import uuid
 import warnings
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -19,9 +20,12 @@ from aiolimiter import AsyncLimiter
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 from tenacity.wait import wait_exponential, wait_random
 
-from flink_memory.errors import ConfigError, ModelError, ModelUnavailableError
+from flink_memory.errors import ConfigError
 from flink_memory.loop import abandon, after_fork
 from flink_memory.models.base import number, whole
+from flink_memory.models.providers.failures import explained, status_of
+
+log = logging.getLogger(__name__)
 
 #: The longest pause between two tries, in seconds, whatever the server asks for.
 MAX_PAUSE = 60
@@ -66,7 +70,7 @@ def _litellm() -> Any:
                     logging.getLogger(name).setLevel(logging.WARNING)
             # Pydantic warns about litellm's own types, and may quote a reply as it does.
             warnings.filterwarnings(
-                "ignore", r"Item .* on TypedDict class 'ChatCompletion|Pydantic serializer"
+                "ignore", r"Items? .* on TypedDict class .* `ReadOnly`|Pydantic serializer"
             )
             _library = library
     return _library
@@ -90,15 +94,9 @@ def _blank_record() -> Any:
 def _has_listeners() -> bool:
     """Whether the application has asked litellm for callbacks, a cache or a budget."""
     hooks = ("callbacks", "input_callback", "success_callback", "failure_callback", "_async_success_callback")
-    return any(getattr(_library, name, None) for name in (*hooks, "cache", "max_budget"))
-
-
-class RefusedError(ModelError):
-    """The provider found fault with this request."""
-
-
-class TooLongError(ModelError):
-    """The request does not fit the model's context."""
+    # A call to Gemini registers the hook "cache", which does nothing without a cache.
+    hooked = any(hook != "cache" for name in hooks for hook in getattr(_library, name, ()))
+    return hooked or bool(_library.cache or _library.max_budget)
 
 
 class Endpoint:
@@ -136,7 +134,9 @@ class Endpoint:
         self.arguments = {"model": model, "timeout": self.timeout, "max_retries": 0, **parameters}
         self.arguments |= {k: str(v).strip() for k, v in (("api_base", api_base), ("api_key", api_key)) if v}
         self.ready = False
+        self._found: list[str] = []
 
+    @functools.cached_property
     def provider(self) -> str:
         try:
             named = self.arguments.get("custom_llm_provider")
@@ -144,9 +144,28 @@ class Endpoint:
         except _litellm().BadRequestError:
             raise ConfigError(
                 f"litellm knows no provider for the model {self.model!r}. Write provider/model, as in "
-                "openai/gpt-4o-mini or ollama_chat/llama3.2. Any OpenAI-compatible server is openai/NAME "
+                "openai/gpt-6-luna or ollama_chat/llama3.2. Any OpenAI-compatible server is openai/NAME "
                 "with api_base."
             ) from None
+
+    @property
+    def listed(self) -> dict[str, Any]:
+        """What litellm's table says of the model. It is empty for a model that the table lacks."""
+        table = _litellm().model_cost
+        entry = table.get(self.model) or table.get(self.model.partition("/")[2]) or {}
+        return entry if entry.get("litellm_provider") == self.provider else {}
+
+    def warn(self, lack: str) -> None:
+        """Log what the model has turned out to lack, and keep it for `advice`."""
+        log.warning("The model %s %s.", self.model, lack)
+        self._found.append(f"it {lack}")
+
+    def advice(self) -> list[str]:
+        retired = self.listed.get("deprecation_date")
+        return [
+            *self._found,
+            *([f"its provider retires it on {retired}, so choose another"] if retired else []),
+        ]
 
     def check(self) -> None:
         """Importing litellm takes seconds, so a well-known provider with a key or address passes without."""
@@ -158,7 +177,7 @@ class Endpoint:
         return bool({"api_key", "api_base"} & set(self.arguments) or os.getenv(f"{provider.upper()}_API_KEY"))
 
     def _check_with_litellm(self) -> None:
-        if self.provider() in ("bedrock", "sagemaker", "vertex_ai", "azure"):
+        if self.provider in ("bedrock", "sagemaker", "vertex_ai", "azure"):
             return  # These also take credentials from the machine's identity.
         if {"api_key", "api_base"} & set(self.arguments) or self._own_server():
             return
@@ -168,9 +187,11 @@ class Endpoint:
 
     def _own_server(self) -> bool:
         base = self.arguments.get("api_base") or os.getenv("OPENAI_BASE_URL") or os.getenv("OPENAI_API_BASE")
-        return bool(base) and self.provider() == "openai"
+        return bool(base) and self.provider == "openai"
 
     async def prepare(self) -> None:
+        if self.ready:
+            return
         await asyncio.to_thread(self._check_with_litellm)
         if self._own_server() and not os.getenv("OPENAI_API_KEY"):
             self.arguments.setdefault("api_key", "none")  # The client insists on one; local servers do not.
@@ -195,15 +216,15 @@ class Endpoint:
             if not Endpoint._open:
                 await _disconnect()
 
-    async def call(self, function: str, **arguments: Any) -> Any:
+    async def call(self, function: str, request: dict[str, Any], without: Collection[str] = ()) -> Any:
         """Call litellm. The caller holds a slot, and keeps it while pausing, which eases the load."""
-        if not self.ready:
-            await self.prepare()
+        await self.prepare()
+        arguments = {name: value for name, value in (self.arguments | request).items() if name not in without}
         retrying = AsyncRetrying(
             stop=stop_after_attempt(self.tries), retry=retry_if_exception(_passing), wait=_pause, reraise=True
         )
-        with self.translated():
-            return await retrying(self._try, function, self.arguments | arguments)
+        with self.translated(arguments):
+            return await retrying(self._try, function, arguments)
 
     async def _try(self, function: str, arguments: dict[str, Any]) -> Any:
         if self.limiter:
@@ -222,34 +243,13 @@ class Endpoint:
         return await asyncio.wait_for(getattr(_library, function)(**arguments), self.timeout)
 
     @contextlib.contextmanager
-    def translated(self) -> Any:
-        """A provider's own message may quote the prompt or the key, so ours replaces it."""
+    def translated(self, arguments: Iterable[str] = ()) -> Any:
+        """Raise our errors in place of litellm's. `arguments` are the names of the request's."""
         try:
             yield
         except Exception as error:
-            raise self._explained(error) from None
-
-    def _explained(self, error: Exception) -> ModelError:
-        status, model = _status(error), f"The model {self.model}"
-        if isinstance(error, _library.ContextWindowExceededError) or status == 413:
-            return TooLongError(f"{model} was sent more than its context holds. Send shorter texts.")
-        if status in (400, 422):
-            return RefusedError(
-                f"{model} refused the request ({type(error).__name__}). Check its name and parameters; "
-                "LITELLM_LOG=DEBUG shows the whole exchange."
-            )
-        reason = {
-            401: "refused the key. Check api_key",
-            403: "is not open to this key. Check api_key",
-            404: "was not found. Check model and api_base",
-            408: f"did not answer within {self.timeout:g} s. Raise timeout",
-            429: "is over its rate limit or quota. Lower requests_per_minute or max_concurrency",
-        }.get(
-            status, f"could not be reached, or failed ({type(error).__name__}). Check api_base and the server"
-        )
-        unavailable = ModelUnavailableError(f"{model} {reason}.")
-        unavailable.status = status
-        return unavailable
+            parameters = set(arguments) - {"model", "messages", "input", "timeout", "max_retries"}
+            raise explained(error, self.model, self.timeout, parameters) from None
 
 
 async def _disconnect() -> None:
@@ -260,12 +260,8 @@ async def _disconnect() -> None:
     clients.flush_cache()
 
 
-def _status(error: BaseException) -> int:
-    return 408 if isinstance(error, asyncio.TimeoutError) else getattr(error, "status_code", None) or 0
-
-
 def _passing(error: BaseException) -> bool:
-    return _status(error) in (408, 409, 429) or _status(error) >= 500
+    return (status := status_of(error)) in (408, 409, 429) or status >= 500
 
 
 _back_off = wait_exponential(0.5, max=MAX_PAUSE / 2) + wait_random(0, 0.5)

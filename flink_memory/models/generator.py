@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-from flink_memory.errors import ConfigError, ModelError
+from flink_memory.errors import ConfigError
 from flink_memory.models import hub, int8
 from flink_memory.models.messages import ChatMessage, MessageRole
+from flink_memory.models.providers.failures import TooLongError
 from flink_memory.models.spans import Span, SpanSearch
 
 #: How many prompts stay computed, and how many prompt tokens go through between looks for a cancellation.
@@ -59,7 +60,7 @@ class Generator:
         )
         tokens = self.tokenizer.encode(text, add_special_tokens=False)
         if len(tokens) >= self.context:
-            raise ModelError(
+            raise TooLongError(
                 f"The prompt has {len(tokens):,} tokens, and {self.model} takes {self.context:,}. "
                 "Send shorter texts, or choose a model with a longer context."
             )

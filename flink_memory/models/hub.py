@@ -106,7 +106,7 @@ class TransformersModel(Model):
     _weights: Weights[Any]
 
     def check(self) -> None:
-        require("local", "torch", "transformers")
+        require("torch", "transformers")
         check_name(self.model)
         super().check()
 
@@ -130,10 +130,11 @@ def _quieten() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
 
 
-def require(extra: str, *modules: str) -> None:
-    for module in modules:
-        if importlib.util.find_spec(module) is None:
-            raise ConfigError(f"This model needs {module}. Install it: pip install 'flink-memory[{extra}]'")
+def require(*modules: str) -> None:
+    if missing := [module.replace("_", "-") for module in modules if not importlib.util.find_spec(module)]:
+        raise ConfigError(
+            f"This model needs libraries that are missing. Run: pip install {' '.join(missing)}"
+        )
 
 
 def check_name(model: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import re
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
@@ -12,8 +13,11 @@ from flink_memory.loop import on_loop
 from flink_memory.models.base import model_name, whole
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel
-from flink_memory.models.endpoint import Endpoint, RefusedError, TooLongError
+from flink_memory.models.endpoint import Endpoint
 from flink_memory.models.messages import REASONING, ChatMessage, MessageRole, as_message, with_speaker
+from flink_memory.models.providers.failures import RefusedError, TooLongError
+from flink_memory.models.providers.input_types import input_types
+from flink_memory.models.providers.requests import OLLAMA_CONTEXT, ChatRequests
 from flink_memory.models.surrogates import well_formed_values
 
 #: Providers refuse a request with any other `name`.
@@ -27,7 +31,7 @@ class LiteLLMChatModel(ChatModel):
     parallelism. Errors leave out the provider's message, which may quote the prompt.
 
     Args:
-        model: `provider/model`, such as `"openai/gpt-4o-mini"`. Any OpenAI-compatible server is
+        model: `provider/model`, such as `"openai/gpt-6-luna"`. Any OpenAI-compatible server is
             `"openai/NAME"` with `api_base`.
         api_base: The server's address. The default is the provider's.
         api_key: The API key. The default comes from the provider's environment variable.
@@ -39,9 +43,12 @@ class LiteLLMChatModel(ChatModel):
         small: Whether this is a small model, which extracts only declared attributes. By default it is not.
         judge: For a small model, an entailment model that checks what it extracts, such as
             `"MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"`. It runs in this process, and needs
-            `flink-memory[local]`. By default there is none, and the small model is believed.
+            the `local` extra. By default there is none, and the small model is believed.
         name: The model's name in metrics. The default is `model`.
-        **parameters: Other arguments of litellm, such as `temperature`, which go with every request.
+        context_tokens: How many tokens the server's context holds, to which summaries are fitted. For Ollama
+            the default is `num_ctx`, or else 4,096. Other models are taken to have room.
+        **parameters: Other arguments of litellm, such as `max_tokens`, which go with every request. If the
+            model refuses `temperature`, `top_p` or `top_k`, it is asked without, and a warning is logged.
 
     Raises:
         ConfigError: An argument is out of range or of the wrong type, or `parameters` holds `messages`,
@@ -51,7 +58,7 @@ class LiteLLMChatModel(ChatModel):
         ```python
         from flink_memory import LiteLLMChatModel
 
-        hosted = LiteLLMChatModel("openai/gpt-4o-mini", temperature=0, requests_per_minute=500)
+        hosted = LiteLLMChatModel("openai/gpt-6-luna", requests_per_minute=500)
         own_server = LiteLLMChatModel("openai/my-model", api_base="http://localhost:8000/v1")
         ```
     """
@@ -69,9 +76,10 @@ class LiteLLMChatModel(ChatModel):
         small: bool | None = None,
         judge: str | None = None,
         name: str | None = None,
+        context_tokens: int | None = None,
         **parameters: Any,
     ) -> None:
-        self.model = model_name(model, "openai/gpt-4o-mini")
+        self.model = model_name(model, "openai/gpt-6-luna")
         super().__init__(name=name or self.model, small=small, judge=judge)
         self._endpoint = Endpoint(
             self.model,
@@ -83,12 +91,19 @@ class LiteLLMChatModel(ChatModel):
             max_retries,
             parameters,
         )
-        #: How many of the ways to ask for JSON the provider has turned out not to have.
-        self._formats_lacking = 0
+        self._requests = ChatRequests(self._endpoint)
+        self.max_tokens = parameters.get("max_tokens") or parameters.get("max_completion_tokens")
+        if context_tokens is not None:
+            self.context_tokens = whole("context_tokens", context_tokens)
+        elif self.model.startswith("ollama") or ":11434" in (api_base or ""):
+            self.context_tokens = whole("num_ctx", parameters.get("num_ctx", OLLAMA_CONTEXT))
 
     def check(self) -> None:
         self._endpoint.check()
         super().check()
+
+    def advice(self) -> list[str]:
+        return self._endpoint.advice()
 
     @on_loop
     async def aprepare(self) -> None:
@@ -110,7 +125,7 @@ class LiteLLMChatModel(ChatModel):
         request: dict[str, Any] = {"messages": [_turn(message) for message in messages]}
         request |= {name: given for name, given in (("tools", tools), ("max_tokens", max_tokens)) if given}
         async with self._endpoint.slots:
-            response = await self._complete(request, schema)
+            response = await self._requests.send(request, schema)
         if not response.choices:
             raise ModelError(f"The model {self.model} answered with no message.")
         choice = response.choices[0]
@@ -119,34 +134,11 @@ class LiteLLMChatModel(ChatModel):
         reply.extra_args |= {"finish_reason": choice.finish_reason, **_usage(response)}
         return reply
 
-    async def _complete(self, request: dict[str, Any], schema: dict[str, Any] | None) -> Any:
-        """litellm's table of features lags behind the models, so the provider itself is asked."""
-        if schema is None:
-            return await self._endpoint.call("acompletion", **request)
-        formats: list[dict[str, Any]] = [
-            {"response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}},
-            {"response_format": {"type": "json_object"}},
-            {},
-        ]
-        for index in range(self._formats_lacking, len(formats)):
-            try:
-                response = await self._endpoint.call("acompletion", **request, **formats[index])
-            except RefusedError:
-                if not formats[index]:
-                    raise
-            else:
-                self._formats_lacking = max(index, self._formats_lacking)
-                return response
-
     async def astream(self, messages: Sequence[ChatMessage]) -> AsyncIterator[str]:
         endpoint = self._endpoint
         async with endpoint.slots:
-            chunks = await endpoint.call(
-                "acompletion",
-                messages=[_turn(message) for message in messages],
-                stream=True,
-                stream_options={"include_usage": True},
-            )
+            request = {"messages": [_turn(message) for message in messages], "stream": True}
+            chunks = await self._requests.send(request | {"stream_options": {"include_usage": True}})
             try:
                 with endpoint.translated():
                     while chunk := await asyncio.wait_for(anext(chunks, None), endpoint.timeout):
@@ -166,7 +158,7 @@ def _turn(message: ChatMessage) -> dict[str, Any]:
     if message.role != MessageRole.TOOL and _ACCEPTED_NAME.fullmatch(message.name or ""):
         turn["name"] = message.name
     if message.tool_calls:
-        turn["tool_calls"] = message.tool_calls
+        turn |= {"content": turn["content"] or None, "tool_calls": message.tool_calls}  # Some refuse "".
         turn |= {name: extra[name] for name in REASONING if name in extra}
     if "tool_call_id" in extra:
         turn["tool_call_id"] = extra["tool_call_id"]
@@ -183,6 +175,9 @@ class LiteLLMEmbeddingModel(EmbeddingModel):
 
     A store records `model`, with `dimensions` and any prefix that you override. After changing one of those,
     move the store with `flink-memory reindex`.
+
+    The models of Cohere, Voyage, NVIDIA and Google are told whether a text is a query or a document, unless
+    `parameters` holds `input_type` or `task_type`, or the store's vectors were made without that.
 
     Args:
         model: `provider/model`, such as `"openai/text-embedding-3-small"`. Any OpenAI-compatible server is
@@ -246,12 +241,17 @@ class LiteLLMEmbeddingModel(EmbeddingModel):
             max_retries,
             parameters,
         )
+        types = input_types(self.model)
+        self._types = types if types and types.parameter not in parameters else None
         self.max_concurrency = self._endpoint.concurrency
         self.batch_size = whole("batch_size", batch_size)
         self.max_text_tokens = whole("max_text_tokens", max_text_tokens)
 
     def check(self) -> None:
         self._endpoint.check()
+
+    def advice(self) -> list[str]:
+        return self._endpoint.advice()
 
     @on_loop
     async def aprepare(self) -> None:
@@ -261,14 +261,36 @@ class LiteLLMEmbeddingModel(EmbeddingModel):
     async def aclose(self) -> None:
         await self._endpoint.close()
 
-    async def _encode(self, texts: list[str]) -> list[list[float]]:
+    @property
+    def vectors_name(self) -> str:
+        return f"{self.name} (with input types)" if self._types and self._types.document else self.name
+
+    def for_store(self, vectors_name: str) -> EmbeddingModel | None:
+        if vectors_name != self.name or self.vectors_name == self.name:
+            return super().for_store(vectors_name)
+        untyped = copy.copy(self)
+        untyped.metrics, untyped._types = self.metrics, None
+        for own in ("_batchers", "_cache"):
+            vars(untyped).pop(own, None)
+        return untyped
+
+    @property
+    def _tells_queries_apart(self) -> bool:
+        return self._types is not None
+
+    async def _encode(self, texts: list[str], query: bool = False) -> list[list[float]]:
+        request: dict[str, Any] = {
+            "input": [text or " " for text in texts]
+        }  # Providers refuse an empty text.
+        if self._types and (kind := self._types.query if query else self._types.document):
+            request[self._types.parameter] = kind
         try:
-            # Providers refuse an empty text.
-            response = await self._endpoint.call("aembedding", input=[text or " " for text in texts])
+            async with self._endpoint.slots:
+                response = await self._endpoint.call("aembedding", request)
         except (TooLongError, RefusedError):
             # Servers have no common way to say "too long", and their limits differ.
             if len(texts) > 1 or len(texts[0]) < 256:
                 raise
-            return await self._encode([texts[0][: len(texts[0]) // 2]])
+            return await self._encode([texts[0][: len(texts[0]) // 2]], query)
         self.metrics.count(self._metric("prompt_tokens"), _usage(response)["prompt_tokens"])
         return [row["embedding"] for row in sorted(response.data, key=lambda row: row["index"])]

@@ -25,7 +25,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 class LocalChatModel(hub.TransformersModel, ChatModel):
     """A chat model that runs in this process. A job file calls it `local`.
 
-    It needs `flink-memory[local]`, and is loaded at its first use, once for the process. It decodes greedily
+    It needs the `local` extra, and is loaded at its first use, once for the process. It decodes greedily
     and answers one call at a time, so use it to try things out, and a served model for throughput. It does
     not enforce a schema, and a call with tools raises `ConfigError`.
 
@@ -67,7 +67,7 @@ class LocalChatModel(hub.TransformersModel, ChatModel):
     ) -> None:
         self.model = model_name(model, DEFAULT_MODEL)
         super().__init__(name=name or self.model, small=small)
-        self.max_tokens = whole("max_tokens", max_tokens)
+        self.max_tokens: int = whole("max_tokens", max_tokens)
         self._weights = hub.Weights(Generator, self.model, device, hub.number_type(dtype, "int8"))
         self.judge = EntailmentModel(judge, device) if judge and self.small else None
 

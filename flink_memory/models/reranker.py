@@ -48,7 +48,7 @@ class Reranker(Model):
 class CrossEncoderReranker(hub.TransformersModel, Reranker):
     """A cross-encoder that runs in this process. A job file calls it `cross-encoder`.
 
-    It needs `flink-memory[local]`, and is loaded at its first use. It reads at most 512 tokens of a query and
+    It needs the `local` extra, and is loaded at its first use. It reads at most 512 tokens of a query and
     a text together. Its scores are logits.
 
     Args:

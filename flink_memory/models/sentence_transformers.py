@@ -28,7 +28,7 @@ class SentenceTransformerEmbedder(EmbeddingModel):
     Args:
         model: A name on Hugging Face, or a folder. A name without an owner is one of `sentence-transformers`.
             The default one is a download of 90 MB.
-        backend: `"torch"`, which needs `flink-memory[local]`; or `"onnx"`, which needs `flink-memory[onnx]`
+        backend: `"torch"`, which needs the `local` extra; or `"onnx"`, which needs the `onnx` extra
             and runs on the CPU without torch.
         device: A torch device, such as `"cpu"`. The default is `"cuda"` if there is one.
         dtype: For torch, `"float32"`, `"bfloat16"` or `"float16"`. `"auto"` is bfloat16 where the hardware
@@ -92,9 +92,9 @@ class SentenceTransformerEmbedder(EmbeddingModel):
 
     def check(self) -> None:
         if self.backend == "onnx":
-            hub.require("onnx", "onnxruntime", "tokenizers", "huggingface_hub")
+            hub.require("onnxruntime", "tokenizers", "huggingface_hub")
         else:
-            hub.require("local", "torch", "sentence_transformers")
+            hub.require("torch", "sentence_transformers")
         hub.check_name(self.model)
 
     def downloads(self) -> list[str]:
@@ -107,7 +107,7 @@ class SentenceTransformerEmbedder(EmbeddingModel):
         self.check()
         await self._weights.load()
 
-    async def _encode(self, texts: list[str]) -> Vector:
+    async def _encode(self, texts: list[str], query: bool = False) -> Vector:
         if not self._weights.loaded:
             await self.aprepare()
         vectors = await self._weights.run(lambda encoder: encoder.encode(texts))

@@ -110,7 +110,7 @@ class Committer:
             for e in entries
             for c in e.changes
             if c.vector is not None
-            and (e.embedding_model, len(c.vector)) != (engine.embedder.name, engine.dimensions)
+            and (e.embedding_model, len(c.vector)) != (engine.encoder.vectors_name, engine.dimensions)
         ]
         if stale:
             vectors = await engine.vectors([Record.read(change).embedded_text() for change in stale])

@@ -150,7 +150,7 @@ class HashingEmbedder(EmbeddingModel):
             return await super().avectors(texts, query=query)
         return [self._vector(text) for text in texts]
 
-    async def _encode(self, texts: list[str]) -> list[Vector]:
+    async def _encode(self, texts: list[str], query: bool = False) -> list[Vector]:
         return [self._vector(text) for text in texts]
 
     def _vector(self, text: str) -> Vector:

@@ -52,12 +52,29 @@ def test_a_model_missing_from_the_table_extracts_with_a_schema(make):
     assert [request["response_format"]["type"] for request in server.requests] == ["json_schema"]
 
 
-def test_a_server_without_json_modes_is_asked_for_them_only_once(make):
-    with ModelServer(reject=lambda body: Failure(400) if "response_format" in body else None) as server:
+def formats_asked(server):
+    return [request.get("response_format", {}).get("type") for request in server.requests]
+
+
+@pytest.mark.parametrize(("message", "times"), [("response_format is not supported", 1), ("Bad request", 2)])
+def test_a_server_without_json_modes_is_soon_asked_without(make, message, times):
+    with ModelServer(
+        reject=lambda body: Failure(400, message) if "response_format" in body else None
+    ) as server:
         model = make(server)
-        for _ in range(2):
+        for _ in range(3):
             assert wait(extract(model, SAID, [], [])).proposals == []
-    assert ["response_format" in request for request in server.requests] == [True, True, False, False]
+    assert formats_asked(server) == ["json_schema", "json_object", None] * times + [None] * (3 - times)
+
+
+def test_unrelated_refusals_do_not_change_the_format(make):
+    none = '{"facts": []}'
+    with ModelServer([Failure(400), none, none, Failure(400), Failure(400), none]) as server:
+        model = make(server)
+        for _ in range(4):
+            wait(extract(model, SAID, [], []))
+    firsts = ["json_schema", "json_object", "json_schema"]
+    assert formats_asked(server) == [*firsts, "json_schema", "json_object", None, "json_schema"]
 
 
 def test_a_cut_off_reply_is_an_error(make):

@@ -39,6 +39,8 @@ class ModelServer:
     `times` their arrivals, and `most_at_once` the peak of concurrent requests.
     """
 
+    routes = "/v1/{route:chat/completions|embeddings}"
+
     def __init__(self, replies='{"facts": []}', *, delay=0.0, dimensions=64, reject=None, record=True):
         self.replies, self.delay, self.reject, self.record = replies, delay, reject, record
         self.embedder = HashingEmbedder(dimensions)
@@ -47,7 +49,7 @@ class ModelServer:
 
     def __enter__(self):
         app = web.Application(client_max_size=2**26)
-        app.router.add_post("/v1/{route:chat/completions|embeddings}", self._handle)
+        app.router.add_post(self.routes, self._handle)
         self._loop = asyncio.new_event_loop()
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Annotated
 
-from typer import Exit
+from typer import Exit, Option
 
 from flink_memory.cli import options
 from flink_memory.cli.job_loader import load, spooled, uses_kafka
@@ -15,12 +16,21 @@ from flink_memory.errors import FlinkMemoryError
 from flink_memory.flink import config_keys
 
 
-def check(chosen: options.JobOptions) -> None:
-    """Check the file, Java, libpython, the models, the store and the input. Nothing is downloaded or changed.
+def check(
+    chosen: options.JobOptions,
+    call: Annotated[
+        bool,
+        Option(
+            "--models", help="Also call each model and store once. This may download models, or cost money."
+        ),
+    ] = False,
+) -> None:
+    """Check the file, Java, libpython, the models, the store and the input. Nothing is changed.
 
-    Example: flink-memory check job.yaml
+    Example: flink-memory check job.yaml --models
     """
     from flink_memory.cli import exits
+    from flink_memory.cli.probes import probes
     from flink_memory.config.endpoints import check_together
     from flink_memory.config.resources import Resources
     from flink_memory.flink import causes, connector, preflight
@@ -54,7 +64,7 @@ def check(chosen: options.JobOptions) -> None:
     if uses_kafka(file):
         checks["connector"] = lambda: connector.find() or f"will download {connector.ARTIFACT}"
     codes = []
-    for name, probe in checks.items():
+    for name, probe in [*checks.items(), *(probes(plan, resources) if call else ())]:
         try:
             out.print(harmless(f"ok      {name:<10} {probe()}"), soft_wrap=True)
         except FlinkMemoryError as error:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def run(chosen: options.RunOptions, input: options.Input = None) -> None:
     """Run the job on a local Flink. After an interruption, the same command goes on where it stopped.
 
-    Example: flink-memory run job.yaml --input chats.csv --model openai/gpt-4o-mini
+    Example: flink-memory run job.yaml --input chats.csv --model openai/gpt-6-luna
     """
     from flink_memory.flink import preflight
     from flink_memory.flink.resuming import JobFolder

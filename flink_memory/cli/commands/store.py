@@ -187,15 +187,15 @@ def reindex(
     with JobMemory(where) as target:
         before = wait(target.open(any_job=True)).embedding_model
         engine, embedded = target.engine, None
-        if force or before != engine.embedder.name:
+        if force or before != engine.embedder.vectors_name:
             with progress("Embedding", wait(engine.store.count(All()))) as done:
                 embedded = wait(maintenance.reindex(engine.store, engine.embedder, done))
     if json:
-        json_line({"from": before, "to": engine.embedder.name, "embedded": embedded or 0})
+        json_line({"from": before, "to": engine.embedder.vectors_name, "embedded": embedded or 0})
     elif embedded is None:
         say(f"The store already uses {before}. To move it, name another embedding model in {where.job}.")
     else:
-        say(f"Moved {counted(embedded, 'memory')} from {before} to {engine.embedder.name}.")
+        say(f"Moved {counted(embedded, 'memory')} from {before} to {engine.embedder.vectors_name}.")
 
 
 def purge(where: options.MemoryOptions, yes: options.Yes = False, json: options.Json = False) -> None:

@@ -7,7 +7,7 @@ agents:
       - {name: remember, function: "assistant:remember", listen_to: [input]}
     chat_model_setups:
       # This small model runs in the job's own process. To use a hosted one, write instead:
-      # {name: chat, clazz: litellm, model: openai/gpt-4o-mini}
+      # {name: chat, clazz: litellm, model: openai/gpt-6-luna}
       - {name: chat, clazz: local, model: HuggingFaceTB/SmolLM2-1.7B-Instruct}
     embedding_model_setups:
       # The last three lines run the model in 8-bit integers. Without them it runs on PyTorch, more slowly.

@@ -78,7 +78,7 @@ async def reindex(store: VectorStore, embedder: EmbeddingModel, progress: Progre
         embedded += len(records)
         return list(kept.values())
 
-    await store.rebuild(StoreInfo(embedder.name, await embedder.adimensions()), convert, progress)
+    await store.rebuild(StoreInfo(embedder.vectors_name, await embedder.adimensions()), convert, progress)
     return embedded
 
 

@@ -11,27 +11,26 @@ from flink_memory.memory.types.facts import KINDS, Attribute, KnownFact, Stateme
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.models.messages import ChatMessage, MessageRole
 
+#: In the order of the prompt, since a server that is bound to a grammar allows no other. OpenAI's strict mode
+#: needs every field to be required.
+_FACT: dict[str, Any] = {
+    "text": {"type": "string"},
+    "attribute": {"type": "string"},
+    "value": {"type": "string"},
+    "many": {"type": "boolean"},
+    "reusability": {"type": "integer"},
+    "kind": {"type": "string", "enum": list(KINDS)},
+    "subject": {"type": ["string", "null"]},
+    "statement": {"type": ["integer", "null"]},
+    "ended": {"type": "boolean"},
+    "replaces": {"type": "array", "items": {"type": "integer"}},
+    "same_as": {"type": ["integer", "null"]},
+    "shared": {"type": "boolean"},
+}
+
 FACTS_SCHEMA: dict[str, Any] = {
     "type": "array",
-    "items": {
-        "type": "object",
-        "properties": {
-            "text": {"type": "string"},
-            "attribute": {"type": "string"},
-            "value": {"type": "string"},
-            "subject": {"type": "string"},
-            "many": {"type": "boolean"},
-            "kind": {"type": "string", "enum": list(KINDS)},
-            "reusability": {"type": "integer"},
-            "statement": {"type": "integer"},
-            "ended": {"type": "boolean"},
-            "replaces": {"type": "array", "items": {"type": "integer"}},
-            "same_as": {"type": "integer"},
-            "shared": {"type": "boolean"},
-        },
-        "required": ["text", "attribute", "value", "many", "reusability"],
-        "additionalProperties": False,
-    },
+    "items": {"type": "object", "properties": _FACT, "required": list(_FACT), "additionalProperties": False},
 }
 
 REPLY_SCHEMA: dict[str, Any] = {
@@ -57,9 +56,9 @@ attribute: a snake_case English name for what it is about. Reuse a known one whe
 value: the bare value, in the user's words.
 many: true if several values of the attribute can hold at once.
 reusability: from 0 (of use only now) to 10 (of lasting use).
-Only where they apply:
-subject: whom it is about, if not the user. A named speaker's own facts take that name.
 kind: episodic (an event) or procedural (how to do something); otherwise it is semantic.
+The rest are null, false or [] where they do not apply:
+subject: whom it is about, if not the user. A named speaker's own facts take that name.
 statement: its statement's number, if there are several.
 ended: true if this value has stopped being true and nothing takes its place.
 replaces: the numbers of known memories that it makes untrue.

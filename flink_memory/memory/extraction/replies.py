@@ -40,6 +40,10 @@ def reply_text(reply: ChatMessage) -> str:
         raise ExtractionError("The model's reply was cut off. Raise its max_tokens, or add shorter texts.")
     if reason == "content_filter":
         raise ExtractionError("The provider's content filter stopped the model's reply.")
+    if reason == "refusal" or reply.extra_args.get("refusal"):
+        raise ExtractionError(
+            "The model refused to answer. Asking again seldom helps, but another model may."
+        )
     if not reply.content.strip():
         raise ExtractionError("The model's reply was empty.")
     if len(reply.content) > MAX_REPLY_CHARACTERS:

@@ -122,7 +122,9 @@ async def candidates(
     prompt = _prompt(statement, attributes, instructions, (*_FREE_EXAMPLES, *_EXAMPLES), plain_name)
     # Values are copied, so a reply that is much longer than the statement has gone astray.
     budget = min(128 + 8 * len(attributes) + 2 * count_tokens(statement.text), 1024)
-    return _read_lines(await model.achat(prompt, max_tokens=budget), statement, attributes)
+    return _read_lines(
+        await model.achat(prompt, max_tokens=model.max_tokens or budget), statement, attributes
+    )
 
 
 def _label(attribute: Attribute) -> str:

@@ -45,6 +45,8 @@ class Engine:
     def __post_init__(self) -> None:
         #: The size of the store's vectors, once it is open.
         self.dimensions: int | None = None
+        #: The embedder, in the form that goes with the store's vectors.
+        self.encoder = self.embedder
         self._configured = {name: SetSettings.given(options) for name, options in self.sets.items()}
         self._settings = {name: _DEFAULTS.changed(given) for name, given in self._configured.items()}
 
@@ -59,19 +61,29 @@ class Engine:
         """Open the store, or create it at the embedding model's size."""
         info = await self.store.open()
         if info is None:
-            info = await self.store.create(StoreInfo(self.embedder.name, await self.embedder.adimensions()))
-        if info.embedding_model != self.embedder.name:
+            dimensions = await self.embedder.adimensions()
+            info = await self.store.create(StoreInfo(self.embedder.vectors_name, dimensions))
+        try:
+            self.embed_for(info)
+        except StoreError:
             await self.store.close()
-            raise StoreError(
-                f"The store was made with the embedding model {info.embedding_model!r}, "
-                f"not {self.embedder.name!r}. Go back to that model, or move the store with "
-                "`flink-memory reindex`."
-            )
+            raise
+
+    def embed_for(self, info: StoreInfo) -> None:
+        """From now on, make vectors like those of that store."""
+        if self.encoder.vectors_name != info.embedding_model:
+            if (encoder := self.embedder.for_store(info.embedding_model)) is None:
+                raise StoreError(
+                    f"The store was made with the embedding model {info.embedding_model!r}, "
+                    f"not {self.embedder.name!r}. Go back to that model, or move the store with "
+                    "`flink-memory reindex`."
+                )
+            self.encoder = encoder
         self.dimensions = info.dimensions
 
     async def vectors(self, texts: Sequence[str], *, query: bool = False) -> list[Vector]:
         """Embed texts for the store. A vector of another size could never be committed, so it stops here."""
-        vectors = await self.embedder.avectors(texts, query=query)
+        vectors = await self.encoder.avectors(texts, query=query)
         for vector in vectors:
             if self.dimensions not in (None, len(vector)):
                 raise VectorSizeError(

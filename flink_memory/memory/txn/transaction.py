@@ -335,7 +335,8 @@ class Transaction:
             version = max(time.time_ns() // 1000, mark + 1)
             changes.append(Change(self._edit_counter_id, version, BOOKKEEPING, self.owner, "{}"))
         header_ids = [i for i in self._headers if i != self._edit_counter_id]
-        return Entry(self.owner, changes, header_ids, list(self._raised), self.engine.embedder.name, mark)
+        vectors_name = self.engine.encoder.vectors_name
+        return Entry(self.owner, changes, header_ids, list(self._raised), vectors_name, mark)
 
     def _may_overtake_the_job(self, change: Change) -> bool:
         """Whether a job's journal may hold the point that this change erases or replaces."""

@@ -11,7 +11,7 @@ import java.util.Map;
 /**
  * A recipe for a model or a store, which Python builds. The names and arguments are those of a job file.
  *
- * <pre>{@code ResourceDescriptor.of("litellm").with("model", "openai/gpt-4o-mini")}</pre>
+ * <pre>{@code ResourceDescriptor.of("litellm").with("model", "openai/gpt-6-luna")}</pre>
  */
 public final class ResourceDescriptor {
     private final String clazz;

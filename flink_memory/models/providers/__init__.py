@@ -1,0 +1,1 @@
+"""Where providers differ in ways that litellm does not hide."""
