@@ -51,6 +51,9 @@ class Cluster:
     def config(self) -> dict[str, str]:
         return {entry["key"]: entry["value"] for entry in self.get("/jobmanager/config", timeout=10)}
 
+    def version(self) -> str:
+        return self.get("/config", timeout=10)["flink-version"]
+
     def log(self) -> str:
         """The JobManager's log, or nothing if it has no file."""
         try:

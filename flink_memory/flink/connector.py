@@ -11,9 +11,18 @@ import tempfile
 from pathlib import Path
 
 from flink_memory.errors import ConfigError
+from flink_memory.flink import versions
 
-ARTIFACT = "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"
-SHA256 = "5605c691d11a501382c383fecba37a7a552467da5ab7ba904ef5d6f3d62c5616"
+#: For each series of Flink, the connector's version and SHA-256.
+_CONNECTORS = {
+    "1.20": ("3.2.0-1.19", "c3eda3cd295c1cdfb1dcbae4e0fd318d82e2dd6f073328e30cd79f1d9a990775"),
+    "2.0": ("4.0.1-2.0", "c7127a6518fba5d6b75eb4692229192e7147ea378e69c7b7cf16d0494057b0c3"),
+    "2.1": ("5.0.0-2.2", "5605c691d11a501382c383fecba37a7a552467da5ab7ba904ef5d6f3d62c5616"),
+    "2.2": ("5.0.0-2.2", "5605c691d11a501382c383fecba37a7a552467da5ab7ba904ef5d6f3d62c5616"),
+    "2.3": ("5.1.0-2.3", "08630bfc4bf1e82cf8d65fbdb04a97967216fc44acd4215708f9a5256fd2928a"),
+}
+_VERSION, SHA256 = _CONNECTORS[versions.installed()]
+ARTIFACT = f"org.apache.flink:flink-sql-connector-kafka:{_VERSION}"
 VARIABLE = "FLINK_MEMORY_KAFKA_JAR"
 MAVEN_PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1"
 

@@ -31,7 +31,18 @@ def add_agent(
     launch = Launch.of(plan, output=output, local=gateway.is_local(env)).encode()
     wire_type = Types.PRIMITIVE_ARRAY(Types.BYTE()) if output == "json" else Types.PICKLED_BYTE_ARRAY()
     uid = uid or f"flink-memory.{plan.options.job_identifier or plan.name}"
+    _align_when_whole(env)
     return gateway.java(env).AgentStream(records, launch, plan.name, uid, wire_type.get_java_type_info())
+
+
+def _align_when_whole(env: StreamExecutionEnvironment) -> None:
+    """What is added after the agent may forbid unaligned checkpoints. PyFlink has no hook for a whole job."""
+
+    def generate(*arguments: Any, **options: Any) -> Any:
+        gateway.java(env).Alignment.choose(env._j_stream_execution_environment)
+        return type(env)._generate_stream_graph(env, *arguments, **options)
+
+    env._generate_stream_graph = generate
 
 
 def preload(env: StreamExecutionEnvironment, models: bytes) -> None:

@@ -10,7 +10,6 @@ import shutil
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
 
 import cloudpickle
@@ -20,6 +19,7 @@ from flink_memory.config.memory import build_engine
 from flink_memory.config.plan import Plan
 from flink_memory.config.resources import MODEL_TYPES, Resources
 from flink_memory.errors import ConfigError
+from flink_memory.flink import versions
 from flink_memory.loop import wait
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.metrics import Metrics
@@ -59,8 +59,7 @@ def libpython() -> str:
 
 
 def jar() -> Path:
-    if not (flink := metadata.version("apache-flink")).startswith("2.3."):
-        raise ConfigError(f"The operator needs apache-flink 2.3, and {flink} is installed. Upgrade it.")
+    versions.installed()
     if not JAR.is_file():
         raise ConfigError(
             "The operator's jar is missing. Install flink-memory again; in a checkout, run `make setup`."

@@ -64,7 +64,7 @@ def test_the_connector_is_the_users_own_or_has_the_right_checksum(tmp_path, monk
         connector.jar()
 
     maven = tmp_path / "mvn"
-    maven.write_text("#!/bin/sh\necho damaged > flink-sql-connector-kafka-5.0.0-2.2.jar\n")
+    maven.write_text("#!/bin/sh\necho damaged > flink-sql-connector-kafka-5.1.0-2.3.jar\n")
     maven.chmod(0o700)
     with pytest.raises(ConfigError, match="SHA-256"):
         connector.jar()

@@ -4,13 +4,14 @@ import asyncio
 import time
 
 import pytest
+from pyflink.common import Types
 
 from flink_memory import Agent, InputEvent, JobFailedError, OutputEvent, action
 from flink_memory.loop import wait
 from flink_memory.memory.storage.records import ITEM
 from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.stores.filters import All
-from tests.flink.jobs import RECOVERING, first_time, run, stored
+from tests.flink.jobs import RECOVERING, environment, first_time, run, stored
 
 pytestmark = pytest.mark.flink
 
@@ -108,3 +109,27 @@ def test_checkpoints_complete_after_a_restore_with_records_in_flinks_buffers(tmp
         parallelism=1,
     )
     assert wait(committed(tmp_path)) == 57
+
+
+def by_parity(stream):
+    return stream.partition_custom(lambda key, partitions: key % partitions, lambda number: number)
+
+
+@action(InputEvent)
+def note(event, ctx):
+    ctx.long_term_memory.get_or_create_memory_set("notes").add(f"Note {event.input}")
+    ctx.send_event(OutputEvent(event.input))
+
+
+@pytest.mark.parametrize("feature", ["nothing", "partitioner before", "partitioner after", "concurrency"])
+def test_checkpoints_are_unaligned_only_where_flink_allows_it(tmp_path, feature):
+    env, agents = environment(tmp_path, RECOVERING | {"restart-strategy.type": "none"})
+    numbers = env.from_collection(range(40), Types.INT())
+    numbers = by_parity(numbers) if feature == "partitioner before" else numbers
+    outputs = agents.from_datastream(numbers, lambda number: number).apply(note).to_datastream(Types.INT())
+    (by_parity(outputs) if feature == "partitioner after" else outputs).filter(lambda _: False).print()
+    if feature == "concurrency":
+        env.get_checkpoint_config().set_max_concurrent_checkpoints(3)
+    env.execute()
+    assert env.get_checkpoint_config().is_unaligned_checkpoints_enabled() == (feature == "nothing")
+    assert wait(committed(tmp_path)) == 40

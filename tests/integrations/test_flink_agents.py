@@ -88,6 +88,6 @@ def test_a_mistake_in_the_declaration_is_named(tmp_path):
     assert messages["loops"] == []
 
 
-def test_without_flink_agents_the_extra_is_named():
-    with pytest.raises(ConfigError, match=r"flink-memory\[flink-agents\]"):
+def test_without_flink_agents_the_package_is_named():
+    with pytest.raises(ConfigError, match="pip install flink-agents"):
         FlinkMemoryResource.resource_type()

@@ -60,7 +60,7 @@ def submit(
 
     Example: flink-memory submit job.yaml --cluster localhost:8081
     """
-    from flink_memory.flink import preflight
+    from flink_memory.flink import preflight, versions
     from flink_memory.flink.cluster import Cluster
 
     flink = Cluster(cluster)
@@ -71,6 +71,7 @@ def submit(
         settings[config_keys.RESTORE_PATH] = os.path.abspath(from_savepoint) if here else from_savepoint
     preflight.java()
     preflight.jar()
+    versions.check_cluster(flink.version())
     spooled = job_loader.spooled(file, plan, (spool or file.folder / ".flink-memory").absolute())
     if spooled and not spooled.records:
         spooled.path.unlink()

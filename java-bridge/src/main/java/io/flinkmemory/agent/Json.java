@@ -12,14 +12,18 @@ import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMap
 
 /** Plain JSON: maps, lists, text, numbers, booleans and null. */
 final class Json {
-    /** The operator limits a record's size, and names the one that is too large. */
     private static final ObjectMapper MAPPER =
-            new ObjectMapper(
-                    JsonFactory.builder()
-                            .streamReadConstraints(
-                                    StreamReadConstraints.builder().maxStringLength(Integer.MAX_VALUE).build())
-                            .enable(JsonWriteFeature.ESCAPE_NON_ASCII)
-                            .build());
+            new ObjectMapper(JsonFactory.builder().enable(JsonWriteFeature.ESCAPE_NON_ASCII).build());
+
+    static {
+        try {
+            // The operator limits a record's size, and names the one that is too large.
+            var unlimited = StreamReadConstraints.builder().maxStringLength(Integer.MAX_VALUE).build();
+            MAPPER.getFactory().setStreamReadConstraints(unlimited);
+        } catch (NoClassDefFoundError inFlink120) {
+            // That Jackson has no limit.
+        }
+    }
 
     private Json() {}
 

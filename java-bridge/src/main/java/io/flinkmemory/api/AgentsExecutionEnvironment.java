@@ -2,6 +2,7 @@ package io.flinkmemory.api;
 
 import io.flinkmemory.agent.JavaPlan;
 import io.flinkmemory.agent.PythonSetup;
+import io.flinkmemory.runtime.Alignment;
 import io.flinkmemory.runtime.Versions;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -187,6 +188,7 @@ public final class AgentsExecutionEnvironment {
         builders.forEach(AgentBuilder::finish);
         builders.clear();
         writers.clear();
+        Alignment.choose(env);
         return env.execute(jobName);
     }
 

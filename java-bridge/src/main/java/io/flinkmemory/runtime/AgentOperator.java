@@ -90,7 +90,10 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     }
 
     AgentOperator(StreamOperatorParameters<byte[]> parameters, AgentSpec spec, OutputTag<byte[]> failures) {
-        super(parameters);
+        // Flink 1.20 has no constructor that does this.
+        setup(parameters.getContainingTask(), parameters.getStreamConfig(), parameters.getOutput());
+        processingTimeService = parameters.getProcessingTimeService();
+        setMailboxExecutor(parameters.getMailboxExecutor());
         this.spec = spec;
         this.failures = failures;
         this.mailbox = parameters.getMailboxExecutor();

@@ -3,6 +3,7 @@ package io.flinkmemory.runtime;
 import java.io.Serializable;
 import java.util.UUID;
 import org.apache.flink.configuration.ReadableConfig;
+import org.apache.flink.runtime.util.EnvironmentInformation;
 
 /** What the client tells every subtask of one agent. */
 final class AgentSpec implements Serializable {
@@ -16,6 +17,9 @@ final class AgentSpec implements Serializable {
 
     /** Tells this submission from every other, even under a fixed job id. */
     final String submission = UUID.randomUUID().toString();
+
+    /** The client's. */
+    final String flinkVersion = EnvironmentInformation.getVersion();
 
     final JobPython python;
 

@@ -6,7 +6,6 @@ import org.apache.flink.api.common.RuntimeExecutionMode;
 import org.apache.flink.api.common.typeinfo.PrimitiveArrayTypeInfo;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
-import org.apache.flink.configuration.CheckpointingOptions;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.configuration.ExecutionOptions;
 import org.apache.flink.streaming.api.datastream.DataStream;
@@ -67,10 +66,6 @@ public final class AgentStream {
         if (config.get(ExecutionOptions.RUNTIME_MODE) == RuntimeExecutionMode.BATCH) {
             throw new AgentFailure(JobChecks.NO_BATCH);
         }
-        // Behind a backlog of slow runs, an aligned barrier would not arrive before the checkpoint timed out.
-        if (!config.contains(CheckpointingOptions.ENABLE_UNALIGNED)) {
-            config.set(CheckpointingOptions.ENABLE_UNALIGNED, true);
-        }
         // By default a record would wait up to 100 ms in a buffer before the agent, and as long after it.
         if (!config.contains(ExecutionOptions.BUFFER_TIMEOUT)) {
             config.set(ExecutionOptions.BUFFER_TIMEOUT, Duration.ofMillis(5));
@@ -80,6 +75,7 @@ public final class AgentStream {
                 records.keyBy(row -> row.<String>getFieldAs(0), Types.STRING)
                         .transform(name, outputType, new Factory(new AgentSpec(launch, java, config), failures))
                         .uid(uid);
+        Alignment.choose(records.getExecutionEnvironment());
     }
 
     /**
@@ -126,6 +122,7 @@ public final class AgentStream {
         @Override
         @SuppressWarnings("unchecked")
         public <T extends StreamOperator<byte[]>> T createStreamOperator(StreamOperatorParameters<byte[]> parameters) {
+            Versions.checkTaskManager(spec.flinkVersion);
             return (T) new AgentOperator(parameters, spec, failures);
         }
 

@@ -25,7 +25,8 @@ final class JobChecks {
         if (backend instanceof BatchExecutionKeyedStateBackend) {
             throw AgentFailure.forGood(NO_BATCH);
         }
-        boolean checkpointing = CheckpointingOptions.isCheckpointingEnabled(job);
+        boolean checkpointing =
+                job.getOptional(CheckpointingOptions.CHECKPOINTING_INTERVAL).orElse(Duration.ZERO).toMillis() > 0;
         if (checkpointing && !job.get(CheckpointingOptions.ENABLE_CHECKPOINTS_AFTER_TASKS_FINISH)) {
             throw AgentFailure.forGood(
                     "The last memories are committed by the checkpoint that follows the end of input. Set "

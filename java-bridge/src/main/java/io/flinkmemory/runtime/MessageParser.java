@@ -1,18 +1,22 @@
 package io.flinkmemory.runtime;
 
+import java.io.IOException;
 import java.io.Serializable;
 import java.nio.ByteBuffer;
 import java.nio.charset.CharacterCodingException;
 import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.regex.Pattern;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonFactory;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonParseException;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonParser;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonProcessingException;
-import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.StreamReadConstraints;
-import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.exc.StreamConstraintsException;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonToken;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.json.JsonReadFeature;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.DeserializationFeature;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
@@ -31,18 +35,13 @@ public final class MessageParser implements Serializable {
     static final TypeInformation<Row> TYPE = Types.ROW(Types.STRING, Types.PRIMITIVE_ARRAY(Types.BYTE), Types.LONG);
 
     private static final long serialVersionUID = 1L;
-    private static final int MAX_BYTES = 1 << 20, MAX_DEPTH = 32, MAX_KEY_LENGTH = 1024;
+    private static final int MAX_BYTES = 1 << 20, MAX_DEPTH = 32, MAX_KEY_LENGTH = 1024, MAX_DIGITS = 1000;
 
     /** How much of a malformed message is quoted. Escaped, it must still fit in a message of Kafka's. */
     private static final int QUOTED_BYTES = 1 << 16;
 
     private static final ObjectMapper JSON =
-            new ObjectMapper(
-                            JsonFactory.builder()
-                                    .enable(JsonReadFeature.ALLOW_NON_NUMERIC_NUMBERS)
-                                    .streamReadConstraints(
-                                            StreamReadConstraints.builder().maxNestingDepth(MAX_DEPTH).build())
-                                    .build())
+            new ObjectMapper(JsonFactory.builder().enable(JsonReadFeature.ALLOW_NON_NUMERIC_NUMBERS).build())
                     .enable(DeserializationFeature.FAIL_ON_TRAILING_TOKENS);
     private static final Pattern SPACES = Pattern.compile("(?U)\\s+");
     private static final Pattern SEPARATORS = Pattern.compile("(?U)[\\s_\\ufeff-]");
@@ -112,26 +111,54 @@ public final class MessageParser implements Serializable {
         }
         try {
             String text = StandardCharsets.UTF_8.newDecoder().decode(ByteBuffer.wrap(message)).toString();
-            if (JSON.readTree(text.startsWith("\ufeff") ? text.substring(1) : text) instanceof ObjectNode object) {
+            text = text.startsWith("\ufeff") ? text.substring(1) : text;
+            if (!isWithinLimits(text)) {
+                throw new BadMessage(
+                        "The record is nested more than "
+                                + MAX_DEPTH
+                                + " levels deep, or has an endless name or number.");
+            }
+            if (JSON.readTree(text) instanceof ObjectNode object) {
                 return (ObjectNode) withoutNaN(object);
             }
             throw new BadMessage("A record must be a JSON object, in braces.");
         } catch (CharacterCodingException notText) {
             throw new BadMessage("The text is not UTF-8.");
-        } catch (StreamConstraintsException tooMuch) {
-            throw new BadMessage(
-                    "The record is nested more than " + MAX_DEPTH + " levels deep, or has an endless name or number.");
         } catch (JsonProcessingException broken) {
             String place = broken.getLocation() == null ? "" : ", at column " + broken.getLocation().getColumnNr();
             throw new BadMessage("This is not valid JSON" + place + ".");
         }
     }
 
+    /** The Jackson of Flink 1.20 has no limits of its own. Malformed text is left for the real parse to explain. */
+    private static boolean isWithinLimits(String text) {
+        try (JsonParser tokens = JSON.createParser(text)) {
+            int depth = 0;
+            for (JsonToken token = tokens.nextToken(); token != null; token = tokens.nextToken()) {
+                depth += token.isStructStart() ? 1 : token.isStructEnd() ? -1 : 0;
+                if (depth > MAX_DEPTH || token.isNumeric() && tokens.getTextLength() > MAX_DIGITS) {
+                    return false;
+                }
+            }
+            return true;
+        } catch (JsonParseException malformed) {
+            return true;
+        } catch (IOException pastALimitOfJacksons) {
+            return false;
+        }
+    }
+
+    private static Iterable<Map.Entry<String, JsonNode>> entries(ObjectNode object) {
+        List<Map.Entry<String, JsonNode>> entries = new ArrayList<>();
+        object.fieldNames().forEachRemaining(name -> entries.add(Map.entry(name, object.get(name))));
+        return entries;
+    }
+
     /** {@code NaN} is how pandas spells a missing value, so it becomes null. */
     private static JsonNode withoutNaN(JsonNode value) throws BadMessage {
         if (value instanceof ObjectNode object) {
-            for (Map.Entry<String, JsonNode> field : object.properties()) {
-                field.setValue(withoutNaN(field.getValue()));
+            for (Map.Entry<String, JsonNode> field : entries(object)) {
+                object.set(field.getKey(), withoutNaN(field.getValue()));
             }
         } else if (value instanceof ArrayNode list) {
             for (int at = 0; at < list.size(); at++) {
@@ -167,7 +194,7 @@ public final class MessageParser implements Serializable {
             return new Field(fields, name);
         }
         String wanted = loose(name);
-        for (Map.Entry<String, JsonNode> field : fields.properties()) {
+        for (Map.Entry<String, JsonNode> field : entries(fields)) {
             if (loose(field.getKey()).equals(wanted)) {
                 return new Field(fields, field.getKey());
             }
@@ -211,7 +238,7 @@ public final class MessageParser implements Serializable {
     /** The fields under their normal names. One whose normal name is taken keeps its own. */
     private ObjectNode named(ObjectNode fields) {
         ObjectNode named = JSON.createObjectNode();
-        for (Map.Entry<String, JsonNode> field : fields.properties()) {
+        for (Map.Entry<String, JsonNode> field : entries(fields)) {
             String name = field.getKey();
             String normal = name.length() <= 200 ? normal(name) : name;
             named.set(fields.has(normal) || named.has(normal) ? name : normal, field.getValue());

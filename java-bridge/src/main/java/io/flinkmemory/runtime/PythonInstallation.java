@@ -19,13 +19,18 @@ final class PythonInstallation {
 
     static PythonInterpreterConfig complete(PythonInterpreterConfig given) throws InterruptedException {
         List<String> places = probe(given.getPythonExec());
-        return PythonInterpreterConfig.newBuilder()
-                .setExcType(given.getExecType())
-                .setPythonExec(given.getPythonExec())
-                .setPythonHome(given.getPythonHome() == null ? places.get(0) : given.getPythonHome())
-                .addPythonPaths(given.getPaths())
-                .addPythonPaths(places.get(1))
-                .build();
+        var builder =
+                PythonInterpreterConfig.newBuilder()
+                        .setExcType(given.getExecType())
+                        .setPythonExec(given.getPythonExec())
+                        .addPythonPaths(given.getPaths())
+                        .addPythonPaths(places.get(1));
+        try {
+            builder.setPythonHome(given.getPythonHome() == null ? places.get(0) : given.getPythonHome());
+        } catch (NoSuchMethodError beforePemja05) {
+            // Python then starts from PYTHONHOME, or from where it was built to be installed.
+        }
+        return builder.build();
     }
 
     private static List<String> probe(String executable) throws InterruptedException {

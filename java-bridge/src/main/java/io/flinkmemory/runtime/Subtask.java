@@ -36,7 +36,7 @@ final class Subtask {
         var config = PythonInstallation.complete(python.getConfig());
         byte[] launch = spec.launch;
         if (spec.java != null) {
-            Versions.checkTaskManager(config.getPythonExec());
+            Versions.checkPython(config.getPythonExec());
             channel = new Channel(onFailure);
             launch = channel.open(config, launch);
         }

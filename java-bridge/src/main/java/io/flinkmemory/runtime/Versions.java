@@ -3,12 +3,17 @@ package io.flinkmemory.runtime;
 import io.flinkmemory.api.ConfigException;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
+import java.util.List;
 import java.util.Optional;
 import org.apache.flink.runtime.util.EnvironmentInformation;
 
-/** Refuses a Flink or a pemja on which Java agents cannot run, before either is used. */
+/** Refuses a Flink or a pemja on which an agent cannot run, before either is used. */
 public final class Versions {
-    private static final String SUPPORTED = "Java agents run on Flink 2.3.x, with pemja 0.5.7 or a later 0.5.x.";
+    /** As in {@code flink/versions.py}. */
+    private static final List<String> SUPPORTED = List.of("1.20", "2.0", "2.1", "2.2", "2.3");
+
+    private static final String PEMJA =
+            "Java agents need pemja 0.5.7 or a later 0.5.x, which comes with the latest patch release of each Flink.";
 
     private static final String PROBE =
             """
@@ -38,20 +43,32 @@ public final class Versions {
         }
     }
 
-    /** A TaskManager may have other versions than the client. */
-    static void checkTaskManager(String python) {
-        problemWithFlink(EnvironmentInformation.getVersion())
-                .or(() -> problemWith(python).map(problem -> problem + " Check python.executable."))
+    /** A TaskManager may have another Flink than the client that built the job. */
+    static void checkTaskManager(String clientVersion) {
+        String own = EnvironmentInformation.getVersion();
+        if (!series(own).equals(series(clientVersion))) {
+            throw AgentFailure.forGood(
+                    "The cluster runs Flink %s, and the job was built with %s. Submit it with the cluster's version."
+                            .formatted(own, clientVersion));
+        }
+    }
+
+    static void checkPython(String python) {
+        problemWith(python)
                 .ifPresent(
                         problem -> {
-                            throw AgentFailure.forGood(problem);
+                            throw AgentFailure.forGood(problem + " Check python.executable.");
                         });
     }
 
     static Optional<String> problemWithFlink(String version) {
-        return version.matches("2\\.3([.-].*)?")
+        return SUPPORTED.contains(series(version))
                 ? Optional.empty()
-                : Optional.of("This is Flink " + version + ". " + SUPPORTED);
+                : Optional.of("This is Flink " + version + ". Agents run on " + String.join(", ", SUPPORTED) + ".");
+    }
+
+    private static String series(String version) {
+        return version.replaceFirst("^(\\d+\\.\\d+).*", "$1");
     }
 
     /** Why this Python cannot serve a Java agent. Another process finds out: a wrong pemja can crash the JVM. */
@@ -66,7 +83,7 @@ public final class Versions {
             } else if (last.matches("0\\.5\\.([7-9]|[1-9]\\d+)(\\D.*)?")) {
                 return Optional.empty();
             } else {
-                problem = "it has pemja " + last + ". " + SUPPORTED;
+                problem = "it has pemja " + last + ". " + PEMJA;
             }
         } catch (IOException failure) {
             problem = failure.getMessage() + ".";

@@ -1,6 +1,7 @@
 package io.flinkmemory.runtime;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.IOException;
@@ -8,17 +9,27 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Optional;
+import org.apache.flink.util.ExceptionUtils;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 class VersionsTest {
     @Test
-    void anotherFlinkIsRefusedNamingTheOneThatWorks() {
-        for (String version : List.of("1.20.5", "2.2.1", "2.30.0", "<unknown>")) {
+    void anotherFlinkIsRefusedNamingThoseThatWork() {
+        for (String version : List.of("1.19.3", "1.2.0", "2.30.0", "<unknown>")) {
             String problem = Versions.problemWithFlink(version).orElseThrow();
-            assertTrue(problem.contains("Flink " + version) && problem.contains("Flink 2.3.x"), problem);
+            assertTrue(problem.contains("Flink " + version) && problem.contains("1.20, 2.0"), problem);
         }
-        assertEquals(Optional.empty(), Versions.problemWithFlink("2.3.0"));
+        for (String version : List.of("1.20.5", "2.2.1", "2.3.0", "2.3-SNAPSHOT")) {
+            assertEquals(Optional.empty(), Versions.problemWithFlink(version));
+        }
+    }
+
+    @Test
+    void aTaskManagerTakesOnlyJobsOfItsOwnSeries() {
+        Versions.checkTaskManager("2.3.9");
+        var refused = assertThrows(RuntimeException.class, () -> Versions.checkTaskManager("2.2.1"));
+        assertTrue(ExceptionUtils.stringifyException(refused).contains("was built with 2.2.1"));
     }
 
     @Test
