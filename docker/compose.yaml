@@ -3,7 +3,12 @@ name: flink-memory
 
 x-flink: &flink
   image: flink-memory
-  build: {context: .., dockerfile: docker/Dockerfile}
+  pull_policy: never
+  environment:
+    JOB_MANAGER_RPC_ADDRESS: jobmanager
+    FLINK_PROPERTIES: |
+      execution.checkpointing.dir: file:///opt/flink/checkpoints
+      execution.checkpointing.savepoint-dir: file:///opt/flink/savepoints
   volumes:
     - checkpoints:/opt/flink/checkpoints
     - savepoints:/opt/flink/savepoints
@@ -12,7 +17,8 @@ x-flink: &flink
 services:
   jobmanager:
     <<: *flink
-    command: [jobmanager.sh, start-foreground]
+    build: {context: .., dockerfile: docker/Dockerfile}  # the other two use this image
+    command: jobmanager
     ports: ["127.0.0.1:8081:8081"]
     healthcheck:
       test: [CMD, bash, -c, ": </dev/tcp/127.0.0.1/8081"]
@@ -21,7 +27,7 @@ services:
 
   taskmanager:
     <<: *flink
-    command: [taskmanager.sh, start-foreground]
+    command: taskmanager
     restart: unless-stopped
     depends_on:
       jobmanager: {condition: service_healthy}
@@ -41,7 +47,7 @@ services:
       topics: {condition: service_completed_successfully}
 
   qdrant:
-    image: qdrant/qdrant:v1.16.3
+    image: qdrant/qdrant:v1.18.3
     environment:
       QDRANT__TELEMETRY_DISABLED: "true"
     ports: ["127.0.0.1:6333:6333"]

@@ -30,7 +30,6 @@ agent:
           - {name: allergy, many: true, pinned: true}
 
 flink:
-  parallelism.default: 2
   execution.checkpointing.interval: 5s
 
 source:

@@ -14,6 +14,7 @@ from filelock import FileLock
 ROOT = Path(__file__).resolve().parents[2]
 FOLDER = ROOT / ".cache" / "environments"
 
+_FLINK_AGENTS = {"flink-agents": "0.2.0", "flink-agents-0.3": "0.3.1"}
 _QUIET = {
     "MEM0_TELEMETRY": "False",
     "ANONYMIZED_TELEMETRY": "False",
@@ -28,10 +29,9 @@ class InstallError(Exception):
 
 
 def _requirements(name: str) -> list[str]:
-    if name == "flink-agents":  # What `pip install flink-memory[flink-agents]` brings.
-        return ["-r", str(ROOT / "pyproject.toml"), "--extra", "flink-agents"]
-    if name == "flink-agents-0.3":
-        return ["flink-agents==0.3.1", "apache-flink==2.2.1"]
+    if version_of_theirs := _FLINK_AGENTS.get(name):  # What our extra brings, with that version.
+        ours = ["-r", str(ROOT / "pyproject.toml"), "--extra", "flink-agents"]
+        return [*ours, f"flink-agents=={version_of_theirs}"]
     if name == "mem0":  # The embedder's libraries are at the versions that we run.
         same = [
             f"{library}=={version(library)}"

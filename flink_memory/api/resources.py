@@ -36,7 +36,9 @@ class ResourceDescriptor:
     Args:
         clazz: A class, a function that returns the resource, a short name such as `"litellm"`, or a path such
             as `"my_module.MyEmbedder"`. A chat model with a `connection` may leave it to that connection.
-        arguments: The arguments of the constructor.
+        arguments: The arguments of the constructor. In a text, `${secret:NAME}` stands for an environment
+            variable and `${secret:/path}` for a file. They are read where the resource is built, and so stay
+            out of the submitted job.
         **more: More of those arguments. They win over `arguments`.
 
     Attributes:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from flink_memory.api.resources import ResourceDescriptor, ResourceType
-from flink_memory.config import modules, values
+from flink_memory.config import modules, secrets, values
 from flink_memory.errors import ConfigError
 
 Descriptors = Mapping[tuple[ResourceType, str], ResourceDescriptor]
@@ -92,6 +92,9 @@ def check(
         clazz = descriptor.clazz
         if not users and isinstance(clazz, str) and _is_path(clazz) and not _is_ours(clazz):
             return
+        # A secret may not be at hand here. As a key it can stay unread, since no constructor looks at that.
+        if any(secrets.named_in(value) for key, value in descriptor.arguments.items() if key != "api_key"):
+            return
         factory, arguments = _recipe(kind, descriptor, folder)
         # Our own constructors only check their arguments. A user's might load a model.
         if _is_ours(getattr(factory, "__module__", "")):
@@ -103,7 +106,9 @@ def build(descriptors: Descriptors, kind: ResourceType, name: str, folder: Path 
     with _about(kind, name):
         if kind is ResourceType.CHAT_MODEL_CONNECTION:
             raise ConfigError("A connection only holds arguments. Ask for a chat model that names it.")
-        return _construct(kind, *_recipe(kind, resolved(descriptors, kind, name), folder))
+        descriptor = resolved(descriptors, kind, name)
+        descriptor.arguments = secrets.filled(descriptor.arguments)
+        return _construct(kind, *_recipe(kind, descriptor, folder))
 
 
 @contextmanager

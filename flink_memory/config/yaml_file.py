@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from flink_memory.config import values
+from flink_memory.config import secrets, values
 from flink_memory.errors import ConfigError
 
 T = TypeVar("T")
@@ -35,7 +35,9 @@ class _Loader(yaml.SafeLoader):
     """Stops early at a document that is too deep, or too large once its aliases are written out."""
 
     def __init__(self, text: str) -> None:
-        super().__init__(_VARIABLE.sub(lambda found: found[0].translate(_HIDE), text))
+        for reference in (_VARIABLE, secrets.REFERENCE):
+            text = reference.sub(lambda found: found[0].translate(_HIDE), text)
+        super().__init__(text)
         self.depth = self.count = self.deepest = 0
         self.extents: dict[yaml.Node, tuple[int, int]] = {}
 

@@ -15,9 +15,10 @@ from pyflink.datastream.connectors.kafka import KafkaOffsetResetStrategy, KafkaO
 from pyflink.java_gateway import get_gateway
 from pyflink.util.exceptions import JavaException
 
+from flink_memory.config import secrets
 from flink_memory.config.endpoints import KafkaSink, KafkaSource
 from flink_memory.errors import ConfigError, JobFailedError
-from flink_memory.flink import causes, connector, gateway
+from flink_memory.flink import causes, connector, gateway, versions
 
 #: The connector carries Kafka's client under this package, so class names in properties must follow it there.
 _SHADED = "org.apache.flink.kafka.shaded."
@@ -29,7 +30,7 @@ _PROBE_MILLIS = 10_000
 
 
 class UnreachableError(JobFailedError):
-    """No broker answered this machine. A cluster may still reach them."""
+    """This machine cannot reach a broker, or lacks a secret to log in. A cluster may still get in."""
 
 
 def read(env: StreamExecutionEnvironment, source: KafkaSource) -> Any:
@@ -88,6 +89,10 @@ def write(env: StreamExecutionEnvironment, json: Any, sink: KafkaSink, name: str
 def probe(env: StreamExecutionEnvironment, endpoint: KafkaSource | KafkaSink) -> None:
     """Log in, and look for a source's topics. In a job, these faults show only as restarts."""
     _java(env)
+    try:
+        secrets.filled(endpoint.properties)
+    except ConfigError as error:
+        raise UnreachableError(f"Kafka cannot be tried from here. {error}") from None
     jvm, servers = get_gateway().jvm, endpoint.bootstrap_servers
     settings = jvm.java.util.Properties()
     limits = dict.fromkeys(("default.api.timeout.ms", "request.timeout.ms"), str(_PROBE_MILLIS))
@@ -133,7 +138,27 @@ def _java(env: StreamExecutionEnvironment) -> Any:
 
 
 def _properties(given: dict[str, str]) -> dict[str, str]:
-    return {key: _KAFKA_CLASS.sub(rf"\1{_SHADED}", value) for key, value in given.items()}
+    """Secrets become references to Kafka's own providers, which each of its clients reads as it starts."""
+    providers = {}
+
+    def reference(found: re.Match[str]) -> str:
+        escaped, name = found.groups()
+        if escaped:
+            return found[0][1:]
+        folder, slash, file = name.rpartition("/")
+        if not slash and versions.installed() == "1.20":
+            raise ConfigError(
+                f"On Flink 1.20, Kafka's client reads secrets only from files. Put {name} in one."
+            )
+        provider, place = ("Directory", f"{folder or '/'}:{file}") if slash else ("EnvVar", name)
+        providers[f"secret{provider}"] = f"org.apache.kafka.common.config.provider.{provider}ConfigProvider"
+        return f"${{secret{provider}:{place}}}"
+
+    properties = {key: secrets.REFERENCE.sub(reference, value) for key, value in given.items()}
+    if providers:
+        properties["config.providers"] = ",".join(filter(None, [given.get("config.providers"), *providers]))
+        properties |= {f"config.providers.{name}.class": clazz for name, clazz in providers.items()}
+    return {key: _KAFKA_CLASS.sub(rf"\1{_SHADED}", value) for key, value in properties.items()}
 
 
 def _start(source: KafkaSource) -> KafkaOffsetsInitializer:

@@ -19,8 +19,8 @@ def installed() -> str:
     """The series of this Python's Flink, which must be a supported one."""
     if series(version := metadata.version("apache-flink")) not in SUPPORTED:
         raise ConfigError(
-            f"Agents run on Flink {SUPPORTED[0]} to {SUPPORTED[-1]}, and apache-flink {version} is installed. "
-            "Install one of those."
+            f"Agents run on Flink {SUPPORTED[0]} to {SUPPORTED[-1]}, and this Python has {version}. "
+            "Install one of those releases of apache-flink."
         )
     return series(version)
 

@@ -109,7 +109,7 @@ class Job:
         return self.flink.get(f"/jobs/{self.id}{path}", **parameters)
 
     def is_running(self):
-        return all(vertex["status"] == "RUNNING" for vertex in self.get()["vertices"])
+        return {vertex["status"] for vertex in self.get().get("vertices", ())} == {"RUNNING"}
 
     def failures(self):
         return [entry["stacktrace"] for entry in self.get("/exceptions")["exceptionHistory"]["entries"]]
@@ -154,7 +154,11 @@ class Job:
         return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
     def finish(self, count, users=USERS):
-        """Let an endless job get through `count` records of each user, commit them, and end it."""
+        self.commit(count, users)
+        self.flink.cancel_all()
+
+    def commit(self, count, users=USERS):
+        """Let an endless job get through `count` records of each user, and commit them."""
 
         def committed():
             self.checkpoint()
@@ -162,7 +166,6 @@ class Job:
 
         until(committed)
         self.wait_for(journal__entries=0)
-        self.flink.cancel_all()
 
     def check(self, count, users=USERS):
         """Each attempt saw exactly its key's past, and each record left one memory and one output."""

@@ -57,9 +57,9 @@ def kill(process):
 
 
 class Flink:
-    """Made by `prepare-cluster`, and started by Flink's own scripts."""
+    """Made by `prepare-cluster`, and started by Flink's own scripts. `more` goes into its config.yaml."""
 
-    def __init__(self, home, slots=2):
+    def __init__(self, home, slots=2, more=(), start=True):
         self.home = home
         prepared = command("prepare-cluster", home, "--slots", slots)
         assert prepared.returncode == 0, prepared.stderr
@@ -77,14 +77,19 @@ class Flink:
             "io.tmp.dirs": str(home / "log"),
             "web.tmpdir": str(home / "log"),
         }
-        config.write_text(yaml.safe_dump(settings, width=sys.maxsize))
+        config.write_text(yaml.safe_dump(settings | dict(more), width=sys.maxsize))
         self.address = f"127.0.0.1:{settings['rest.port']}"
         self.workers = []
-        self._manager = self._start("jobmanager")
+        self._manager = self._start("jobmanager") if start else None
 
-    def _start(self, role, **variables):
-        script = self.home / "bin" / f"{role}.sh"
-        return spawn([script, "start-foreground"], self.home / f"{role}.out", **variables)
+    def _start(self, role, *arguments, **variables):
+        line = [self.home / "bin" / f"{role}.sh", "start-foreground", *arguments]
+        return spawn(line, self.home / f"{role}.out", **variables)
+
+    def start_application(self, entry_class, *arguments, **variables):
+        """In place of the JobManager, one that runs a single program."""
+        self.close()
+        self._manager = self._start("standalone-job", "--job-classname", entry_class, *arguments, **variables)
 
     def restart_manager(self):
         """Kills the JobManager. The new one knows of no job."""
@@ -114,7 +119,7 @@ class Flink:
         try:
             return self.get("/overview").get("taskmanagers")
         except httpx.TransportError:
-            assert self._manager.poll() is None, (self.home / "jobmanager.out").read_text()
+            assert self._manager.poll() is None, [log.read_text() for log in self.home.glob("*job*.out")]
             return None
 
     def cancel_all(self):
@@ -132,8 +137,9 @@ class Flink:
         return subprocess.run(line, capture_output=True, text=True, timeout=240, env=ENVIRONMENT)
 
     def close(self):
-        for process in (*self.workers, self._manager):
+        for process in filter(None, (*self.workers, self._manager)):
             kill(process)
+        self.workers.clear()
 
 
 class Broker:
@@ -227,6 +233,15 @@ class Broker:
 
     def close(self):
         kill(self._process)
+
+
+def maven_jar(artifact):
+    """Fetched once."""
+    folder = connector.cache() / f"test-{artifact.replace(':', '-')}"
+    if not any(folder.glob("*.jar")):
+        copy = [f"{connector.MAVEN_PLUGIN}:copy", f"-Dartifact={artifact}", f"-DoutputDirectory={folder}"]
+        subprocess.run(["mvn", "-q", "-B", *copy], check=True)
+    return next(folder.glob("*.jar"))
 
 
 def broker_jars():

@@ -4,17 +4,19 @@ import os
 import socket
 from pathlib import Path
 
+import jsonschema
 import pytest
 import yaml
 
 from flink_memory.config.endpoints import check_together
 from flink_memory.config.job_file import JobFile
 from flink_memory.errors import ConfigError
-from flink_memory.flink import connector, home
+from flink_memory.flink import connector, home, versions
 from flink_memory.flink.cluster import Cluster
 from tests.cluster.jobs import records
 from tests.cluster.processes import command
 
+DOCKER = Path(__file__).parents[2] / "docker"
 KAFKA = {"bootstrap-servers": "unused:9092"}
 SOURCE = {"kafka": KAFKA | {"topics": "in"}, "key": "user"}
 EXACTLY_ONCE = KAFKA | {"topic": "out", "delivery-guarantee": "exactly-once", "transactional-id-prefix": "p"}
@@ -91,14 +93,46 @@ def test_settings_that_cannot_be_honoured_are_refused(job, sections, checkpoints
 
 
 def test_the_compose_files_job_is_valid_and_its_ports_are_on_loopback():
-    docker = Path(__file__).parents[2] / "docker"
-    services = yaml.safe_load((docker / "compose.yaml").read_text())["services"]
+    services = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
     ports = [port for service in services.values() for port in service.get("ports", [])]
     assert ports and all(port.startswith("127.0.0.1:") for port in ports)
+    assert sum("build" in service for service in services.values()) == 1
 
-    file = JobFile.load(docker / "job.yaml", import_actions=False)
+    file = JobFile.load(DOCKER / "job.yaml", import_actions=False)
     check_together(file.source, file.sink, file.failures, checkpoints=True)
     assert file.plan().options.has_memory
     assert file.source.bootstrap_servers in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
     for topic in (*file.source.topics, file.sink.topic, file.failures.topic):
         assert topic in services["topics"]["command"][-1]
+
+
+def test_the_deployment_fits_the_operators_schema():
+    if not (path := os.environ.get("FLINK_OPERATOR_CRD")):
+        pytest.skip("needs the Flink Kubernetes Operator's flinkdeployments CRD: set FLINK_OPERATOR_CRD")
+
+    def closed(schema):
+        """Kubernetes drops a field that the schema lacks, so here that is an error."""
+        if not isinstance(schema, dict):
+            return schema
+        strict = {"additionalProperties": False} if "properties" in schema and "type" in schema else {}
+        return strict | {key: closed(value) for key, value in schema.items()}
+
+    deployment = yaml.safe_load((DOCKER / "kubernetes.yaml").read_text())
+    (version,) = yaml.safe_load(Path(path).read_text())["spec"]["versions"]
+    assert deployment["apiVersion"].endswith(version["name"])
+    jsonschema.validate(
+        deployment["spec"], closed(version["schema"]["openAPIV3Schema"]["properties"]["spec"])
+    )
+
+
+def test_a_cluster_of_another_series_is_refused_with_what_to_do():
+    versions.check_cluster(f"{versions.installed()}.99")
+    with pytest.raises(ConfigError, match=r"runs Flink 2\.1\.3, and .* pip install apache-flink==2\.1\.3"):
+        versions.check_cluster("2.1.3")
+    with pytest.raises(ConfigError, match=r"runs Flink 1\.19\.3, .* 1\.20 to 2\.3"):
+        versions.check_cluster("1.19.3")
+
+
+def test_submit_needs_a_cluster_unless_flink_started_it(job):
+    result = command("submit", job.write())
+    assert result.returncode == 2 and "--cluster" in result.stderr

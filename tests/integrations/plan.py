@@ -4,15 +4,20 @@ import json
 import sys
 import threading
 from datetime import datetime, timedelta, timezone
+from importlib.metadata import version
 from pathlib import Path
+from unittest.mock import Mock
 
 from flink_agents.api.agents.agent import Agent
 from flink_agents.api.decorators import action
 from flink_agents.api.events.event import InputEvent, OutputEvent
+from flink_agents.api.prompts.prompt import Prompt
 from flink_agents.api.resource import ResourceDescriptor, ResourceName, ResourceType
 from flink_agents.api.runner_context import RunnerContext
+from flink_agents.api.tools.tool import Tool
 
 RESOURCE = "flink_memory.integrations.flink_agents.FlinkMemoryResource"
+OLD = version("flink-agents").startswith("0.2.")
 START = datetime(2024, 1, 1, tzinfo=timezone.utc)
 
 
@@ -22,11 +27,16 @@ def crash_once(marker):
         raise RuntimeError("A crash after the write, and before a checkpoint.")
 
 
+def tool() -> str:
+    """A tool of the agent's own."""
+    return "unused"
+
+
 class Assistant(Agent):
-    @action(InputEvent)
+    @action(InputEvent if OLD else InputEvent.EVENT_TYPE)
     @staticmethod
     async def remember(event: InputEvent, ctx: RunnerContext):
-        record = event.input
+        record = (event if OLD else InputEvent.from_event(event)).input
         memory = ctx.get_resource("memory", ResourceType.VECTOR_STORE).for_key(record["user"])
         profile = await ctx.durable_execute_async(memory.get_memory_set, "profile")
         known = await ctx.durable_execute_async(profile.search, record["text"], limit=10)
@@ -44,12 +54,16 @@ class Assistant(Agent):
 def assistant(url, **memory):
     agent = Assistant()
     chat, embedding = ResourceName.ChatModel, ResourceName.EmbeddingModel
+    connection = chat.OPENAI_CONNECTION if OLD else chat.OPENAI_COMPLETIONS_CONNECTION
+    setup = chat.OPENAI_SETUP if OLD else chat.OPENAI_COMPLETIONS_SETUP
+    agent.add_resource("t", ResourceType.TOOL, Tool.from_callable(tool))
+    agent.add_resource("persona", ResourceType.PROMPT, Prompt.from_text("You are a pirate."))
     for name, kind, clazz, arguments in [
-        ("openai", "chat_model_connection", chat.OPENAI_CONNECTION, {"api_base_url": url, "api_key": "none"}),
+        ("openai", "chat_model_connection", connection, {"api_base_url": url, "api_key": "none"}),
         (
             "chat",
             "chat_model",
-            chat.OPENAI_SETUP,
+            setup,
             {"connection": "openai", "prompt": "persona", "tools": ["t"]},
         ),
         (
@@ -104,10 +118,32 @@ def on_flink(url, folder):
     agents.execute()
 
 
-def mistakes(url, folder):
-    """Print the message for each mistake in the declaration, and the threads that are left after closing."""
+def resources_of(agent):
+    """What builds a plan's resources in a TaskManager."""
     from flink_agents.plan.agent_plan import AgentPlan
     from flink_agents.plan.configuration import AgentConfiguration
+
+    plan = AgentPlan.from_agent(agent, AgentConfiguration())
+    if OLD:
+        return plan
+    from flink_agents.runtime.resource_cache import ResourceCache
+
+    return ResourceCache(plan.resource_providers, AgentConfiguration())
+
+
+def without_flink(url, folder):
+    """Add two moves, and print what is current."""
+    resources = resources_of(assistant(url, job_identifier="team", path=f"{folder}/store"))
+    memory = resources.get_resource("memory", ResourceType.VECTOR_STORE).for_key("ada")
+    profile = memory.get_memory_set("profile")
+    for day in range(2):
+        profile.add(f"I moved to Town{day}.", at=START + timedelta(days=day))
+    print(json.dumps([item.fact_value for item in profile.search("city")]))
+    resources.close()
+
+
+def mistakes(url, folder):
+    """Print the message for each mistake in the declaration, and the threads that are left after closing."""
 
     def opened(**changes):
         agent = assistant(url, **{"job_identifier": "team", "path": f"{folder}/store", **changes})
@@ -115,8 +151,8 @@ def mistakes(url, folder):
             clazz=ResourceName.ChatModel.JAVA_WRAPPER_SETUP, java_clazz="org.example.Chat"
         )
         agent.add_resource("java", ResourceType.CHAT_MODEL, java)
-        plan = AgentPlan.from_agent(agent, AgentConfiguration())
-        plan.set_java_resource_adapter(type("Adapter", (), {"getResource": lambda *_: object()})())
+        plan = resources_of(agent)
+        plan.set_java_resource_adapter(Mock())
         try:
             plan.get_resource("memory", ResourceType.VECTOR_STORE)
         except Exception as error:

@@ -27,8 +27,12 @@ def extract(request):
     return facts_reply(Fact("city", city))
 
 
-def call(function, url, folder):
-    python = environments.interpreter("flink-agents")
+@pytest.fixture(params=["flink-agents", "flink-agents-0.3"])
+def python(request):
+    return environments.interpreter(request.param)
+
+
+def call(python, function, url, folder):
     script = f"import sys; from tests.integrations import plan; plan.{function}(*sys.argv[1:])"
     done = subprocess.run(
         [python, "-c", script, url, folder],
@@ -43,7 +47,9 @@ def call(function, url, folder):
 
 
 @pytest.mark.cluster
-def test_200_async_runs_and_a_failover_leave_each_key_its_own_memory(tmp_path):
+def test_200_async_runs_and_a_failover_leave_each_key_its_own_memory(python, tmp_path):
+    if not any(python.parents[1].glob("lib/*/site-packages/flink_agents/**/*.jar")):
+        pytest.skip("this Flink Agents was installed without its jars")
     records = [
         {"id": town(user, day), "user": user, "day": day, "text": f"I moved to {town(user, day)}."}
         for day in range(MOVES)
@@ -52,7 +58,7 @@ def test_200_async_runs_and_a_failover_leave_each_key_its_own_memory(tmp_path):
     records[120]["crash"] = str(tmp_path / "crashed")
     (tmp_path / "records.json").write_text(json.dumps(records))
     with ModelServer(extract, delay=0.05) as server:
-        call("on_flink", server.url, tmp_path)
+        call(python, "on_flink", server.url, tmp_path)
 
     assert (tmp_path / "crashed").exists()
     assert server.most_at_once > 8, "the runs did not overlap"
@@ -76,9 +82,16 @@ def test_200_async_runs_and_a_failover_leave_each_key_its_own_memory(tmp_path):
 
 
 @pytest.mark.cluster
-def test_a_mistake_in_the_declaration_is_named(tmp_path):
+def test_the_plans_own_models_extract_without_its_prompt_and_tools(python, tmp_path):
+    with ModelServer(extract) as server:
+        assert json.loads(call(python, "without_flink", server.url, tmp_path).splitlines()[-1]) == ["Town1"]
+    assert not any(request.get("tools") or "pirate" in str(request) for request in server.requests)
+
+
+@pytest.mark.cluster
+def test_a_mistake_in_the_declaration_is_named(python, tmp_path):
     with ModelServer() as server:
-        messages = json.loads(call("mistakes", server.url, tmp_path).splitlines()[-1])
+        messages = json.loads(call(python, "mistakes", server.url, tmp_path).splitlines()[-1])
     assert messages["none"] is None
     assert "no chat_model named 'nobody'" in messages["unknown setup"]
     assert "Java resource" in messages["java setup"]

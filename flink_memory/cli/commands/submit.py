@@ -15,7 +15,7 @@ from flink_memory.api.resources import ResourceType
 from flink_memory.cli import job_loader, options
 from flink_memory.cli.output import counted, err, note, say
 from flink_memory.cli.progress import Progress, conclude, counts_of
-from flink_memory.errors import JobFailedError
+from flink_memory.errors import ConfigError, JobFailedError
 from flink_memory.flink import config_keys
 
 if TYPE_CHECKING:
@@ -28,8 +28,14 @@ if TYPE_CHECKING:
 def submit(
     chosen: options.JobOptions,
     cluster: Annotated[
-        str, Option("--cluster", metavar="HOST:PORT", help="The address of Flink's REST API.")
-    ],
+        str | None,
+        Option(
+            "--cluster",
+            metavar="HOST:PORT",
+            help="The address of Flink's REST API. Leave it out when Flink itself starts this command, as in "
+            "application mode.",
+        ),
+    ] = None,
     from_savepoint: Annotated[
         str | None,
         Option(
@@ -63,19 +69,25 @@ def submit(
     from flink_memory.flink import preflight, versions
     from flink_memory.flink.cluster import Cluster
 
-    flink = Cluster(cluster)
+    if cluster is None and "PYFLINK_GATEWAY_PORT" not in os.environ:
+        raise ConfigError("Say where to submit, as in --cluster localhost:8081.")
+    flink = None if cluster is None else Cluster(cluster)
     file, plan = job_loader.load(chosen, input)
-    settings = flink.settings(file.flink)
+    settings = flink.settings(file.flink) if flink else dict(file.flink)
     if from_savepoint:
         here = "://" not in from_savepoint and os.path.exists(from_savepoint)
         settings[config_keys.RESTORE_PATH] = os.path.abspath(from_savepoint) if here else from_savepoint
     preflight.java()
     preflight.jar()
-    versions.check_cluster(flink.version())
+    if flink:
+        versions.check_cluster(flink.version())
     spooled = job_loader.spooled(file, plan, (spool or file.folder / ".flink-memory").absolute())
     if spooled and not spooled.records:
         spooled.path.unlink()
         note("The input has no records, so there is nothing to submit.")
+        return
+    if flink is None:
+        say(_start(file, plan, settings, spooled))
         return
     _warn(file, plan, settings, flink)
     job_id = _start(file, plan, settings, spooled)

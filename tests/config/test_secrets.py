@@ -1,0 +1,51 @@
+import pytest
+
+from flink_memory import ResourceType
+from flink_memory.config.job_file import JobFile
+from flink_memory.config.resources import Resources
+from flink_memory.errors import ConfigError
+from flink_memory.metrics import Metrics
+from flink_memory.runtime.launch import Launch
+
+JOB = """
+agents:
+  - name: assistant
+    actions: [{name: reply, function: "json:loads", listen_to: [input]}]
+chat_model_setups:
+  - {name: chat, clazz: litellm, model: openai/any, api_key: ${secret:MODEL_KEY}, stop: ["$${secret:X}"]}
+  - name: gateway
+    clazz: litellm
+    model: openai/any
+    api_base: ${secret:GATEWAY}
+    extra_headers: {Authorization: "Bearer ${secret:TOKEN_FILE}"}
+"""
+
+
+@pytest.fixture
+def plan(tmp_path):
+    (tmp_path / "job.yaml").write_text(JOB.replace("TOKEN_FILE", str(tmp_path / "token")))
+    return lambda: JobFile.load(tmp_path / "job.yaml", import_actions=False).plan()
+
+
+def arguments(plan, name):
+    return Resources(plan, Metrics()).get(name, ResourceType.CHAT_MODEL)._endpoint.arguments
+
+
+def test_secrets_are_read_where_a_resource_is_built_and_are_not_sent_there(plan, tmp_path, monkeypatch):
+    monkeypatch.setenv("MODEL_KEY", "hunter2")
+    monkeypatch.setenv("GATEWAY", "http://127.0.0.1:1/hunter3")
+    (tmp_path / "token").write_text("hunter4 ${secret:MODEL_KEY}\n")
+    assert b"hunter" not in Launch.of(plan(), output="json", local=False).plan
+    chat, gateway = arguments(plan(), "chat"), arguments(plan(), "gateway")
+    assert (chat["api_key"], chat["stop"]) == ("hunter2", ["${secret:X}"])
+    assert gateway["api_base"].endswith("hunter3")
+    assert gateway["extra_headers"] == {"Authorization": "Bearer hunter4 ${secret:MODEL_KEY}"}
+
+
+def test_a_missing_secret_is_named_only_where_it_is_needed(plan, monkeypatch):
+    checked = plan()
+    with pytest.raises(ConfigError, match="'chat': The secret MODEL_KEY is not set"):
+        arguments(checked, "chat")
+    monkeypatch.setenv("GATEWAY", "http://127.0.0.1:1")
+    with pytest.raises(ConfigError, match=r"token cannot be read on .*: No such file"):
+        arguments(checked, "gateway")
