@@ -65,6 +65,7 @@ nav:
       - Test an agent: how-to/test-an-agent.md
       - Run a job locally: how-to/run-locally.md
       - Deploy: how-to/deploy.md
+      - Docker and Kubernetes: how-to/containers.md
       - Backfill: how-to/backfill.md
       - Erase memory: how-to/erase.md
       - Inspect memories: how-to/inspect.md
@@ -76,6 +77,7 @@ nav:
       - Commands: reference/commands.md
       - Models: reference/models.md
       - Stores: reference/stores.md
+      - Supported versions: reference/supported.md
       - Metrics: reference/metrics.md
       - Features: reference/features.md
       - Glossary: reference/glossary.md
