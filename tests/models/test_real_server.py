@@ -18,9 +18,9 @@ SAID = "I live in Graz."
 
 
 @pytest.fixture
-def model():
+def model(request):
     name, url = os.environ["CHAT_MODEL"], os.environ.get("CHAT_MODEL_URL")
-    model = LiteLLMChatModel(name, url, timeout=500, temperature=0, max_tokens=1000)
+    model = LiteLLMChatModel(name, url, small=getattr(request, "param", False), timeout=500, temperature=0)
     yield model
     wait(model.aclose())
 
@@ -31,8 +31,10 @@ def test_the_server_holds_its_model_to_the_schema(model):
     assert not any("schema" in line for line in model.advice())
 
 
+@pytest.mark.parametrize("model", [False, True], ids=["open", "small"], indirect=True)
 def test_a_fact_is_extracted_and_found(tmp_path, model):
     with MemoryClient(tmp_path, HashingEmbedder(), model) as client:
         profile = client.for_key("ada").get_memory_set("profile")
         profile.add(SAID)
-        assert any("Graz" in item.text and item.fact_value for item in profile.search("Graz"))
+        facts = [item for item in profile.search("Graz") if item.fact_value]
+    assert any("Graz" in (fact.fact_value if model.small else fact.text) for fact in facts)
