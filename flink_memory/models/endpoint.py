@@ -192,6 +192,7 @@ class Endpoint:
     async def prepare(self) -> None:
         if self.ready:
             return
+        await asyncio.to_thread(_litellm)
         await asyncio.to_thread(self._check_with_litellm)
         if self._own_server() and not os.getenv("OPENAI_API_KEY"):
             self.arguments.setdefault("api_key", "none")  # The client insists on one; local servers do not.

@@ -23,12 +23,12 @@ TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = ["Tea.", "I paddle a red kayak on the lake every weekend.", "我每周六去游泳", "", "long " * 9000]
 
 
-def test_a_missing_extra_is_named(monkeypatch):
+def test_missing_libraries_are_named(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     for model in (LocalChatModel(), SentenceTransformerEmbedder(), CrossEncoderReranker()):
-        with pytest.raises(ConfigError, match=r"flink-memory\[local\]"):
+        with pytest.raises(ConfigError, match="pip install .*torch"):
             model.check()
-    with pytest.raises(ConfigError, match=r"flink-memory\[onnx\]"):
+    with pytest.raises(ConfigError, match="pip install .*onnxruntime"):
         SentenceTransformerEmbedder(backend="onnx").check()
 
 
