@@ -96,7 +96,7 @@ def test_an_application_survives_a_crash_and_an_upgrade_and_shows_no_secret(
     (job.folder / "ledger" / "edition.txt").write_text("second")
     (job.folder / "upgraded").touch()
     savepoint = re.search(r"Path: (\S+)", stopped.stdout)[1]
-    start(flink, job, "--fromSavepoint", savepoint)
+    start(flink, job, "--fromSavepoint", f"{savepoint}/_metadata")
 
     job.commit(7)
     monkeypatch.setenv("STORE_KEY", STORE_KEY)
