@@ -10,6 +10,7 @@ import httpx
 import pytest
 import yaml
 
+from flink_memory.flink import connector
 from tests.cluster.jobs import records
 from tests.cluster.processes import Flink, maven_jar, until
 from tests.cluster.test_recovery import KEYS, checkpoint_with_work_in_flight, run_past_the_checkpoint
@@ -19,6 +20,9 @@ pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 
 DEPLOYMENT = yaml.safe_load((Path(__file__).parents[2] / "docker" / "kubernetes.yaml").read_text())["spec"]
 STORE_KEY, KAFKA_PASSWORD = "a-key-for-the-store", "sesame"
+SECRETS = {"STORE_KEY": STORE_KEY, "KAFKA_PASSWORD": KAFKA_PASSWORD}
+#: The upgrade also goes from the connector of release 27f7f23 to today's.
+RELEASED_CONNECTOR = "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"
 
 
 @pytest.fixture(params=["a folder", "S3"])
@@ -29,14 +33,12 @@ def application(request, tmp_path_factory, shared_flink):
         if not (url := os.environ.get("S3_URL")):
             pytest.skip("needs an S3 server: set S3_URL to a bucket, as in http://127.0.0.1:8333/tests")
         endpoint, _, bucket = url.rpartition("/")
-        folder = f"s3://{bucket}/{uuid.uuid4().hex}"
         settings = {
             "s3.endpoint": endpoint,
             "s3.path.style.access": True,
             "s3.access-key": os.environ["AWS_ACCESS_KEY_ID"],
             "s3.secret-key": os.environ["AWS_SECRET_ACCESS_KEY"],
-            "execution.checkpointing.dir": f"{folder}/checkpoints",
-            "execution.checkpointing.savepoint-dir": f"{folder}/savepoints",
+            "execution.checkpointing.dir": f"s3://{bucket}/{uuid.uuid4().hex}",
             "execution.checkpointing.data-inline-threshold": 0,
         }
     shared_flink.resize(0)
@@ -55,18 +57,18 @@ def locked_server():
         yield server
 
 
-def with_secrets(job, broker, server, kafka_secret):
+def with_secrets(job, broker, server, password_file):
     job.on_kafka(broker)
     job.store = server.options | {"api_key": "${secret:STORE_KEY}"}
-    for section in ("source", "sink"):
+    for section, secret in {"source": password_file, "sink": "KAFKA_PASSWORD"}.items():
         properties = job.sections[section]["kafka"]["properties"]
-        properties["sasl.jaas.config"] = broker.JAAS.replace(KAFKA_PASSWORD, f"${{secret:{kafka_secret}}}")
+        properties["sasl.jaas.config"] = broker.JAAS.replace(KAFKA_PASSWORD, f"${{secret:{secret}}}")
 
 
-def start(flink, job, *flags):
+def start(flink, job, *flags, **variables):
     *arguments, _ = DEPLOYMENT["job"]["args"]
-    flink.start_application(DEPLOYMENT["job"]["entryClass"], *flags, *arguments, job.write())
-    flink.resize(1, STORE_KEY=STORE_KEY)
+    flink.start_application(DEPLOYMENT["job"]["entryClass"], *flags, *arguments, job.write(), **variables)
+    flink.resize(1, **SECRETS)
     job.flink, job.id = flink, until(lambda: flink.get("/jobs").get("jobs"))[0]["id"]
     until(job.is_running)
 
@@ -77,14 +79,16 @@ def test_an_application_survives_a_crash_and_an_upgrade_and_shows_no_secret(
     flink, password = application, tmp_path_factory.mktemp("secrets") / "kafka-password"
     password.write_text(KAFKA_PASSWORD)
     with_secrets(job, broker, locked_server, password)
-    start(flink, job)
+    start(flink, job, **{connector.VARIABLE: str(maven_jar(RELEASED_CONNECTOR))})
     checkpoint = checkpoint_with_work_in_flight(job)
     run_past_the_checkpoint(job)
 
     flink.resize(0)
-    flink.resize(1, STORE_KEY=STORE_KEY)
+    flink.resize(1, **SECRETS)
     until(lambda: len(job.attempts(5)) == 2 * KEYS)
     assert job.restored() == checkpoint
+    restored_from = job.get("/checkpoints")["latest"]["restored"]["external_path"]
+    assert restored_from.startswith("s3:") == any(flink.home.glob("plugins/s3"))
     pages = [f"/jobs/{job.id}/{page}" for page in ("config", "plan", "jobmanager/config", "exceptions")]
     shown = [httpx.get(f"http://{flink.address}{page}", trust_env=False).content for page in pages]
     kept = [file.read_bytes() for file in flink.home.rglob("*") if file.is_file() and not file.is_symlink()]
@@ -96,13 +100,12 @@ def test_an_application_survives_a_crash_and_an_upgrade_and_shows_no_secret(
     (job.folder / "ledger" / "edition.txt").write_text("second")
     (job.folder / "upgraded").touch()
     savepoint = re.search(r"Path: (\S+)", stopped.stdout)[1]
-    start(flink, job, "--fromSavepoint", f"{savepoint}/_metadata")
+    start(flink, job, "--fromSavepoint", savepoint)
 
     job.commit(7)
     monkeypatch.setenv("STORE_KEY", STORE_KEY)
     job.check(7)
     assert {output["n"] for output in job.outputs() if output["edition"] == "second"} == {6}
-    assert savepoint.startswith("s3:") == any(flink.home.glob("plugins/s3"))
     assert not any(secret.encode() in data for secret in (STORE_KEY, KAFKA_PASSWORD) for data in shown + kept)
 
 
