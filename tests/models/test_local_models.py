@@ -26,9 +26,9 @@ TEXTS = ["Tea.", "I paddle a red kayak on the lake every weekend.", "我每周�
 def test_missing_libraries_are_named(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     for model in (LocalChatModel(), SentenceTransformerEmbedder(), CrossEncoderReranker()):
-        with pytest.raises(ConfigError, match="pip install .*torch"):
+        with pytest.raises(ConfigError, match=r"pip install .*torch"):
             model.check()
-    with pytest.raises(ConfigError, match="pip install .*onnxruntime"):
+    with pytest.raises(ConfigError, match=r"pip install .*onnxruntime"):
         SentenceTransformerEmbedder(backend="onnx").check()
 
 
