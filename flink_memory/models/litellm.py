@@ -279,9 +279,8 @@ class LiteLLMEmbeddingModel(EmbeddingModel):
         return self._types is not None
 
     async def _encode(self, texts: list[str], query: bool = False) -> list[list[float]]:
-        request: dict[str, Any] = {
-            "input": [text or " " for text in texts]
-        }  # Providers refuse an empty text.
+        # Providers refuse an empty text.
+        request: dict[str, Any] = {"input": [text or " " for text in texts]}
         if self._types and (kind := self._types.query if query else self._types.document):
             request[self._types.parameter] = kind
         try:

@@ -127,11 +127,10 @@ async def _reply(model: ChatModel, records: list[Record], limit: int) -> tuple[C
     taken = max(len(list(takewhile(lambda total: total <= room, totals))), limit + 1)
     task = ChatMessage("system", _TASK + (_ONE if limit == 1 else _SEVERAL.format(limit=limit)))
     while True:
-        entries = [{"n": n, **_labels(r), "text": r.text} for n, r in enumerate(records[:taken], 1)]
+        sent = records[:taken]
+        entries = [{"n": n, **_labels(record), "text": record.text} for n, record in enumerate(sent, 1)]
         try:
-            return await model.achat([task, ChatMessage("user", orjson.dumps(entries).decode())]), records[
-                :taken
-            ]
+            return await model.achat([task, ChatMessage("user", orjson.dumps(entries).decode())]), sent
         except TooLongError:
             if taken <= limit + 1:
                 raise
