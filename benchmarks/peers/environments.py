@@ -31,7 +31,9 @@ class InstallError(Exception):
 def _requirements(name: str) -> list[str]:
     if version_of_theirs := _FLINK_AGENTS.get(name):  # What our extra brings, with that version.
         ours = ["-r", str(ROOT / "pyproject.toml"), "--extra", "flink-agents"]
-        return [*ours, f"flink-agents=={version_of_theirs}"]
+        # The memory of Flink Agents 0.3 fails with the older Mem0 that its own requirements allow.
+        mem0 = ["mem0ai>=1,<2"] if version_of_theirs.startswith("0.3") else []
+        return [*ours, f"flink-agents=={version_of_theirs}", *mem0]
     if name == "mem0":  # The embedder's libraries are at the versions that we run.
         same = [
             f"{library}=={version(library)}"
