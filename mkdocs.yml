@@ -62,6 +62,7 @@ nav:
       - Write an agent: how-to/write-an-agent.md
       - Use memory: how-to/use-memory.md
       - Build a chat agent: how-to/chat.md
+      - Learn from several streams: how-to/streams.md
       - Test an agent: how-to/test-an-agent.md
       - Run a job locally: how-to/run-locally.md
       - Deploy: how-to/deploy.md
@@ -74,6 +75,7 @@ nav:
       - Move from Flink Agents: how-to/from-flink-agents.md
   - Reference:
       - Job file: reference/job-file.md
+      - Change feed: reference/changes.md
       - Commands: reference/commands.md
       - Models: reference/models.md
       - Stores: reference/stores.md

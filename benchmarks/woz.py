@@ -24,6 +24,7 @@ SLOTS = {
     "price": ("price range", "preisklasse", "prezzo"),
 }
 INDIFFERENT = ("dontcare", "es ist egal", "non importa")
+WRONG = ("missing", "stale", "another value", "invented")
 
 
 def wanted(dialogue: Dialogue, attribute: str) -> list[str]:
@@ -53,6 +54,18 @@ def outcome(value: str | None, labels: list[str]) -> str | None:
     return "another value" if is_wanted else "invented"
 
 
+def score(dialogue: Dialogue, current: dict[str | None, str | None]) -> Counter[str | None]:
+    """Counts the outcomes of the current values, the labels, and the labels that the user said."""
+    tally: Counter[str | None] = Counter()
+    said = " ".join(turn["user"] for turn in dialogue["turns"]).lower()
+    for attribute in SLOTS:
+        labels = wanted(dialogue, attribute)
+        tally[outcome(current.get(attribute), labels)] += 1
+        if labels and labels[-1] not in INDIFFERENT:
+            tally.update(labels=1, said=int(labels[-1] in said))
+    return tally
+
+
 def measure(client: MemoryClient, dialogues: list[Dialogue], costs: Costs) -> dict[str, object]:
     tally: Counter[str | None] = Counter()
     for dialogue in progress(dialogues):
@@ -60,16 +73,10 @@ def measure(client: MemoryClient, dialogues: list[Dialogue], costs: Costs) -> di
         wishes = memory.get_memory_set("wishes", attributes=[Attribute(name) for name in SLOTS])
         for exchange in exchanges(dialogue):
             costs.add(wishes, exchange)
-        current = {item.attribute: item.fact_value for item in wishes.get()}
-        said = " ".join(turn["user"] for turn in dialogue["turns"]).lower()
-        for attribute in SLOTS:
-            labels = wanted(dialogue, attribute)
-            tally[outcome(current.get(attribute), labels)] += 1
-            if labels and labels[-1] not in INDIFFERENT:
-                tally.update(labels=1, said=int(labels[-1] in said))
+        tally += score(dialogue, {item.attribute: item.fact_value for item in wishes.get()})
     return {
         "current": share(tally["current"], tally["labels"]),
-        **{name: tally[name] for name in ("missing", "stale", "another value", "invented")},
+        **{name: tally[name] for name in WRONG},
         "said as labelled": share(tally["said"], tally["labels"]),
     }
 

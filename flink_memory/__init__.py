@@ -19,6 +19,8 @@ _EXPORTS = {
     "Event": "api.events",
     "InputEvent": "api.events",
     "OutputEvent": "api.events",
+    "TimerEvent": "api.events",
+    "ColumnFacts": "inputs.column_facts",
     "AgentConfigOptions": "api.options",
     "AgentConfiguration": "api.options",
     "ConfigOption": "api.options",
@@ -56,6 +58,7 @@ _EXPORTS = {
     "redact_contact_details": "memory.types.redaction",
     "MemorySet": "memory.sets",
     "CompactionConfig": "memory.types.settings",
+    "ExtractAfter": "memory.types.settings",
     "Retention": "memory.types.settings",
     "ChatModel": "models.chat",
     "EmbeddingModel": "models.embedding",
@@ -85,6 +88,7 @@ if TYPE_CHECKING:
     from flink_memory.client import *
     from flink_memory.errors import *
     from flink_memory.flink.environment import *
+    from flink_memory.inputs.column_facts import *
     from flink_memory.memory.items import *
     from flink_memory.memory.long_term import *
     from flink_memory.memory.sets import *

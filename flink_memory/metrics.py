@@ -31,6 +31,8 @@ class Metrics:
 
     def __init__(self) -> None:
         self.counters: Counter[str] = Counter()
+        #: Internal: the counters that a job's summary gives.
+        self.totals: set[str] = set()
         self.gauges: dict[str, float] = {}
         self.samples: defaultdict[str, deque[float]] = defaultdict(partial(deque, maxlen=256))
 

@@ -49,7 +49,7 @@ ROWS = {
     "flink_memory.runtime": [
         {"formats", "code", "logs"},
         {"runs"},
-        {"committer", "forgotten", "java_values", "message_times", "preload"},
+        {"committer", "edited", "forgotten", "java_values", "message_times", "preload"},
         {"java_calls"},
         {"java_agent"},
         {"java_plan"},
@@ -147,7 +147,10 @@ def test_a_part_imports_only_from_the_rows_above_it(package):
 
 def test_only_the_flink_package_imports_pyflink():
     importers = {
-        file.parent.name for file in FILES for name in imports_of(file) if name.startswith("pyflink")
+        file.relative_to(PACKAGE).parts[0]
+        for file in FILES
+        for name in imports_of(file)
+        if name.startswith("pyflink")
     }
     assert importers == {"flink"}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from flink_memory.api.events import Event
@@ -20,12 +21,13 @@ if TYPE_CHECKING:
 class RunnerContext(ABC):
     """What an action can reach: its key's memory, the job's resources, and the way to send events.
 
-    An action receives it as `ctx`. It belongs to one run, which is all the actions that one record triggers.
-    Do not keep it, or a memory that it gave you: once the run has ended, they raise `RunClosedError`.
+    An action receives it as `ctx`. It belongs to one run, which is all the actions that one record or timer
+    triggers. Do not keep it, or a memory that it gave you: once the run has ended, they raise
+    `RunClosedError`.
 
     Attributes:
         key: The key, as the key selector gave it.
-        timestamp: The record's event time in milliseconds since 1970, or None if it has none.
+        timestamp: The event time of the record or timer, in milliseconds since 1970. None if it has none.
         config: The job's options, with any keys of your own.
         action_config: The running action's own `config`, from the job file or from `Agent.add_action`.
 
@@ -123,6 +125,71 @@ class RunnerContext(ABC):
         Raises:
             RunClosedError: The run has ended.
         """
+
+    def set_timer(
+        self,
+        name: str,
+        after: timedelta | str | None = None,
+        *,
+        at: datetime | None = None,
+        payload: Any = None,
+    ) -> None:
+        """Have a `TimerEvent` start a run of this key later. It replaces the key's timer of the same name.
+
+        The timer is kept in Flink's state, and fires once, crashes included. It follows event time: it
+        fires before the key's first record that is dated at or after it, or when the watermark passes it.
+        If the stream is quiet, it fires when as much real time has passed. When a bounded input ends, the
+        timers fire whose time has come by the wall clock. Forgetting the key deletes its timers.
+
+        Args:
+            name: The timer's name, of 1 to 256 characters. A key has at most 1,000 timers.
+            after: How long after this run's time it is due, as a `timedelta` or as text such as `"3d"`.
+            at: The event time at which it is due, in place of `after`. It must be after this run's time. A
+                time with no zone is in UTC.
+            payload: A value for the event: plain JSON, of at most 16 KiB.
+
+        Raises:
+            InputError: An argument is malformed or past a limit, or the time is not after this run's.
+            ConfigError: No action listens to `TimerEvent`, or `after` is not a duration.
+            RunClosedError: The run has ended.
+
+        Example:
+            ```python
+            from flink_memory import InputEvent, OutputEvent, TimerEvent, action
+            from flink_memory.testing import AgentHarness
+
+
+            class FollowUp:
+                @action(InputEvent)
+                def heard(self, event, ctx):
+                    ctx.set_timer("silence", after="3d")
+
+                @action(TimerEvent)
+                def ask(self, event, ctx):
+                    ctx.send_event(OutputEvent(f"Still there, {ctx.key}?"))
+
+
+            with AgentHarness(FollowUp) as job:
+                job.send("ada", "Hello")
+                job.advance(days=3)
+                assert job.outputs == ["Still there, ada?"]
+            ```
+        """
+        raise NotImplementedError
+
+    def cancel_timer(self, name: str) -> bool:
+        """Delete one of the key's timers.
+
+        Args:
+            name: The name that `set_timer` was given.
+
+        Returns:
+            Whether there was such a timer.
+
+        Raises:
+            RunClosedError: The run has ended.
+        """
+        raise NotImplementedError
 
     def get_action_config_value(self, key: str) -> Any:
         """Read one value of the running action's `config`.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import inspect
-from typing import Any, ClassVar, TypeVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from flink_memory.errors import InputError
 
@@ -158,17 +159,23 @@ class InputEvent(Event):
 
     Args:
         input: The record. A job file's source gives a dict, and a DataStream its own objects.
+        source: The name of the record's source.
 
     Attributes:
         input: The record.
+        source: The name of its entry in a job file's `sources:`, or None.
     """
 
     EVENT_TYPE = "_input_event"
     input: Any
+    if TYPE_CHECKING:  # An annotation would make it a field, which every such event must be given.
+        source: str | None
+    source = None
 
-    def __init__(self, input: Any) -> None:
+    def __init__(self, input: Any, source: str | None = None) -> None:
         self.type = self.EVENT_TYPE
         self.attributes = {"input": input}
+        self.source = source
 
 
 class OutputEvent(Event):
@@ -176,14 +183,48 @@ class OutputEvent(Event):
 
     Args:
         output: The value. It must be one that can be pickled, or in a job file's job written as JSON.
+        sink: The name of the entry in a job file's `sinks:` that takes it. By default it goes to `sink:`.
 
     Attributes:
         output: The value.
+        sink: The sink's name, or None.
     """
 
     EVENT_TYPE = "_output_event"
     output: Any
+    if TYPE_CHECKING:
+        sink: str | None
+    sink = None
 
-    def __init__(self, output: Any) -> None:
+    def __init__(self, output: Any, sink: str | None = None) -> None:
         self.type = self.EVENT_TYPE
         self.attributes = {"output": output}
+        self.sink = sink
+
+
+class TimerEvent(Event):
+    """The event that starts a run when a timer from `ctx.set_timer` is due.
+
+    Args:
+        name: The timer's name.
+        time: The event time for which it was set.
+        payload: The value that was set with it.
+
+    Attributes:
+        name: The timer's name.
+        time: The event time for which it was set, in UTC.
+        payload: The value that was set with it, or None.
+    """
+
+    EVENT_TYPE = "_timer_event"
+    name: str
+    time: datetime
+    payload: Any
+
+    def __init__(self, name: str, time: datetime, payload: Any = None) -> None:
+        super().__init__(name=name, time=time, payload=payload)
+
+
+def source_event_type(name: str) -> str:
+    """An action that listens to this gets one source's records, which the actions on input then do not."""
+    return f"source:{name}"

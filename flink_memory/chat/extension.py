@@ -37,6 +37,7 @@ from flink_memory.memory.types.metadata import checked_metadata
 from flink_memory.memory.types.times import local_time
 from flink_memory.models.chat import ChatModel, blocking_stream
 from flink_memory.models.messages import ChatMessage, MessageRole, as_messages
+from flink_memory.models.usage import purpose
 
 log = logging.getLogger(__name__)
 
@@ -234,7 +235,11 @@ class AgentMemoryExtension:
         pieces: Any = self.chat_model.astream(with_system(turn.messages, turn.memory_prompt))
         try:
             async with contextlib.aclosing(pieces):
-                async for piece in pieces:
+                while True:
+                    with purpose("reply"):  # Not across the yield, where the caller's own code runs.
+                        piece = await anext(pieces, None)
+                    if piece is None:
+                        break
                     yield piece
         except GeneratorExit:
             await self._learn(turn, None)
@@ -354,7 +359,8 @@ class AgentMemoryExtension:
             attributes, of_set = self.memory_set.attributes, instructions_of(self.memory_set)
             parts.append(inline.instructions(turn.statement, attributes, sharing, of_set))
         system = "\n\n".join(filter(None, [*parts, turn.memory_prompt]))
-        return await self.chat_model.achat(list(with_system(turn.messages, system)), **options)
+        with purpose("reply"):
+            return await self.chat_model.achat(list(with_system(turn.messages, system)), **options)
 
     async def _result(self, toolbox: dict[str, Tool], call: Mapping[str, Any]) -> ChatMessage:
         function = call.get("function")

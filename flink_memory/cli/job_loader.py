@@ -29,18 +29,17 @@ def load(chosen: JobOptions, input: Path | None = None) -> tuple[JobFile, Plan]:
 
 
 def spooled(file: JobFile, plan: Plan, folder: Path) -> Spool | None:
-    from flink_memory.config.endpoints import FileSource
     from flink_memory.flink import spool
 
     if file.source is None:
         raise ConfigError(
             f"{file.path} has no source. Add one, such as 'source: {{path: events.jsonl, key: user}}'."
         )
-    if not isinstance(file.source, FileSource):
+    if not file.file_sources:
         return None
     try:
         return spool.write(
-            file.source, folder, keep_malformed=plan.options.error_handling_strategy == "dead-letter"
+            file.file_sources, folder, keep_malformed=plan.options.error_handling_strategy == "dead-letter"
         )
     except OSError as error:
         if error.errno != errno.ENOSPC:
@@ -50,9 +49,11 @@ def spooled(file: JobFile, plan: Plan, folder: Path) -> Spool | None:
         ) from None
 
 
+def total(file: JobFile, spool: Spool | None) -> int | None:
+    """How many records the job has, if all of them are in files."""
+    return spool.records if spool and len(file.file_sources) == len(file.sources) else None
+
+
 def is_bounded(file: JobFile) -> bool:
-    return getattr(file.source, "bounded", True)
-
-
-def uses_kafka(file: JobFile) -> bool:
-    return any(hasattr(endpoint, "bootstrap_servers") for endpoint in (file.source, file.sink, file.failures))
+    """Whether the input is known to end. A table's may not."""
+    return all(source in file.file_sources or getattr(source, "bounded", False) for source in file.sources)

@@ -61,6 +61,22 @@ def find_key(memory: AutocommitMemory, text: str, kind: KeyKind | None, *, to_ch
     return known[0]
 
 
+def find_keys(
+    memory: AutocommitMemory, key: str | None, tenant: str | None, kind: KeyKind | None
+) -> list[str] | None:
+    """The one key, or all of a tenant's. None if neither is given."""
+    if tenant is None:
+        return None if key is None else [find_key(memory, key, kind)]
+    if key is not None:
+        raise InputError(
+            f"--tenant stands for many keys. For one, give it whole: '{json.dumps([tenant, key])}'."
+        )
+    every = wait(catalog.keys_and_writers(memory.engine))
+    if not (found := [one for one in every if catalog.is_of_tenant(one, tenant)]):
+        note(f"No composite key in the store starts with {tenant!r}. `keys` lists them.")
+    return found
+
+
 def typed_key(text: str, kind: KeyKind) -> str:
     try:
         return canonical_key(_read_key(text, kind))

@@ -66,9 +66,9 @@ def _root(
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Run a job": [init.init, run.run, submit.submit, check.check, submit.prepare_cluster],
-    "Look at memories": [view.show, view.search, view.history, ui.ui],
+    "Look at memories": [view.keys, view.show, view.search, view.history, ui.ui],
     "Change them": [edit.correct, edit.forget],
-    "Look after the store": [store.export, store.import_, store.reindex, store.purge],
+    "Look after the store": [store.export, store.import_, store.reindex, store.purge, edit.announce],
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:

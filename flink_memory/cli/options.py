@@ -46,6 +46,10 @@ Encoding = Annotated[
 ]
 
 Key = Annotated[str, Argument(metavar="KEY", help="Whose memory: a user, a device, an account.")]
+Tenant = Annotated[
+    str | None,
+    Option("--tenant", metavar="NAME", help="All composite keys whose first part this is, in place of KEY."),
+]
 KeyType = Annotated[
     KeyKind | None,
     _WhereOption(

@@ -82,17 +82,38 @@ def _spelt(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
+def usage_lines(counts: Counter[str]) -> list[str]:
+    """Calls, tokens and cost, for each model setup and purpose."""
+    lines = []
+    for use in sorted({name.rpartition(".")[0] for name in counts if name.startswith("usage.")}):
+        setup, _, purpose = use.removeprefix("usage.").rpartition(".")
+        read, written = counts[f"{use}.prompt_tokens"], counts[f"{use}.completion_tokens"]
+        parts = [counted(counts[f"{use}.calls"], "call")]
+        if read or written:
+            parts.append(f"{counted(read, 'token')} in" + (f" and {written:,} out" if written else ""))
+        if dollars := counts[f"{use}.cost_nano_usd"] / 1e9:
+            parts.append(f"${dollars:,.2f}" if dollars >= 1 else f"${dollars:.6f}")
+        lines.append(f"Model {setup}, for {purpose}: {', '.join(parts)}")
+    return lines
+
+
 def conclude(counts: Counter[str], sink: object) -> None:
     """Say what a finished job did. Raises if it set every record aside, since nothing was then done."""
     if not counts:
         note("Finished.")  # It was restored from a checkpoint that was taken after its last record.
         return
-    place = getattr(sink, "path", None) or f"the topic {getattr(sink, 'topic', '')}"
+    place = getattr(sink, "path", None) or (
+        f"the topic {sink.topic}" if hasattr(sink, "topic") else "a table"
+    )
     where = f" in {place}" if sink else ""
     parts = [counted(counts["outputs"], "output") + where, f"{counts['set_aside']:,} set aside"]
     if counts["failed_tasks"]:
         parts.append(counted(counts["failed_tasks"], "failed background task"))
+    if counts["changes"]:
+        parts.append(counted(counts["changes"], "change"))
     parts.append(counted(counts["model_calls"], "model call"))
+    for line in usage_lines(counts):
+        note(line)
     note(f"Finished {counted(counts['records'], 'record')}: {', '.join(parts)}.")
     if 0 < counts["records"] == counts["set_aside"]:
         raise JobFailedError("Every record was set aside. The failure output has the cause of each.")

@@ -16,7 +16,7 @@ from flink_memory.errors import ConfigError
 #: Set options that are not text, however they are spelt: `yes`, say, or a variable.
 _SET_READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("infer", "many", "pinned", "read_only"), values.boolean),
-    **dict.fromkeys(("capacity", "limit", "min_reusability"), values.count(0)),
+    **dict.fromkeys(("capacity", "limit", "messages", "min_reusability"), values.count(0)),
 }
 
 

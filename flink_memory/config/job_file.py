@@ -1,4 +1,4 @@
-"""A job file, turned into plans, a source and sinks. `layout` says what the file may hold."""
+"""A job file, turned into plans, sources and sinks. `layout` says what the file may hold."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flink_memory.api.options import AgentConfiguration, LongTermMemoryOptions
 from flink_memory.api.resources import ResourceDescriptor, ResourceType
-from flink_memory.config import descriptors, endpoints, overrides, values
+from flink_memory.config import descriptors, endpoints, overrides, values, wiring
 from flink_memory.config.agent_section import option_layer
 from flink_memory.config.descriptors import ResourceError
 from flink_memory.config.endpoints import FileSink, FileSource, Sink, Source, absolute
@@ -94,18 +94,24 @@ class JobFile:
         """
         job = cls(Path(path), store, model, input, import_actions, encoding)
         if import_actions:
-            _ = job.flink, job.source, job.sink, job.failures
+            _ = job.flink, job.sources, job.all_sinks
             for name in job.agents:
                 job.plan(name)
         return job
 
     def plan(self, agent_name: str | None = None) -> Plan:
         """The checked plan of the named agent, or of the only one."""
-        without_agent = agent_name is None and not self.agents and not self._import_actions
+        without_agent = agent_name is None and not self.agents
+        without_agent = without_agent and (not self._import_actions or self.needs_no_agent)
         name = None if without_agent else self.agent(agent_name).name
         if name not in self._plans:
             self._plans[name] = self._plan(name)
         return self._plans[name]
+
+    @property
+    def needs_no_agent(self) -> bool:
+        """Whether the file has no agent, since its sources only map columns to facts."""
+        return not self.agents and wiring.has_facts(self._job)
 
     def agent(self, agent_name: str | None = None) -> DeclaredAgent:
         """The named agent, or the only one."""
@@ -124,15 +130,36 @@ class JobFile:
         return endpoints.flat(self._job.flink) if self._job.flink else {}
 
     @cached_property
+    def sources(self) -> tuple[Source, ...]:
+        """The `source:`, and those in `sources:`."""
+        nodes = wiring.source_nodes(self._job)
+        if self._input and not nodes:
+            raise ConfigError(
+                f"{self._job.node.path} must name the input's key field: 'source: {{key: user}}'."
+            )
+        if (self._input or self._encoding) and len(nodes) > 1:
+            raise ConfigError(
+                f"{self._job.node.path} has several sources, so one input or encoding cannot replace theirs. "
+                "Change them in the file, where a path can also be a variable such as ${CHATS}."
+            )
+        found = tuple(self._source(node, name) for name, node in nodes.items())
+        files = [source for source in found if isinstance(source, FileSource)]
+        for source, node in zip(found, nodes.values(), strict=True):
+            if source in files and not source.is_timed and any(file.is_timed for file in files):
+                raise node.error("Files are merged by their times, so this source needs a 'time' too.")
+        return found
+
+    @property
     def source(self) -> Source | None:
-        node = self._job.source
-        if node is None:
-            if self._input:
-                raise ConfigError(
-                    f"{self._job.node.path} must name the input's key field: 'source: {{key: user}}'."
-                )
-            return None
-        source = endpoints.read_source(node, self.folder, self._input)
+        """The first source."""
+        return next(iter(self.sources), None)
+
+    @property
+    def file_sources(self) -> list[FileSource]:
+        return [source for source in self.sources if isinstance(source, FileSource)]
+
+    def _source(self, node: Node, name: str | None) -> Source:
+        source = endpoints.read_source(node, self.folder, self._input, name)
         if not isinstance(source, FileSource):
             if self._encoding:
                 raise node.error("Kafka messages are always UTF-8. Give an encoding only for files.")
@@ -149,7 +176,7 @@ class JobFile:
     def _input_problem(self, path: Path) -> str | None:
         if not path.exists():
             return f"There is no input file or folder {path}."
-        for sink in (self.sink, self.failures) if path.is_dir() else ():
+        for sink in self.all_sinks.values() if path.is_dir() else ():
             if isinstance(sink, FileSink) and sink.path.resolve().is_relative_to(path.resolve()):
                 between = sink.path.resolve().relative_to(path.resolve()).parts
                 if not any(map(is_passed_over, between)):
@@ -166,6 +193,39 @@ class JobFile:
         """Where failed records go. None is the terminal."""
         return endpoints.read_sink(self._job.failures, self.folder) if self._job.failures else None
 
+    @cached_property
+    def changes(self) -> Sink | None:
+        """Where the change feed goes."""
+        job = str(self.config.get("job-identifier") or self.path.stem)
+        return endpoints.read_sink(self._job.changes, self.folder, feed_of=job) if self._job.changes else None
+
+    @cached_property
+    def sinks(self) -> dict[str, Sink]:
+        """The entries of `sinks:`."""
+        nodes = endpoints.by_name(self._job.sinks)
+        section = endpoints.NamedSinkSection
+        return {name: endpoints.read_sink(node, self.folder, section) for name, node in nodes.items()}
+
+    @property
+    def all_sinks(self) -> dict[str, Sink]:
+        """Every sink that the file has, by its section: `sink`, `failures`, `changes` or `sinks.NAME`."""
+        sinks = {"sink": self.sink, "failures": self.failures, "changes": self.changes}
+        sinks |= {f"sinks.{name}": sink for name, sink in self.sinks.items()}
+        return {section: sink for section, sink in sinks.items() if sink}
+
+    @property
+    def has_feed(self) -> bool:
+        """Whether anything reads the change feed."""
+        return wiring.has_feed(self._job)
+
+    def check_together(self, *, checkpoints: bool) -> None:
+        """Refuse sources and sinks that a job with or without checkpoints could not honour."""
+        endpoints.check_together(self.sources, None, None, checkpoints=checkpoints, others=self.all_sinks)
+
+    def with_endpoints(self, plan: Plan) -> Plan:
+        """The plan with the names of the sources and sinks, and an action for each `facts:` section."""
+        return wiring.wired(plan, self._job)
+
     def _plan(self, name: str | None) -> Plan:
         agent = self.agents[name] if name else None
         if agent and self._import_actions:
@@ -173,13 +233,14 @@ class JobFile:
                 with entry.node.blamed():
                     action.load()
         try:
-            return Plan.of(
+            plan = Plan.of(
                 agent,
                 resources=self.resources,
                 config=[self.source_options if self._import_actions else {}, self.config],
                 folder=self.modules,
                 import_actions=self._import_actions,
             )
+            return self.with_endpoints(plan) if self._import_actions else plan
         except ConfigError as error:
             if node := self._place_of(error, self._entries[name] if name else self._job):
                 raise node.error(str(error)) from error.__cause__

@@ -6,10 +6,10 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from flink_memory.api.events import InputEvent, OutputEvent
+from flink_memory.api.events import InputEvent, OutputEvent, TimerEvent
 from flink_memory.api.resources import ResourceType
 from flink_memory.config.agent_section import option_nodes
-from flink_memory.config.endpoints import SinkSection, SourceSection
+from flink_memory.config.endpoints import NamedSinkSection, NamedSourceSection, SinkSection, SourceSection
 from flink_memory.config.fields import COUNT, MAPPING, NAMES, TEXT, Section, Text, deferred, read_by
 from flink_memory.config.options import Options
 from flink_memory.config.yaml_file import Node
@@ -37,6 +37,8 @@ def _event_types(node: Node) -> tuple[str, ...]:
     events = [item.word() for item in node.elements()]
     if not events:
         raise node.error("listen_to must name an event type, as in [input].")
+    if any(event.lower() in ("timer", "timerevent") for event in events):
+        events.append(TimerEvent.EVENT_TYPE)  # The word stays too, since a job's own event may be called so.
     return tuple(dict.fromkeys(_EVENT_NAMES.get(event.lower(), event) for event in events))
 
 
@@ -44,20 +46,7 @@ def _plain_mapping(node: Node) -> dict[str, Any]:
     return {key: child.plain() for key, child in node.items().items()}
 
 
-def _named(node: Node) -> list[Node]:
-    """The entries of a list, each of which has a `name` of its own."""
-    found: dict[str, Node] = {}
-    for item in node.elements():
-        if not item.is_mapping or "name" not in item.items():
-            raise item.error(f"Each entry of {item.name} needs a name, as in '- name: example'.")
-        name = item.items()["name"].word()
-        if name in found:
-            raise item.error(f"The name {name!r} is already used on line {found[name].line}. Rename one.")
-        found[name] = item
-    return list(found.values())
-
-
-Entries = Annotated[tuple[T, ...], BeforeValidator(_named)]
+Entries = Annotated[tuple[T, ...], BeforeValidator(lambda node: node.named_elements())]
 Description = Annotated[Node, deferred(TEXT)]
 
 
@@ -151,8 +140,14 @@ class Job(Scope, _Versioned):
     flink: Annotated[Node, deferred(MAPPING)] | None = None
     """Any of Flink's own options, nested or dotted."""
     source: Annotated[Node, deferred(SourceSection)] | None = None
-    """Where the records come from: files or Kafka."""
+    """Where the records come from: files, Kafka or a table."""
+    sources: Annotated[Node, deferred(dict[str, NamedSourceSection] | list[NamedSourceSection])] | None = None
+    """Several sources, each with a name."""
     sink: Annotated[Node, deferred(SinkSection)] | None = None
-    """Where the outputs go. The default is the terminal."""
+    """Where the outputs go that name no sink. The default is the terminal."""
+    sinks: Annotated[Node, deferred(dict[str, NamedSinkSection] | list[NamedSinkSection])] | None = None
+    """Further sinks, each with a name. An output asks for one with OutputEvent(value, sink=NAME)."""
     failures: Annotated[Node, deferred(SinkSection)] | None = None
     """Where the records go that dead-letter sets aside. The default is the terminal."""
+    changes: Annotated[Node, deferred(SinkSection)] | None = None
+    """Where the change feed goes: one row for each change of a key's memory."""

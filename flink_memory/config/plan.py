@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import tzinfo
 from pathlib import Path
 from typing import Any
 
 from flink_memory.api.agent import Agent
 from flink_memory.api.decorators import listened_to, provided_by
-from flink_memory.api.events import InputEvent
+from flink_memory.api.events import InputEvent, source_event_type
 from flink_memory.api.options import AgentConfiguration
 from flink_memory.api.resources import ResourceDescriptor, ResourceType
 from flink_memory.config import descriptors, modules
@@ -70,6 +71,10 @@ class Plan:
     config: AgentConfiguration
     #: Where the modules that the plan names are found, before the installed ones.
     folder: Path | None = None
+    #: By name, the time field and the zone of each of a job file's `sources:`.
+    sources: dict[str, tuple[str | None, tzinfo | None]] = field(default_factory=dict)
+    #: The names in its `sinks:` that an output can be sent to.
+    sinks: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -139,7 +144,8 @@ def _check_actions(agent: str, actions: Sequence[Action]) -> None:
             raise ConfigError(f"The agent {agent!r} has two actions named {action.name!r}. Rename one.")
         names.add(action.name)
         action.load()
-    if not any(InputEvent.EVENT_TYPE in action.listen_to for action in actions):
+    heard = {event for action in actions for event in action.listen_to}
+    if InputEvent.EVENT_TYPE not in heard and not any(e.startswith(source_event_type("")) for e in heard):
         raise ConfigError(
             f"The agent {agent!r} has no action on input, so it would never run. "
             "Give one @action(InputEvent), or in YAML 'listen_to: [input]'."

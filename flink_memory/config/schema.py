@@ -119,11 +119,14 @@ def _describe_sets(parts: Schema) -> None:
     forms = {
         "attributes": {"type": ["array", "object"], "items": attribute, "additionalProperties": attribute},
         "item_type": {"type": "string", "pattern": r"\$\{|^(str|ChatMessage)$"},
+        "extract_after": {"anyOf": [_ref("ExtractAfter"), {"const": False}]},
         "redact": {"type": ["boolean", "string"]},
     }
     for name, form in forms.items():
         options[name]["anyOf"] = [form, {"type": "null"}]
-    parts["SetSettings"]["patternProperties"] = {r"^(attributes|retention|compaction[-_]config)\.": {}}
+    parts["SetSettings"]["patternProperties"] = {
+        r"^(attributes|retention|compaction[-_]config|extract[-_]after)\.": {}
+    }
     del parts["Attribute"]["required"]  # In a mapping, its name is its key.
     for name, found in parts["Attribute"]["properties"].items():
         found["description"] = _ATTRIBUTE[name]

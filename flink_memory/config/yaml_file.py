@@ -169,6 +169,18 @@ class Node:
             return [] if self.is_empty else [self]
         return [Node(self.path, self.name, item.start_mark.line + 1, item) for item in self.node.value]
 
+    def named_elements(self) -> list[Node]:
+        """The entries of a list, each of which has a `name` of its own."""
+        found: dict[str, Node] = {}
+        for item in self.elements():
+            if not item.is_mapping or "name" not in item.items():
+                raise item.error(f"Each entry of {item.name} needs a name, as in '- name: example'.")
+            name = item.items()["name"].word()
+            if name in found:
+                raise item.error(f"The name {name!r} is already used on line {found[name].line}. Rename one.")
+            found[name] = item
+        return list(found.values())
+
     def text(self) -> str:
         """A single value as it was typed, with the environment's variables filled in."""
         if not isinstance(self.node, yaml.ScalarNode):

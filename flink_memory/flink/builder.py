@@ -6,6 +6,7 @@ import pickle
 import sys
 import threading
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pyflink.common import Row
@@ -17,10 +18,13 @@ from flink_memory.errors import ConfigError
 from flink_memory.flink import gateway, preflight
 from flink_memory.flink.job_setup import JobSetup
 from flink_memory.flink.operator import add_agent, preload
+from flink_memory.runtime.formats import change_rows
 from flink_memory.runtime.formats.payloads import OutputForm
 
 if TYPE_CHECKING:
     from pyflink.table import Schema, Table
+
+_DECODERS: dict[str, Callable[[bytes], Any]] = {"changes": change_rows.decode}
 
 
 class AgentBuilder:
@@ -60,7 +64,7 @@ class AgentBuilder:
         self._agent: Any = None
         self._uid: str | None = None
         self._stream: Any = None
-        self._dead_letters = False
+        self._dead_letters = self._has_memory = False
         self._models = b""
         self._consumed: set[str] = set()
         self._lists: list[tuple[str, list[Any]]] = []
@@ -160,6 +164,36 @@ class AgentBuilder:
         """
         return self._list("failures") if self._listed else DataStream(self._java("failures"))
 
+    def changes(self) -> Any:
+        """Switch the change feed on, and take it: one row for each change of a key's memory.
+
+        Each row is a dict of `version`, `key`, `set`, `id`, `kind`, `subject`, `attribute`, `value`,
+        `previous_id`, `previous_value`, `event_time`, `cause`, `source` and `sequence`. A key's rows are in
+        order, and are checkpointed together with its memory.
+
+        Returns:
+            After `from_list`, an empty list that `execute` fills. Otherwise a DataStream.
+
+        Raises:
+            ConfigError: The agent has no long-term memory, or for any reason that `to_datastream` gives.
+        """
+        if self._listed:
+            return self._list("changes")
+        rows = DataStream(self._java("changes"))
+        return rows.map(change_rows.decode).name("changes")
+
+    def facts(self) -> Table:
+        """Switch the change feed on, and take the current facts as a Table that Flink SQL can join.
+
+        Returns:
+            A table that changes as the memory does. Its columns are `key`, `key_parts`, `set`, `id`,
+            `subject`, `attribute`, `value` and `event_time`.
+
+        Raises:
+            ConfigError: As for `changes`.
+        """
+        return self._job.table_environment().from_changelog_stream(DataStream(self._java("facts")))
+
     def _list(self, side: str) -> list[Any]:
         self._require_agent()
         self._lists.append((side, []))
@@ -177,12 +211,18 @@ class AgentBuilder:
                     print(f"flink-memory will download {download}", file=sys.stderr)
             self._stream = add_agent(env, self._records, plan, self._output, self._uid)
             self._dead_letters = plan.options.error_handling_strategy == "dead-letter"
+            self._has_memory = plan.options.has_memory
+        if side in ("changes", "facts") and not self._has_memory:
+            raise ConfigError("This agent has no long-term memory, so it has no change feed.")
         self._consumed.add(side)
         return getattr(self._stream, side)()
 
     def _finish(self) -> list[Collector]:
         """Give every output a place to go."""
-        collectors = [Collector(self._java(side).collectAsync(), into) for side, into in self._lists]
+        collectors = [
+            Collector(self._java(side).collectAsync(), into, _DECODERS.get(side, pickle.loads))
+            for side, into in self._lists
+        ]
         if "outputs" not in self._consumed:
             self._java("outputs").sinkTo(
                 get_gateway().jvm.org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink()
@@ -201,16 +241,17 @@ class AgentBuilder:
 class Collector(threading.Thread):
     """Fills a list while the job runs: the job would stall if nobody took its results."""
 
-    def __init__(self, results: Any, into: list[Any]) -> None:
+    def __init__(self, results: Any, into: list[Any], decode: Callable[[bytes], Any]) -> None:
         super().__init__(name="flink-memory-collector", daemon=True)
         self._results = results
         self._into = into
+        self._decode = decode
         self.error: Exception | None = None
 
     def run(self) -> None:
         try:
             while self._results.hasNext():
-                self._into.append(pickle.loads(self._results.next()))
+                self._into.append(self._decode(self._results.next()))
         except Exception as error:
             self.error = error
 

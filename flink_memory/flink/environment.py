@@ -16,7 +16,7 @@ from flink_memory.errors import ConfigError, InputError
 from flink_memory.flink import gateway, spool
 from flink_memory.flink.builder import AgentBuilder
 from flink_memory.flink.job_setup import JobSetup
-from flink_memory.flink.keying import Keying, Selector, keyed
+from flink_memory.flink.keying import ChangeKeying, Keying, Selector, keyed
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.runtime.formats.payloads import pickled_record
 
@@ -145,6 +145,11 @@ class AgentsExecutionEnvironment:
         Raises:
             ConfigError: There is no `key_selector`.
         """
+        return self._from_stream(input, key_selector, changes=False)
+
+    def _from_stream(
+        self, input: DataStream, key_selector: Selector | None, *, changes: bool
+    ) -> AgentBuilder:
         if key_selector is None:
             raise ConfigError(
                 "Say whose memory a record belongs to: key_selector=lambda record: record['user']."
@@ -153,7 +158,10 @@ class AgentsExecutionEnvironment:
             self._job.given_env = input.get_execution_environment()
         # By default PyFlink holds a record for up to a second in each Python function, such as this one.
         gateway.set_default(self._job.env, "python.fn-execution.bundle.time", str(_BUNDLE_MILLIS))
-        records = input.map(Keying(key_selector), _record_type())
+        if changes:
+            records = input.flat_map(ChangeKeying(key_selector), _record_type())
+        else:
+            records = input.map(Keying(key_selector), _record_type())
         # With another parallelism than its input's, a key's records would be dealt out and lose their order.
         if (parallelism := input._j_data_stream.getParallelism()) != records._j_data_stream.getParallelism():
             records.set_parallelism(parallelism)
@@ -163,7 +171,8 @@ class AgentsExecutionEnvironment:
         """Use a Table as an agent's input.
 
         Args:
-            input: An append-only table. Each record is a `Row`.
+            input: A table, of which each `Row` is a record. If it has updates or deletes, each record is a
+                dict: `op` is `c`, `u` or `d`, and `before` and `after` are each a `Row` or None.
             key_selector: A function or a `KeySelector` that says whose memory a row belongs to, as for
                 `from_datastream`. It is required.
 
@@ -173,8 +182,11 @@ class AgentsExecutionEnvironment:
         Raises:
             ConfigError: There is no `key_selector`.
         """
+        from flink_memory.flink.connectors.sql import to_stream
+
         self._job.t_env = self._job.t_env or input._t_env
-        return self.from_datastream(self._job.table_environment().to_data_stream(input), key_selector)
+        rows, changes = to_stream(self._job.table_environment(), input)
+        return self._from_stream(rows, key_selector, changes=changes)
 
     def from_list(self, input: Iterable[Any], key_selector: Selector | None = None) -> AgentBuilder:
         """Use a list as an agent's input. Each key's records run in the list's order.

@@ -11,10 +11,11 @@ from pyflink.datastream import DataStream, StreamExecutionEnvironment
 from pyflink.datastream.connectors import file_system
 from pyflink.java_gateway import get_gateway
 
-from flink_memory.config.endpoints import KafkaSink, KafkaSource, Sink, check_together
+from flink_memory.config.endpoints import FileSink, KafkaSink, KafkaSource, Sink, TableSink, TableSource
 from flink_memory.config.job_file import JobFile
 from flink_memory.config.plan import Plan
-from flink_memory.flink import config_keys, gateway, kafka
+from flink_memory.flink import config_keys, gateway
+from flink_memory.flink.connectors import kafka
 from flink_memory.flink.operator import add_agent, preload
 from flink_memory.flink.spool import Spool
 
@@ -36,27 +37,55 @@ def build(
     part_prefix: str = "part",
     models: bytes = b"",
 ) -> StreamExecutionEnvironment:
-    """`spool` is the job's file source, read already. With no `terminal`, the TaskManagers print.
+    """`spool` holds the job's file sources, read already. With no `terminal`, the TaskManagers print.
 
     The names of output files start with `part_prefix`. A local job's `models` begin to load at once.
     """
     env = _environment(settings)
     preload(env, models)
     checkpoints = bool(gateway.setting(env, config_keys.CHECKPOINT_INTERVAL))
-    check_together(job.source, job.sink, job.failures, checkpoints=checkpoints)
-    if isinstance(job.source, KafkaSource):
-        records = kafka.read(env, job.source)
-    else:
-        assert spool is not None
-        records = gateway.java(env).SpoolSource.read(
-            env._j_stream_execution_environment, spool.path.as_uri(), spool.disorder
-        )
-    agent = add_agent(env, records, plan, "json", None)
-    _add_sink(env, agent.outputs(), job.sink, "outputs", terminal.outputs if terminal else None, part_prefix)
-    _add_sink(
-        env, agent.failures(), job.failures, "failures", terminal.failures if terminal else None, part_prefix
-    )
+    job.check_together(checkpoints=checkpoints)
+    tables = _tables(env, job)
+    streams = [kafka.read(env, source) for source in job.sources if isinstance(source, KafkaSource)]
+    streams += [tables.read(source) for source in job.sources if isinstance(source, TableSource)]
+    if spool:
+        streams += [
+            gateway.java(env).SpoolSource.read(
+                env._j_stream_execution_environment, spool.path.as_uri(), spool.disorder
+            )
+        ]
+    first, *others = map(DataStream, streams)
+    agent = add_agent(env, (first.union(*others) if others else first)._j_data_stream, plan, "json", None)
+
+    def add(json: Any, sink: Sink | None, name: str, section: str, shown: Path | None = None) -> None:
+        if isinstance(sink, TableSink):
+            tables.write(json, sink, section)
+        else:
+            _add_sink(env, json, sink, name, shown, part_prefix)
+
+    outputs = agent.outputsFor(None) if plan.sinks else agent.outputs()
+    add(outputs, job.sink, "outputs", "sink", terminal.outputs if terminal else None)
+    add(agent.failures(), job.failures, "failures", "failures", terminal.failures if terminal else None)
+    if job.changes:
+        add(agent.changes(), job.changes, "changes", "changes")
+    for name, sink in job.sinks.items():
+        if isinstance(sink, TableSink) and sink.query:
+            tables.write_query(agent, sink, f"sinks.{name}")
+        else:
+            add(agent.outputsFor(name), sink, f"sinks.{name}", f"sinks.{name}")
+    if tables:
+        tables.finish()
     return env
+
+
+def _tables(env: StreamExecutionEnvironment, job: JobFile) -> Any:
+    """None for a job with no tables, which need not wait for the Table API to be imported."""
+    tables = [e for e in (*job.sources, *job.all_sinks.values()) if isinstance(e, TableSource | TableSink)]
+    if not tables:
+        return None
+    from flink_memory.flink.connectors.sql import Tables
+
+    return Tables(env, tables)
 
 
 def _environment(settings: dict[str, str]) -> StreamExecutionEnvironment:
@@ -72,13 +101,18 @@ def _environment(settings: dict[str, str]) -> StreamExecutionEnvironment:
 
 def probe(env: StreamExecutionEnvironment, job: JobFile) -> None:
     """Try each Kafka that the job names."""
-    for endpoint in (job.source, job.sink, job.failures):
+    for endpoint in (*job.sources, *job.all_sinks.values()):
         if isinstance(endpoint, KafkaSource | KafkaSink):
             kafka.probe(env, endpoint)
 
 
 def _add_sink(
-    env: StreamExecutionEnvironment, json: Any, sink: Sink | None, name: str, shown: Path | None, prefix: str
+    env: StreamExecutionEnvironment,
+    json: Any,
+    sink: FileSink | KafkaSink | None,
+    name: str,
+    shown: Path | None,
+    prefix: str,
 ) -> None:
     java = gateway.java(env)
     if sink is None:

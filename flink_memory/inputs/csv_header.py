@@ -30,7 +30,7 @@ class Header:
         self._spellings = {loose(name): name for name in names if name}
         if len(self._spellings) < sum(map(bool, names)):
             raise InputError(f"{source.path}, line {line}: Two columns have one name. Rename one.")
-        self._key_at = names.index(self._spellings[loose(source.key)])
+        self._key_at = names.index(self._spellings[loose(source.keys[0])])
         self._time_at = names.index(self._spellings[loose(source.time)]) if source.time else None
 
     def is_record(self, cells: list[str]) -> bool:
@@ -106,4 +106,4 @@ def _readings(text: str, delimiters: str) -> Iterator[tuple[str, list[str]]]:
 def _lacking(names: list[str], source: FileSource) -> list[str]:
     """Those of the source's key and time that are not among the names."""
     found = {loose(name) for name in names if name}
-    return [name for name in dict.fromkeys((source.key, source.time)) if name and loose(name) not in found]
+    return [name for name in dict.fromkeys(source.declared) if loose(name) not in found]

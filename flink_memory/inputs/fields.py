@@ -6,8 +6,6 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from flink_memory.inputs.source import Source
-
 _SEPARATORS = re.compile(r"[\s_\ufeff-]")
 
 
@@ -16,31 +14,31 @@ def loose(name: str) -> str:
     return (name if name.isalnum() else _SEPARATORS.sub("", name)).casefold()
 
 
-def named(fields: dict[str, Any], source: Source) -> dict[str, Any]:
+def named(fields: dict[str, Any], declared: tuple[str, ...]) -> dict[str, Any]:
     """The fields under their normal names. One whose normal name is taken keeps its own."""
-    names = _new_names(tuple(fields), source.key, source.time)
+    names = _new_names(tuple(fields), declared)
     return dict(zip(names, fields.values(), strict=True)) if names else fields
 
 
 @lru_cache(16)
-def _new_names(names: tuple[str, ...], key: str, time: str | None) -> tuple[str, ...] | None:
+def _new_names(names: tuple[str, ...], declared: tuple[str, ...]) -> tuple[str, ...] | None:
     """None if no name changes. Most records have the names of the one before, so this is cached."""
     taken, result = set(names), []
     for name in names:
-        normal = _normal(name, key, time) if len(name) <= 200 else name
+        normal = _normal(name, declared) if len(name) <= 200 else name
         result.append(name if normal in taken else normal)
         taken.add(normal)
     return tuple(result) if len(taken) > len(names) else None
 
 
 @lru_cache(1024)
-def _normal(name: str, key: str, time: str | None) -> str:
+def _normal(name: str, declared: tuple[str, ...]) -> str:
     """The name Full Text becomes full_text, and camelCase stays. The key and time follow the job file."""
-    if name in (key, time):
+    if name in declared:
         return name
-    for declared in (key, time):
-        if declared is not None and loose(name) == loose(declared):
-            return declared
+    for field in declared:
+        if loose(name) == loose(field):
+            return field
     words = name.split()
     return words[0] if len(words) == 1 and re.search("[a-z][A-Z]", name) else "_".join(words).lower()
 

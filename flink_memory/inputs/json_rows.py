@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -30,14 +31,18 @@ def read_object(line: int, text: str, source: FileSource) -> Row | BadRecord:
         return BadRecord.of(line, text, f"This is not valid JSON: {error.msg}, at column {error.pos + 1}.")
     except InputError as error:
         return BadRecord.of(line, text, str(error))
+    if fields is None and source.changes:
+        fields = {"payload": None}  # The tombstone that follows a delete.
     if not isinstance(fields, dict):
         return BadRecord.of(line, text, "A record must be a JSON object, in braces.")
     if text.count("{") + text.count("[") > MAX_RECORD_DEPTH and _too_deep(fields):
         return BadRecord.of(line, text, f"The record is nested more than {MAX_RECORD_DEPTH} levels deep.")
     if exact_json.SURROGATE.search(data):
         try:
-            if (key := find(fields, source.key)) and isinstance(given := key[0][key[1]], str):
-                checked_id(given, f"The key field {source.key!r}", MAX_RECORD_BYTES)
+            rows = ("before.", "after.", "payload.before.", "payload.after.") if source.changes else ("",)
+            for row, name in itertools.product(rows, source.keys):
+                if (key := find(fields, row + name)) and isinstance(given := key[0][key[1]], str):
+                    checked_id(given, f"The key field {name!r}", MAX_RECORD_BYTES)
             fields = well_formed_values(fields)
         except InputError as error:
             return BadRecord.of(line, text, str(error))

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from flink_memory.errors import InputError
-from flink_memory.inputs import fields, files
+from flink_memory.inputs import debezium, fields, files
 from flink_memory.inputs.formats import read_rows
 from flink_memory.inputs.rows import BadRecord, Row
 from flink_memory.inputs.source import FileSource, Source
 from flink_memory.inputs.times import AmbiguousDateError, TimeReader, epoch_millis, order_shown_by
 
 __all__ = ["BadRecord", "SourceRecord", "read_records"]
+
+Key = str | int | tuple[str | int, ...]
 
 #: A long number as a spreadsheet shortens it: 4.91512E+12 or 5E+15, but not a hexadecimal id such as 5e15.
 _ROUNDED = re.compile(r"[-+]?[0-9]([.,][0-9]+[Ee]\+?|[Ee]\+)[0-9]{2,3}")
@@ -25,7 +27,7 @@ _ROUNDED = re.compile(r"[-+]?[0-9]([.,][0-9]+[Ee]\+?|[Ee]\+)[0-9]{2,3}")
 class SourceRecord:
     """One input record. In `value`, field names are normalised and the time is ISO 8601."""
 
-    key: str | int
+    key: Key
     #: Epoch milliseconds, or None if the source names no time field.
     timestamp: int | None
     value: dict[str, Any] = field(repr=False)
@@ -46,14 +48,14 @@ def read_records(source: FileSource) -> Iterator[SourceRecord | BadRecord]:
             yield replace(row, path=path)
             continue
         try:
-            record = _record(row, source, times, path)
+            records = _records(row, source, times, path)
         except AmbiguousDateError as error:
             times = replace(times, date_order=_date_order(source))
             try:
-                record = _record(row, source, times, path)
+                records = _records(row, source, times, path)
             except AmbiguousDateError:
                 raise InputError(f"{path}, line {row.line}: The time {error}") from None
-        yield record
+        yield from records
 
 
 def _rows(source: FileSource) -> Iterator[tuple[Path, Row | BadRecord]]:
@@ -67,40 +69,80 @@ def _date_order(source: FileSource) -> str | None:
     if source.time is None or not all(path.is_file() for path in files.listed(source.path)):
         return None
     orders = set()
-    for _, row in _rows(source):
-        if isinstance(row, Row) and (found := fields.find(fields.named(row.fields, source), source.time)):
+    places = (
+        [f"{row}.{source.time}" for row in ("after", "payload.after")] if source.changes else [source.time]
+    )
+    for (_, row), place in ((row, place) for row in _rows(source) for place in places):
+        if isinstance(row, Row) and (found := fields.find(fields.named(row.fields, source.declared), place)):
             holder, name = found
             orders.add(order_shown_by(holder[name]))
     orders.discard(None)
     return orders.pop() if len(orders) == 1 else None
 
 
-def _record(row: Row, source: Source, times: TimeReader, path: Path) -> SourceRecord | BadRecord:
-    value = fields.named(row.fields, source)
+def _records(row: Row, source: Source, times: TimeReader, path: Path) -> Sequence[SourceRecord | BadRecord]:
+    """Only a change event can give more than one record, or none."""
     try:
-        holder, name = _required(value, "key", source.key)
-        key = holder[name]
-        time = None if source.time is None else _required(value, "time", source.time)
-        _check_key(key, source.key)
+        if source.changes:
+            return [SourceRecord(*parts, row.line, path) for parts in _changes(row.fields, source, times)]
+        value = fields.named(row.fields, source.declared)
+        return [SourceRecord(_key(value, source), _time(value, source, times), value, row.line, path)]
+    except AmbiguousDateError:
+        raise
     except InputError as error:
-        return BadRecord.of(row.line, row.text, str(error), path)
-    if time is None:
-        return SourceRecord(key, None, value, row.line, path)
-    holder, name = time
+        return [BadRecord.of(row.line, row.text, str(error), path)]
+
+
+def _changes(
+    message: dict[str, Any], source: Source, times: TimeReader
+) -> Iterator[tuple[Key, int | None, debezium.Change]]:
+    if (change := debezium.unwrap(message)) is None:
+        return
+    for side in ("before", "after"):
+        change[side] = change[side] and fields.named(change[side], source.declared)
+    # A deleted row's own time is that of its last update.
+    dated = change["ts_ms"] is not None and (source.time is None or change["after"] is None)
+    time = change["ts_ms"] if dated else _time(debezium.row(change), source, times)
+    key, before = _key(debezium.row(change), source), change["before"]
+    had_key = before and all(_filled(before, name) for name in source.keys)
+    if had_key and (old_key := _key(before, source)) != key:
+        deleted, change = debezium.split(change)
+        yield old_key, time, deleted
+    yield key, time, change
+
+
+def _key(value: dict[str, Any], source: Source) -> Key:
+    parts = []
+    for field_name in source.keys:
+        holder, name = _required(value, "key", field_name)
+        _check_key(holder[name], field_name)
+        parts.append(str(holder[name]) if source.keys_as_text else holder[name])
+    return tuple(parts) if len(parts) > 1 else parts[0]
+
+
+def _time(value: dict[str, Any], source: Source, times: TimeReader) -> int | None:
+    """Also respells the field, in ISO 8601."""
+    if source.time is None:
+        return None
+    holder, name = _required(value, "time", source.time)
     try:
         moment = times.read(holder[name])
     except AmbiguousDateError:
         raise
     except InputError as error:
-        return BadRecord.of(row.line, row.text, f"The time {error}", path)
+        raise InputError(f"The time {error}") from None
     holder[name] = moment.isoformat()
-    return SourceRecord(key, epoch_millis(moment), value, row.line, path)
+    return epoch_millis(moment)
+
+
+def _filled(value: dict[str, Any], name: str) -> tuple[dict[str, Any], str] | None:
+    found = (value, name) if name in value else fields.find(value, name)
+    return None if found is None or found[0][found[1]] in (None, "") else found
 
 
 def _required(value: dict[str, Any], role: str, name: str) -> tuple[dict[str, Any], str]:
     """The object that holds the key or the time, and the field's name in it."""
-    found = (value, name) if name in value else fields.find(value, name)
-    if found is None or found[0][found[1]] in (None, ""):
+    if (found := _filled(value, name)) is None:
         raise InputError(f"The {role} field {name!r} is missing or empty.")
     return found
 

@@ -4,30 +4,55 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from flink_memory.inputs.times import TimeReader
 
+if TYPE_CHECKING:
+    from flink_memory.inputs.column_facts import ColumnFacts
 
-class Source(Protocol):
+
+class _Fields:
+    """Each kind of source has these among its own arguments."""
+
+    #: The field that says whose record it is, or the fields of a composite key.
+    key: str | tuple[str, ...]
+    time: str | None
+    times: TimeReader
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(_Fields):
     """Any source of records: `key` and `time` name their fields, and `times` reads the latter."""
 
-    @property
-    def key(self) -> str: ...
+    #: Its name in `sources:`.
+    name: str | None = None
+    #: Whether the key 42 counts as the key "42".
+    keys_as_text: bool = False
+    #: Whether each record is a Debezium change event, with the key and the time in its row.
+    changes: bool = False
+    facts: ColumnFacts | None = None
 
     @property
-    def time(self) -> str | None: ...
+    def keys(self) -> tuple[str, ...]:
+        return (self.key,) if isinstance(self.key, str) else self.key
 
     @property
-    def times(self) -> TimeReader: ...
+    def declared(self) -> tuple[str, ...]:
+        """The fields that every record must have."""
+        return (*self.keys, self.time) if self.time else self.keys
+
+    @property
+    def is_timed(self) -> bool:
+        return self.changes or self.time is not None
 
 
 @dataclass(frozen=True)
-class FileSource:
-    """A JSON Lines or CSV file, or a folder of them. `key` and `time` name fields of the records."""
+class FileSource(Source):
+    """A JSON Lines or CSV file, or a folder of them."""
 
     path: Path
-    key: str
+    key: str | tuple[str, ...]
     time: str | None = None
     #: "jsonl" or "csv". None goes by the file's name, or else by its first line.
     format: str | None = None

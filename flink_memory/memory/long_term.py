@@ -89,6 +89,9 @@ class LongTermMemory:
                 default, is `"with-facts"`, except that every text of the user's is kept if a small model
                 read it.
             infer (bool): Whether `add` extracts facts unless its call says otherwise. The default is True.
+            extract_after (ExtractAfter | dict): In a job, hold the messages of a conversation and extract
+                from them in one call, as in `{"idle": "5min", "messages": 20}`. False switches that off. By
+                default each `add` extracts at once, as a `MemoryClient` always does.
             item_type (type): What a set with `infer=False` stores: `str` (the default) or `ChatMessage`.
             capacity (int): When the set reaches this size, a chat model replaces its unpinned items with
                 summaries. It must be above the `limit` of `compaction_config`. By default there is none.
@@ -245,6 +248,8 @@ class LongTermMemory:
             raise InputError(
                 "A shared set is append-only, so it cannot have a capacity. Bound it with retention."
             )
+        if ref.shared and ref.given.get("extract_after"):
+            raise InputError("A shared set cannot hold texts that wait. Leave out extract_after.")
         async with opened(self._session, ref) as open_set:
             settings = open_set.settings
             if not settings.read_only:

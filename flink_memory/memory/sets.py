@@ -136,9 +136,10 @@ class MemorySet:
                 name adds nothing, and returns what the first one did.
 
         Returns:
-            The ids of the new facts and of the items stored as given, or with `background` the ids of the
-                waiting texts. A fact that is known already, or a text with nothing to remember, gives no id.
-                The list is an `AddResult`, whose `reason` and `outcomes` tell why.
+            The ids of the new facts and of the items stored as given, or with `background` or the set's
+                `extract_after` the ids of the waiting texts. A fact that is known already, or a text with
+                nothing to remember, gives no id. The list is an `AddResult`, whose `reason` and `outcomes`
+                tell why.
 
         Raises:
             InputError: An argument is malformed or past a limit, or an item is not of the set's `item_type`.

@@ -17,6 +17,7 @@ from flink_memory.errors import (
     StoreError,
 )
 from flink_memory.metrics import Metrics
+from flink_memory.models.usage import USAGE, current_purpose
 
 #: The metric that counts the calls of all models together.
 ALL_CALLS = "model.calls"
@@ -42,6 +43,10 @@ class Model:
     """
 
     name: str = ""
+    setup_name: str | None = None
+    """Internal: the name under which a job declared the model."""
+    #: What all of its calls are for. A chat model's depend on who calls it.
+    _purpose: str | None = None
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -90,10 +95,32 @@ class Model:
     def _metric(self, what: str) -> str:
         return model_metric(self.name, what)
 
+    def _prices(self) -> tuple[float, float]:
+        """In US dollars, of a token of the prompt and of one of the reply."""
+        return 0, 0
+
+    def _count_usage(self, what: str, amount: int) -> None:
+        setup = (self.setup_name or self.name).replace(".", "_")
+        name = f"{USAGE}{setup}.{self._purpose or current_purpose.get()}.{what}"
+        self.metrics.count(name, amount)
+        self.metrics.totals.add(name)
+
+    def _count_tokens(self, prompt: int, completion: int | None = None) -> None:
+        for what, tokens in (("prompt_tokens", prompt), ("completion_tokens", completion)):
+            if tokens is not None:
+                self.metrics.count(self._metric(what), tokens)
+                self._count_usage(what, tokens)
+        if any(prices := self._prices()):
+            self._count_usage(
+                "cost_nano_usd", round(1e9 * (prompt * prices[0] + (completion or 0) * prices[1]))
+            )
+
     @contextmanager
     def _call(self) -> Iterator[None]:
         """Count and time one call, and turn any failure into one of our errors."""
         self.metrics.count(ALL_CALLS)
+        self.metrics.totals.add(ALL_CALLS)
+        self._count_usage("calls", 1)
         self.metrics.count(self._metric("calls"))
         try:
             with self.metrics.timed(self._metric("latency_ms")):

@@ -67,7 +67,6 @@ class ChatModel(Model):
     small: bool = False
     max_tokens: int | None = None
     context_tokens: int | None = None
-    setup_name: str | None = None
     judge: EntailmentModel | None = None
     """Internal: the model that the argument `judge` names."""
 
@@ -91,6 +90,10 @@ class ChatModel(Model):
     async def aprepare(self) -> None:
         if self.judge:
             await self.judge.aprepare()
+
+    def _count_reply(self, reply: ChatMessage) -> None:
+        usage = reply.extra_args
+        self._count_tokens(usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0)
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -167,10 +170,6 @@ class ChatModel(Model):
         """
         return blocking_stream(ChatModel.astream)(self, messages)
 
-    def _count_tokens(self, reply: ChatMessage) -> None:
-        for tokens in ("prompt_tokens", "completion_tokens"):
-            self.metrics.count(self._metric(tokens), reply.extra_args.get(tokens) or 0)
-
 
 def _as_messages(messages: Any) -> list[ChatMessage]:
     """Here a dictionary with no role is the user's."""
@@ -202,7 +201,7 @@ def _served(method: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             _calling.reset(token)
         if outermost:
-            self._count_tokens(reply)
+            self._count_reply(reply)
         return reply
 
     return achat

@@ -82,6 +82,7 @@ class EmbeddingModel(Model):
     max_concurrency: int = 1
     max_text_tokens: int = 4000
     _dimensions: int | None = None
+    _purpose = "embedding"
 
     def __init__(self, *, name: str | None = None) -> None:
         if name is not None:

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 #: The longest pause between two tries, in seconds, whatever the server asks for.
 MAX_PAUSE = 60
+_PRICES = ("input_cost_per_token", "output_cost_per_token")
 _WELL_KNOWN = ("openai", "anthropic", "gemini", "mistral", "groq", "openrouter", "ollama_chat", "hosted_vllm")
 
 _importing = threading.Lock()
@@ -131,6 +132,7 @@ class Endpoint:
             # At most a second's worth at once: providers enforce their limits over short spans.
             rate = number("requests_per_minute", requests_per_minute, least=0.001) / 60
             self.limiter = AsyncLimiter(max(rate, 1), max(rate, 1) / rate)
+        parameters |= {name: number(name, parameters[name]) for name in _PRICES if name in parameters}
         self.arguments = {"model": model, "timeout": self.timeout, "max_retries": 0, **parameters}
         self.arguments |= {k: str(v).strip() for k, v in (("api_base", api_base), ("api_key", api_key)) if v}
         self.ready = False
@@ -154,6 +156,13 @@ class Endpoint:
         table = _litellm().model_cost
         entry = table.get(self.model) or table.get(self.model.partition("/")[2]) or {}
         return entry if entry.get("litellm_provider") == self.provider else {}
+
+    @functools.cached_property
+    def prices(self) -> tuple[float, float]:
+        """In US dollars, of a token of the prompt and of one of the reply: as given, or else as listed."""
+        known = ({} if self._own_server() else self.listed) | self.arguments
+        prompt, reply = (known.get(name) or 0 for name in _PRICES)
+        return prompt, reply
 
     def warn(self, lack: str) -> None:
         """Log what the model has turned out to lack, and keep it for `advice`."""

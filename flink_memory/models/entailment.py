@@ -27,6 +27,8 @@ class Verdict(NamedTuple):
 class EntailmentModel(hub.TransformersModel):
     """A classifier for natural language inference, which runs in this process."""
 
+    _purpose = "extraction"
+
     def __init__(self, model: str = DEFAULT_JUDGE, device: str | None = None, dtype: str = "auto") -> None:
         self.name = self.model = model_name(model, DEFAULT_JUDGE)
         self._weights = hub.Weights(_Classifier, self.model, device, dtype)

@@ -105,6 +105,9 @@ class LiteLLMChatModel(ChatModel):
     def advice(self) -> list[str]:
         return self._endpoint.advice()
 
+    def _prices(self) -> tuple[float, float]:
+        return self._endpoint.prices
+
     @on_loop
     async def aprepare(self) -> None:
         await self._endpoint.prepare()
@@ -142,7 +145,7 @@ class LiteLLMChatModel(ChatModel):
             try:
                 with endpoint.translated():
                     while chunk := await asyncio.wait_for(anext(chunks, None), endpoint.timeout):
-                        self._count_tokens(ChatMessage(extra_args=_usage(chunk)))
+                        self._count_tokens(*_usage(chunk).values())
                         if chunk.choices and chunk.choices[0].delta.content:
                             yield chunk.choices[0].delta.content
             finally:
@@ -253,6 +256,9 @@ class LiteLLMEmbeddingModel(EmbeddingModel):
     def advice(self) -> list[str]:
         return self._endpoint.advice()
 
+    def _prices(self) -> tuple[float, float]:
+        return self._endpoint.prices
+
     @on_loop
     async def aprepare(self) -> None:
         await self._endpoint.prepare()
@@ -291,5 +297,5 @@ class LiteLLMEmbeddingModel(EmbeddingModel):
             if len(texts) > 1 or len(texts[0]) < 256:
                 raise
             return await self._encode([texts[0][: len(texts[0]) // 2]], query)
-        self.metrics.count(self._metric("prompt_tokens"), _usage(response)["prompt_tokens"])
+        self._count_tokens(_usage(response)["prompt_tokens"])
         return [row["embedding"] for row in sorted(response.data, key=lambda row: row["index"])]

@@ -96,7 +96,7 @@ class LocalChatModel(hub.TransformersModel, ChatModel):
         try:
             while (piece := await pieces.get()) is not None:
                 yield piece
-            self._count_tokens(await writing)
+            self._count_reply(await writing)
         finally:
             writing.cancel()
 
@@ -121,7 +121,7 @@ class LocalChatModel(hub.TransformersModel, ChatModel):
             spans, tokens = await self._run(
                 lambda generator, stop: generator.copy(messages, labels, texts, stop)
             )
-        self.metrics.count(self._metric("prompt_tokens"), tokens)
+        self._count_tokens(tokens)
         return spans
 
     async def _write(

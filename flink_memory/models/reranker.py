@@ -28,6 +28,8 @@ class Reranker(Model):
         ```
     """
 
+    _purpose = "reranking"
+
     async def ascore(self, query: str, texts: Sequence[str]) -> list[float]:
         """Score the candidates of a search.
 

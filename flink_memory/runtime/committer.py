@@ -16,6 +16,7 @@ from flink_memory.config.options import Options
 from flink_memory.errors import RestoreError, StoreUnavailableError
 from flink_memory.memory.storage import tombstones
 from flink_memory.memory.storage.records import Record
+from flink_memory.memory.txn import notices
 from flink_memory.memory.txn.commit import commit
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.fencing import Writer
@@ -98,6 +99,7 @@ class Committer:
             # A restore that is refused must not stop the job that is running, so the check comes first.
             await self._find_lineage(restored, checkpoint)
             await self._writer.claim()
+            await notices.switch(self._engine.store, self._engine.job, self._engine.has_feed)
             return await self._find_lineage(restored, checkpoint)
 
         self._lineage = await self._with_retries(steps)

@@ -9,6 +9,7 @@ import os
 import queue
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,12 +17,11 @@ import orjson
 
 from flink_memory.config.memory import build_engine
 from flink_memory.config.resources import MODEL_TYPES, Resources
-from flink_memory.errors import ConfigError, RunClosedError, StoreInUseError
+from flink_memory.errors import ConfigError, RunClosedError, StoreError, StoreInUseError
 from flink_memory.loop import LOOP, Lease, wait
 from flink_memory.memory.txn.journal import Journal
 from flink_memory.metrics import Metrics
-from flink_memory.models.base import ALL_CALLS
-from flink_memory.runtime import code, logs, preload
+from flink_memory.runtime import code, edited, logs, preload
 from flink_memory.runtime.committer import Committer, Identity, choose_job
 from flink_memory.runtime.forgotten import ForgottenKeys
 from flink_memory.runtime.formats import wire
@@ -52,7 +52,7 @@ class Host:
         self._runner: Runner | None = None
         self._forgotten: ForgottenKeys | None = None
         self._metrics = Metrics()
-        self._calls_reported = 0
+        self._totals_reported: dict[str, int] = {}
         self._resources: Resources | None = None
 
     def start(self, data: bytes) -> bytes:
@@ -62,13 +62,14 @@ class Host:
         restored, checkpoint, subtask = Identity.decode(reader.blob()), reader.long(), reader.long()
         with preload.loading:
             plan, self._claim = launch.load(reader.text().split(os.pathsep), Path(reader.text()))
-        options = plan.options
+        options, has_feed = plan.options, bool(reader.long())
         self._resources = resources = Resources(plan, self._metrics)
         # A thread that is past its deadline cannot be ended, so there is room for some beside the live ones.
         pool = ThreadPoolExecutor(4 * options.max_in_flight, "flink-memory-action")
         engine = None
         if options.has_memory:
             engine = build_engine(plan, resources, choose_job(options, restored, flink_job_id), self._metrics)
+            engine.has_feed = has_feed
         self._environment = environment = Environment(
             plan, resources, self._metrics, pool, launch.output, Journal(), engine
         )
@@ -91,6 +92,9 @@ class Host:
             self._forgotten = forgotten = ForgottenKeys(engine, restored=checkpoint > 0)
             announce = functools.partial(self._outbox.put, bytes([wire.FORGOTTEN]))
             LOOP.call_soon_threadsafe(lambda: self._spawn(forgotten.watch(announce)))
+        if engine and has_feed:
+            watching = edited.watch(environment, lambda keys: self._outbox.put(wire.edited(keys)))
+            LOOP.call_soon_threadsafe(self._spawn, watching)
         limits = {
             name: getattr(options, name)
             for name in ("max_in_flight", "max_inbox", "max_inbox_size", "max_journal_size")
@@ -120,6 +124,17 @@ class Host:
         if not answers:
             LOOP.call_soon_threadsafe(self._forgotten.compared.set)
         return bytes(answers)
+
+    def edited(self, _: bytes) -> bytes:
+        """For the end of a bounded input: messages with the keys whose edits the feed has yet to announce."""
+
+        async def look(environment: Environment) -> bytes:
+            with suppress(StoreError):  # The notices then wait for the next start.
+                return b"".join([wire.edited(keys) async for keys in edited.look(environment)])
+            return b""
+
+        environment = self._environment
+        return self._wait(look(environment)) if environment and environment.engine else b""
 
     def submit(self, data: bytes) -> bytes:
         LOOP.call_soon_threadsafe(self._start_runs, list(wire.requests(data)))
@@ -204,9 +219,10 @@ class Host:
         try:
             message = (await self._runner.handle(request)).encode(request.ticket)
             # Ahead of the result, so that the checkpoint which holds a run has counted its model calls.
-            if (calls := self._metrics.counters[ALL_CALLS]) > self._calls_reported:
-                self._calls_reported = calls
-                self._outbox.put(wire.metric(wire.COUNTER, ALL_CALLS, calls))
+            for name in tuple(self._metrics.totals):
+                if (total := self._metrics.counters[name]) != self._totals_reported.get(name):
+                    self._totals_reported[name] = total
+                    self._outbox.put(wire.metric(wire.COUNTER, name, total))
             self._outbox.put(message)
         except JobFailure as failure:
             self._outbox.put(wire.fatal(str(failure), lasting=failure.lasting))

@@ -5,7 +5,7 @@ lines of JSON. `Channel.java` sends and takes them on two threads of its own: Py
 
 | To Java | From Java |
 |---|---|
-| `run`, handle, record, timestamp | `call`, handle, number, target, method, arguments |
+| `run`, handle, record, timestamp, timer | `call`, handle, number, target, method, arguments |
 | `result` or `error`, handle, number, value | `done`, handle, outputs |
 | `stop`, handle | `failed`, handle, kind, class, text |
 """
@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flink_memory.api.context import RunnerContext
-from flink_memory.api.events import Event, InputEvent, OutputEvent
+from flink_memory.api.events import Event, InputEvent, OutputEvent, TimerEvent
 from flink_memory.errors import InputError
 from flink_memory.loop import LOOP
 from flink_memory.runtime import java_values
@@ -61,13 +61,15 @@ class Channel:
 
     async def action(self, event: Event, ctx: RunnerContext) -> None:
         """Every attempt has a new handle, so a thread that outlives its attempt can change nothing."""
-        record = InputEvent.from_event(event).input
-        if not isinstance(record, str):
+        record = timer = None
+        if isinstance(event, TimerEvent):
+            timer = java_values.to_java([event.name, event.time, *event.payload])
+        elif not isinstance(record := InputEvent.from_event(event).input, str):
             raise InputError("The restored state holds a record of a Python agent, which Java cannot read.")
         handle = next(self._handles)
         run = self._runs[handle] = _JavaRun(Calls(ctx))
         try:
-            self._post("run", handle, record, ctx.timestamp)
+            self._post("run", handle, record, ctx.timestamp, timer)
             outputs = await run.outputs
         except asyncio.CancelledError:
             self._post("stop", handle)

@@ -43,6 +43,9 @@ class Calls:
     async def _short_term(self, method: str, **arguments: Any) -> Any:
         return getattr(self._run.short_term_memory, method)(**arguments)
 
+    async def _timers(self, method: str, **arguments: Any) -> Any:
+        return getattr(self._run, method)(**arguments)
+
     async def _chat_memory(
         self, method: str, session_id: str | None, token_limit: int, **arguments: Any
     ) -> Any:

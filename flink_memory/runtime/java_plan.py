@@ -15,7 +15,7 @@ from typing import Any
 
 import orjson
 
-from flink_memory.api.events import InputEvent
+from flink_memory.api.events import InputEvent, TimerEvent
 from flink_memory.api.resources import ResourceDescriptor, ResourceType
 from flink_memory.config.descriptors import Descriptors
 from flink_memory.config.job_file import JobFile
@@ -48,7 +48,8 @@ class JavaLaunch:
         except BaseException:
             claim.release()
             raise
-        action = Action("java", (InputEvent.EVENT_TYPE,), java_agent.channels[self.channel].action)
+        events = (InputEvent.EVENT_TYPE, TimerEvent.EVENT_TYPE)
+        action = Action("java", events, java_agent.channels[self.channel].action)
         return replace(plan, name=given["name"], actions=(action,)), claim
 
 

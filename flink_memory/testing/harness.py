@@ -24,8 +24,6 @@ from flink_memory.config.resources import Resources
 from flink_memory.errors import ConfigError, InputError, JobFailedError, RunClosedError, StoreError
 from flink_memory.flink import spool
 from flink_memory.inputs import exact_json
-from flink_memory.inputs.records import read_records
-from flink_memory.inputs.source import FileSource
 from flink_memory.loop import Lease, wait
 from flink_memory.memory.txn.journal import Journal
 from flink_memory.memory.types.keys import canonical_key
@@ -34,7 +32,7 @@ from flink_memory.metrics import Metrics
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.reranker import Reranker
-from flink_memory.runtime.formats import payloads, wire
+from flink_memory.runtime.formats import change_rows, payloads, wire
 from flink_memory.runtime.formats.key_state import KeyState
 from flink_memory.runtime.launch import Launch
 from flink_memory.runtime.runs.run import Environment
@@ -69,6 +67,8 @@ class AgentHarness:
         store: A store, or a folder for one, that outlasts the harness. The default is a temporary folder.
             The store that the agent itself names is never opened.
         start: The time at which the clock starts, as a datetime or ISO 8601 text.
+        changes: Whether the job has a change feed, which `changes` then holds. A job file that reads its
+            feed has one anyway.
 
     Attributes:
         metrics: The counters, gauges and samples of the job. They go on counting through crashes.
@@ -112,6 +112,7 @@ class AgentHarness:
         config: Mapping[Any, Any] | AgentConfiguration | None = None,
         store: VectorStore | StrPath | None = None,
         start: datetime | str = "2025-01-01",
+        changes: bool = False,
     ) -> None:
         self.metrics = Metrics()
         self._clock = ManualClock(start)
@@ -131,21 +132,20 @@ class AgentHarness:
             declared = {}
             layers: list[Layer] = []
             if self._file:
-                # The agent's own options would otherwise go above the test's.
-                declared, layers, agent.options = (
-                    self._file.resources,
-                    [self._file.source_options, self._file.config, agent.options],
-                    {},
-                )
+                declared, layers = self._file.resources, [self._file.source_options, self._file.config]
+                if agent:  # Its own options would otherwise go above the test's.
+                    layers, agent.options = [*layers, agent.options], {}
             plan = plan_for_test(
                 agent, declared, [*layers, config or {}], store, chat_model, embedding_model, models or {}
             )
+            if self._file:
+                plan, changes = self._file.with_endpoints(plan), changes or self._file.has_feed
             self._options = plan.options
             self._pickled_plan = Launch.of(replace(plan, resources={}), output=self._form, local=True).plan
             self._resources = resources = Resources(plan, self.metrics)
             stack.callback(lambda: wait(resources.aclose()))
             self._engine = build_engine(plan, resources, plan.options.job_identifier or "", self.metrics)
-            self._engine.wall_clock = self._clock
+            self._engine.wall_clock, self._engine.has_feed = self._clock, changes
             self._pool = ThreadPoolExecutor(4 * plan.options.max_in_flight, "flink-memory-action")
             stack.callback(self._pool.shutdown, wait=False, cancel_futures=True)
             self.restore()
@@ -173,12 +173,15 @@ class AgentHarness:
         model = "replaced" if arguments.get("chat_model") else None
         harness._load = partial(JobFile.load, store="replaced", model=model, import_actions=False)
         harness._file = harness._load(path)
-        harness.__init__(harness._file.agent(agent), **arguments)  # type: ignore[misc]
+        chosen = None if harness._file.needs_no_agent and not agent else harness._file.agent(agent)
+        harness.__init__(chosen, **arguments)  # type: ignore[misc]
         return harness
 
     # Input
 
-    def send(self, key: Any, record: Any, at: datetime | str | None = None) -> list[Any]:
+    def send(
+        self, key: Any, record: Any, at: datetime | str | None = None, *, source: str | None = None
+    ) -> list[Any]:
         """Give the job one record, and wait for it and for the background work that it starts.
 
         Args:
@@ -186,6 +189,7 @@ class AgentHarness:
             record: What the action gets as `event.input`.
             at: The record's event time. A time after the clock's moves the clock there first, and an
                 earlier one makes the record late. Without it, the record goes by the clock.
+            source: The name of the entry in a job file's `sources:` that it comes from.
 
         Returns:
             The outputs that were sent during this call.
@@ -195,16 +199,19 @@ class AgentHarness:
                 The message starts with the action's traceback. The job is then down until `restore`.
             InputError: The key is of a type that no job accepts.
         """
-        self.enqueue(key, record, at)
+        self.enqueue(key, record, at, source=source)
         return self.run()
 
-    def enqueue(self, key: Any, record: Any, at: datetime | str | None = None) -> None:
+    def enqueue(
+        self, key: Any, record: Any, at: datetime | str | None = None, *, source: str | None = None
+    ) -> None:
         """Put a record in its key's inbox without running it, so that `run` takes many keys at once.
 
         Args:
             key: Whose record it is.
             record: What the action gets as `event.input`.
             at: The record's event time, as in `send`.
+            source: The name of its source, as in `send`.
 
         Raises:
             InputError: The key is of a type that no job accepts, or a job file's record is not JSON.
@@ -215,6 +222,7 @@ class AgentHarness:
             )
         except TypeError as error:
             raise InputError(f"A job could not be given this record: {error}.") from None
+        payload = payloads.from_source(source, payload)
         moment = None if at is None else ManualClock(at)()
         self._accept(
             canonical_key(key), payload, _millis(moment) if moment else None, offset_of(moment or self.now)
@@ -224,7 +232,7 @@ class AgentHarness:
         """Run the records of a file, one at a time, with the key and time fields of the job file's source.
 
         Args:
-            path: A JSON Lines or CSV file, or a folder of them. The default is the source's own path.
+            path: A JSON Lines or CSV file, or a folder of them. The default is the job's own files.
 
         Returns:
             The outputs that were sent during this call.
@@ -236,11 +244,11 @@ class AgentHarness:
         """
         if self._file is None:
             raise ConfigError("send_file needs a job file's source. Use AgentHarness.from_yaml, or send().")
-        source = self._load(self._file.path, input=path).source
-        if not isinstance(source, FileSource):
+        sources = self._load(self._file.path, input=path).file_sources
+        if not sources:
             raise ConfigError("The job's source is not a file. Give send_file a file of sample records.")
         keep_malformed, outputs = self._options.error_handling_strategy == "dead-letter", []
-        for entry in [spool.entry(record, keep_malformed) for record in read_records(source)]:
+        for entry in list(spool.entries(sources, keep_malformed)):
             self._accept(*entry)
             outputs += self.run()
         return outputs
@@ -262,6 +270,19 @@ class AgentHarness:
         self._step(subtask.drain(now, background=background))
         return self._decoded(subtask.state.outputs[before:])
 
+    def end_input(self) -> list[Any]:
+        """End the input as a file's does: open conversations are read, and timers that are due fire.
+
+        Returns:
+            The outputs that were sent during this call.
+
+        Raises:
+            JobFailedError: A run failed, as in `send`.
+        """
+        outputs = self.run()
+        self._running().pass_watermark(wire.END_OF_INPUT, _millis(self.now))
+        return outputs + self.run()
+
     # Time
 
     @property
@@ -270,7 +291,7 @@ class AgentHarness:
         return self._clock()
 
     def advance(self, **duration: float) -> datetime:
-        """Move the clock on, and let memories expire that are due. Waiting records run first.
+        """Move the clock on: timers fire, and memories expire, that are due. Waiting records run first.
 
         Args:
             **duration: How far, as the arguments of `timedelta`: `advance(days=30)`.
@@ -280,7 +301,8 @@ class AgentHarness:
         """
         now = _millis(self._clock.advance(**duration))
         if self._subtask:
-            self._subtask.fire_due(now)
+            self.run(background=False)
+            self._pass_time(self._subtask, now)
             self.run(background=False)
         return self.now
 
@@ -334,6 +356,24 @@ class AgentHarness:
     def outputs(self) -> list[Any]:
         """Every output so far, as a sink that is exactly once would have them."""
         return self._decoded(self._state.outputs)
+
+    def outputs_to(self, sink: str) -> list[Any]:
+        """Read what was sent to one of a job file's `sinks:`.
+
+        Args:
+            sink: The sink's name.
+
+        Returns:
+            Every such output so far. These are not among `outputs`.
+        """
+        return self._decoded(self._state.outputs, sink)
+
+    @property
+    def changes(self) -> list[dict[str, Any]]:
+        """The rows of the change feed so far. A client's edits are among them after the next `run`."""
+        if not self._engine.has_feed:
+            raise ConfigError("This harness has no change feed. Make it with changes=True.")
+        return list(map(change_rows.decode, self._state.changes))
 
     @property
     def failures(self) -> list[dict[str, Any]]:
@@ -408,9 +448,14 @@ class AgentHarness:
         subtask = self._running()
         if timestamp is not None and timestamp > _millis(self.now):
             self._clock.set(local_time(1000 * timestamp, offset_of(self.now)))
-            subtask.fire_due(timestamp)
+            self._pass_time(subtask, timestamp)
         self._input.append((key, payload, timestamp, offset))
         subtask.add(key, wire.RECORD, timestamp, _millis(self.now), payload, offset)
+
+    def _pass_time(self, subtask: Subtask, now: int) -> None:
+        """The clock is the watermark too."""
+        subtask.pass_watermark(now, now)
+        subtask.fire_due(now)
 
     def _step(self, step: Coroutine[Any, Any, None]) -> None:
         try:
@@ -431,9 +476,9 @@ class AgentHarness:
         if self._closed:
             raise RunClosedError("This harness is closed. Use it inside its `with` block.")
 
-    def _decoded(self, encoded: list[bytes]) -> list[Any]:
+    def _decoded(self, encoded: list[bytes], sink: str | None = None) -> list[Any]:
         decode: Callable[[bytes], Any] = exact_json.loads if self._file else pickle.loads
-        return list(map(decode, encoded))
+        return [decode(data) for name, data in map(payloads.split_sink, encoded) if name == sink]
 
 
 def _millis(moment: datetime) -> int:

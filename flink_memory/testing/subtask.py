@@ -7,15 +7,18 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from flink_memory.runtime import edited
 from flink_memory.runtime.committer import Committer, Identity
 from flink_memory.runtime.formats import wire
-from flink_memory.runtime.runs.retention import LONGEST_QUIET
+from flink_memory.runtime.formats.key_state import has_tasks
 from flink_memory.runtime.runs.run import Environment
 from flink_memory.runtime.runs.runner import Runner
+from flink_memory.runtime.runs.timers import LONGEST_QUIET
 
 
 class InboxEntry(NamedTuple):
@@ -33,12 +36,16 @@ class State:
     inbox: dict[str, deque[InboxEntry]] = field(default_factory=dict)
     keys: dict[str, bytes] = field(default_factory=dict)
     timers: dict[str, int] = field(default_factory=dict)
+    #: When each key's first timer is due: by the watermark, and by the wall clock.
+    event_alarms: dict[str, int] = field(default_factory=dict)
+    wall_alarms: dict[str, int] = field(default_factory=dict)
     #: Encoded entries, by number.
     journal: dict[int, bytes] = field(default_factory=dict)
     identity: bytes = b""
-    #: These two stand for sinks that are exactly once.
+    #: These three stand for sinks that are exactly once.
     outputs: list[bytes] = field(default_factory=list)
     failures: list[bytes] = field(default_factory=list)
+    changes: list[bytes] = field(default_factory=list)
     checkpoint: int = 0
 
 
@@ -79,13 +86,31 @@ class Subtask:
         return [key for key, time in self.state.timers.items() if time <= now]
 
     def fire_due(self, now: int) -> None:
+        self._alarm(self.state.wall_alarms, now, None, now)
         for key in self.due(now):
             self.fire(key, now)
 
+    def pass_watermark(self, watermark: int, now: int) -> None:
+        """`wire.END_OF_INPUT` is the last one."""
+        until = watermark if watermark == wire.END_OF_INPUT else min(watermark, now)
+        self._alarm(self.state.event_alarms, until, until, now)
+
+    def _alarm(self, alarms: dict[str, int], until: int, timestamp: int | None, now: int) -> None:
+        for key in [key for key, time in alarms.items() if time <= until]:
+            del alarms[key]
+            self.add(key, wire.ALARM, timestamp, now)
+
     def postpone_missed_timers(self, now: int) -> None:
         """As in `Timers.fired`: one that came due while the job was down waits as long again."""
-        for key in self.due(now):
-            self.state.timers[key] = now + min(now - self.state.timers[key], LONGEST_QUIET // 1000)
+        for timers in (self.state.timers, self.state.wall_alarms):
+            for key, time in timers.items():
+                timers[key] = max(time, now + min(now - time, LONGEST_QUIET // 1000))
+
+    async def wake_edited(self, now: int, is_own: Callable[[str], bool] = lambda key: True) -> None:
+        if self.environment.engine and self.environment.engine.has_feed:
+            async for keys in edited.look(self.environment):
+                for key in sorted(filter(is_own, keys)):
+                    self.add(key, wire.EXPIRY, None, now)
 
     # Runs
 
@@ -96,7 +121,7 @@ class Subtask:
     def has_work(self, key: str) -> bool:
         """Whether a key has a background task, and no outcome of one waiting."""
         waiting = any(entry.kind == wire.OUTCOME for entry in self.state.inbox.get(key, ()))
-        return self.state.keys.get(key, b"\0\0")[1] != 0 and not waiting
+        return has_tasks(self.state.keys.get(key, b"")) and not waiting
 
     async def run(self, key: str, watermark: int = wire.NO_TIMESTAMP) -> None:
         """Run the head of a key's inbox."""
@@ -118,20 +143,26 @@ class Subtask:
     def receive(self) -> wire.Finished:
         """Apply the oldest result, in one step."""
         (key, run), state = self.results.popleft(), self.state
-        state.inbox[key].popleft()
-        if not state.inbox[key]:
+        inbox = state.inbox[key]
+        head = inbox[0] if run.of_timer else inbox.popleft()
+        if not inbox and run.alarms[1] == 0:
+            inbox.append(InboxEntry(wire.ALARM, None, head.arrival))
+        if not inbox:
             del state.inbox[key]
         if run.state:
             state.keys[key] = run.state
         elif run.state is not None:
             state.keys.pop(key, None)
-        if run.timer == wire.NO_TIMER:
-            state.timers.pop(key, None)
-        elif run.timer != wire.SAME_TIMER:
-            state.timers[key] = run.timer
+        times = (run.timer, run.alarms[0], run.alarms[1] or wire.NO_TIMER)
+        for timers, time in zip((state.timers, state.event_alarms, state.wall_alarms), times, strict=True):
+            if time == wire.NO_TIMER:
+                timers.pop(key, None)
+            elif time != wire.SAME_TIMER:
+                timers[key] = time
         if run.entry:
             state.journal[run.entry_number], self._last_entry = run.entry, run.entry_number
         state.outputs += run.outputs
+        state.changes += run.changes
         state.failures += [run.failure] if run.failure else []
         return run
 
@@ -147,6 +178,7 @@ class Subtask:
                     await self.run(key)
                     self.receive()
 
+        await self.wake_edited(now)
         keys = dict.fromkeys([*self.state.inbox, *filter(self.has_work, self.state.keys)])
         tasks = [asyncio.create_task(drain_key(key)) for key in keys]
         try:

@@ -11,7 +11,8 @@ from pyflink.java_gateway import get_gateway
 
 from flink_memory.config.endpoints import KafkaSource
 from flink_memory.errors import InputError, JobFailedError
-from flink_memory.flink import gateway, kafka
+from flink_memory.flink import gateway
+from flink_memory.flink.connectors import kafka
 from flink_memory.inputs.records import SourceRecord, read_records
 from flink_memory.inputs.source import FileSource
 from flink_memory.inputs.times import TimeReader, zone
@@ -19,6 +20,7 @@ from flink_memory.memory.types.keys import canonical_key
 from flink_memory.runtime.formats import payloads, wire
 from tests.cluster.jobs import FREQUENT, records
 from tests.cluster.processes import command
+from tests.streams.jobs import change, write_lines
 
 pytestmark = pytest.mark.flink
 
@@ -44,7 +46,7 @@ def source(time="time", zone_name=None, key="user_id", **times):
 
 
 def in_java(java, message, source):
-    row = kafka.parser(java, source).parse(message, "Here")
+    [row] = kafka.parser(java, source).parse(message, "Here")
     key, payload, timestamp = (row.getField(n) for n in range(3))
     try:
         return key, payloads.decode_record(payload), None if timestamp == wire.NO_TIMESTAMP else timestamp
@@ -168,8 +170,37 @@ def test_a_message_can_have_a_date_with_a_zone_or_a_number_with_an_exponent(java
     assert in_java(java, at(time), source(zone_name="Europe/Berlin"))[1]["time"] == read
 
 
+@pytest.mark.parametrize("time", [None, "seen"])
+@pytest.mark.parametrize("keys_as_text", [False, True])
+def test_change_events_and_composite_keys_are_read_as_a_file_of_them_is(java, time, keys_as_text):
+    one, other = ({"Tenant": 'a"\n\x01🧠', "ID": n, "Full Name": "x", "seen": "2025-03-14"} for n in (1, 2))
+    events = [
+        change("c", None, one, 1),
+        {"schema": {}, "payload": change("u", one, one | {"Full Name": "y"}, 2)},
+        change("u", one, other, 3),
+        change("u", {"ID": None}, other, 3),
+        change("d", other, None, 4),
+        {"op": "r", "after": one},
+        {"payload": None},
+    ]
+    common = {"key": ("tenant", "id"), "time": time, "changes": True, "keys_as_text": keys_as_text}
+    write_lines(Path("events.jsonl"), events)
+    parser = kafka.parser(java, KafkaSource("unused", ("t",), name="crm", **common))
+
+    rows = [row for event in events for row in parser.parse(json.dumps(event).encode(), "Here")]
+    records = read_records(FileSource(Path("events.jsonl"), **common))
+
+    assert len(rows) == 7 and not parser.parse(None, "Here")
+    for row, record in zip(rows, records, strict=True):
+        name, payload = payloads.split_source(row.getField(1))
+        assert (name, row.getField(0)) == ("crm", canonical_key(record.key))
+        assert payloads.decode_record(payload) == record.value
+        assert row.getField(2) == (record.timestamp or wire.NO_TIMESTAMP)
+
+
 def test_a_failure_of_python_is_not_blamed_on_the_message(java):
-    parser = java.MessageParser("user_id", "time", java.MessageTimes(b"no pickle", None, "UTC"))
+    keys, times = get_gateway().jvm.java.util.List.of("user_id"), java.MessageTimes(b"no pickle", None, "UTC")
+    parser = java.MessageParser(None, keys, False, "time", times, False)
     with pytest.raises(JobFailedError, match="UnpicklingError"), gateway.plain_errors():
         parser.parse(at("14 March 2025"), "Here")
     assert in_java(java, at("14 March 2025"), source())[2] == 1741910400000

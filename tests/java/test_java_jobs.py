@@ -15,6 +15,7 @@ import pytest
 import yaml
 
 from flink_memory import Fact, InputEvent, OutputEvent, action
+from flink_memory.testing import facts_reply
 from tests.cluster.processes import Flink
 from tests.flink import jobs
 
@@ -53,6 +54,21 @@ def java(source, folder, *arguments):
         *("java", "-Dlog4j2.level=OFF", "-cp", compile_into(folder, source), source.stem, *arguments),
         env=os.environ | {"PYFLINK_CLIENT_EXECUTABLE": sys.executable},
     )
+
+
+def test_java_has_the_change_feed_the_facts_timers_and_conversations(tmp_path):
+    job_file = tmp_path / "job.yaml"
+    model = "chat_model_setups: [{name: chat, clazz: flink_memory.testing.ScriptedChatModel, replies: '%s'}]"
+    job_file.write_text(
+        model % facts_reply({"attribute": "pet", "value": "cat"})
+        + JOB_FILE.replace("store}\n", "store, chat-model-setup: chat}\n")
+    )
+    printed = java(Path(__file__).with_name("Streams.java"), tmp_path, job_file, sys.executable).stdout
+
+    lines = {kind: [line[2:] for line in printed.splitlines() if line[:2] == f"{kind} "] for kind in "cfo"}
+    assert lines["c"] == ["city Porto null action", "city Graz Porto action", "pet cat null extraction"]
+    assert lines["f"] == ["+I Porto", "-U Porto", "+U Graz", "+I cat"]
+    assert lines["o"] == ["silence Graz 2021-01-04T00:00:01Z"]
 
 
 def test_java_python_and_the_command_line_share_each_keys_memory(tmp_path):

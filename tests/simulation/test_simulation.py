@@ -18,7 +18,7 @@ from tests.simulation.__main__ import simulating
 def test_faults_leave_what_one_plain_pass_leaves():
     with simulating() as check:
         happened = sum(map(check, range(12)), Counter())
-    assert len(happened) == 17, "a kind of fault never happened"
+    assert len(happened) == 18, "a kind of fault never happened"
 
 
 async def nothing(*arguments):

@@ -8,11 +8,13 @@ from flink_memory.testing import facts_reply
 
 KEYS = ("Aa", "BB", "cy", "di")
 RETENTION = timedelta(days=10)
-#: By name, the options of each set. `brief` expires, and `later` is filled by background extraction.
+#: By name, the options of each set. `brief` expires, and `later` is filled by background extraction, and
+#: `talk` by conversation.
 SETS = {
     "notes": {"infer": False},
     "profile": {},
     "later": {},
+    "talk": {"extract_after": {"idle": "5s", "messages": 3}},
     "brief": {"infer": False, "retention": {"transcripts": RETENTION}},
 }
 #: What a record asks its action to do, and how often.
@@ -21,6 +23,7 @@ COMMANDS = {
     "state": 4,
     "extract": 3,
     "defer": 3,
+    "talk": 5,
     "add brief": 4,
     "mistyped year": 1,
     "delete": 3,
@@ -29,12 +32,12 @@ COMMANDS = {
     "fail": 1,
 }
 #: What a client does between two records of a key.
-EDITS = ("correct", "delete", "forget")
+EDITS = ("correct", "restate", "delete", "forget")
 
 
 async def answer(messages):
     """Each statement's mood is its word, so the model is the same in every replay."""
-    words = re.findall(r"word\d+x", messages[-1].content.partition("Statements:\n")[2])
+    words = re.findall(r"(?m)^\d+\. .*(word\d+x)", messages[-1].content.partition("Statements:\n")[2])
     return facts_reply(*({"attribute": "mood", "value": w, "statement": n} for n, w in enumerate(words, 1)))
 
 
@@ -58,6 +61,8 @@ async def act(event, ctx):
         await sets["profile"].aadd(f"I feel {word}")
     elif command == "defer":
         await sets["later"].aadd(f"I feel {word}", background=True)
+    elif command == "talk":
+        await sets["talk"].aadd(f"I feel {word}")
     elif command in ("add brief", "mistyped year"):
         await sets["brief"].aadd(word)
     elif command == "delete":
@@ -74,6 +79,8 @@ async def edit(memory, record):
     notes = await memory.aget_memory_set("notes", **SETS["notes"])
     if record["command"] == "correct":
         await notes.aadd(record["word"], ids=record["id"])
+    elif record["command"] == "restate":
+        await (await memory.aget_memory_set("profile")).aadd(Fact("city", record["word"]))
     elif record["command"] == "delete":
         await notes.adelete(record["id"])
     else:

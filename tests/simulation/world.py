@@ -21,7 +21,7 @@ from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.fencing import FencedError, ZombieError
 from flink_memory.memory.txn.journal import Entry
 from flink_memory.runtime.forgotten import ForgottenKeys
-from flink_memory.runtime.formats import wire
+from flink_memory.runtime.formats import change_rows, wire
 from flink_memory.runtime.formats.payloads import pickled_record
 from flink_memory.stores.filters import AnyOf, Owner
 from flink_memory.testing import HashingEmbedder, ManualClock, ScriptedChatModel
@@ -29,6 +29,7 @@ from tests.memory.job import millis, new_subtask
 from tests.simulation import workload
 from tests.simulation.faults import Crash, FaultyStore
 from tests.simulation.workload import COMMANDS, EDITS, KEYS
+from tests.support.feed import fold, value_of
 
 OPTIONS = {"error-handling-strategy": "dead-letter", "max-retries": 0, "tombstone-ttl": "1 h"}
 PARALLELISM = 2
@@ -108,6 +109,11 @@ class Job:
         for subtask in self.subtasks:
             await subtask.notify(checkpoint.id)
 
+    async def end_input(self):
+        for subtask in self.subtasks:
+            subtask.pass_watermark(wire.END_OF_INPUT, millis(self.clock()))
+        await self.settle()
+
     async def result(self):
         outputs = [orjson.loads(output) for s in self.subtasks for output in s.state.outputs]
         failures = [orjson.loads(failure) for s in self.subtasks for failure in s.state.failures]
@@ -130,6 +136,7 @@ class World(Job):
         super().__init__(f"seed {seed}", store)
         self.random = random.Random(seed)
         self.engine = self.make_engine(FaultyStore(store, self), self.answer)
+        self.engine.has_feed = seed % 3 > 0
         #: Records and clients' edits, in the order of their times.
         self.log = []
         #: How often each kind of fault has happened.
@@ -244,6 +251,13 @@ class World(Job):
             self.happened["expiry"] += len(subtask.due(millis(self.clock())))
             subtask.fire_due(millis(self.clock()))
 
+    async def hear_of_edits(self):
+        for subtask in self.subtasks:
+            with suppress(StoreUnavailableError):
+                await subtask.wake_edited(
+                    millis(self.clock()), lambda key, s=subtask: self.subtask_of(key[2:]) is s
+                )
+
     async def begin_checkpoint(self):
         self.under_way.append(self.snapshot())
 
@@ -307,6 +321,7 @@ class World(Job):
             self.wake_zombie: 4,
             self.jump_clock: 1.5,
             self.edit: 2,
+            self.hear_of_edits: 2,
         }
         await self.open()
         self.faulty = True
@@ -319,6 +334,7 @@ class World(Job):
         while self.offset < len(self.log):
             self.read_on()
         await self.settle()
+        await self.end_input()
 
 
 async def plain_pass(name, store, log):
@@ -331,6 +347,7 @@ async def plain_pass(name, store, log):
         else:
             job.deliver(entry)
             await job.settle()
+    await job.end_input()
     return job
 
 
@@ -345,8 +362,36 @@ async def check(seed, store):
     assert got == wanted, "\n".join(unified_diff(wanted, got, "one pass", "with faults", lineterm=""))
     assert await world.words() <= await plain.words(), "the store holds text that one pass has erased"
     assert unexpired(world.log, world.clock()) <= await world.words(), "a memory expired early"
+    await check_feed(world, set(workload.SETS) - {"brief"})
     await check_nothing_is_left(world)
+    await check_feed(world, workload.SETS)
     return world.happened
+
+
+async def check_feed(world, sets):
+    """Folding the feed gives the current memory. A row that a crash repeated would add an id twice."""
+    if not world.engine.has_feed:
+        return
+    await world.hear_of_edits()
+    await world.settle()
+    rows = [change_rows.decode(row) for subtask in world.subtasks for row in subtask.state.changes]
+    stored = {
+        (key, name, item.id): value_of(item)
+        for key in KEYS
+        for name, memories in (await workload.open_sets(world.memory(key))).items()
+        for item in await memories.aget()
+        if name in sets
+    }
+    assert {at: value for at, value in fold(rows).items() if at[1] in sets} == stored, "the feed is wrong"
+    made_up = [
+        row["id"] for row in rows if row["kind"] == "added" and row["set"] in ("later", "talk", "brief")
+    ]
+    assert len(made_up) == len(set(made_up)) or any(row["cause"] == "outside" for row in rows), (
+        "a row came twice"
+    )
+    assert not [row for row in rows if row["kind"] == "erased" and "word" in str(row)], (
+        "an erasure holds text"
+    )
 
 
 def unexpired(log, now):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from flink_memory.cli import options
-from flink_memory.cli.job_loader import load, spooled, uses_kafka
+from flink_memory.cli.job_loader import load, spooled
 from flink_memory.cli.output import counted, harmless, note, out
 from flink_memory.errors import FlinkMemoryError
 from flink_memory.flink import config_keys
@@ -31,7 +32,7 @@ def check(
     """
     from flink_memory.cli import exits
     from flink_memory.cli.probes import probes
-    from flink_memory.config.endpoints import check_together
+    from flink_memory.config.endpoints import TableSink, TableSource, uses_kafka
     from flink_memory.config.resources import Resources
     from flink_memory.flink import causes, connector, preflight
     from flink_memory.flink.resuming import checkpoint_folder
@@ -48,10 +49,26 @@ def check(
 
     def source() -> str:
         # A cluster may be what turns checkpoints on.
-        check_together(file.source, file.sink, file.failures, checkpoints=True)
+        file.check_together(checkpoints=True)
         with tempfile.TemporaryDirectory() as scratch:
             spool = spooled(file, plan, Path(scratch))
-        return counted(spool.records, "record") if spool else "Kafka, which was not contacted"
+        found = [counted(spool.records, "record")] if spool else []
+        found += [
+            f"{'a table' if isinstance(source, TableSource) else 'Kafka'}, which was not contacted"
+            for source in file.sources
+            if source not in file.file_sources
+        ]
+        return "; ".join(dict.fromkeys(found))
+
+    def tables() -> str:
+        from flink_memory.flink import gateway, job
+        from flink_memory.flink.spool import Spool
+
+        with tempfile.TemporaryDirectory() as scratch, gateway.plain_errors():
+            os.environ.setdefault("FLINK_LOG_DIR", scratch)
+            spool = Spool(Path(scratch, "spool")) if file.file_sources else None
+            job.build(file, plan, {config_keys.CHECKPOINT_INTERVAL: "5 s"} | file.flink, spool, None)
+        return "Flink accepts their SQL"
 
     checks: dict[str, Callable[[], object]] = {
         "job file": lambda: f"agent {plan.name}, {counted(len(plan.actions), 'action')}",
@@ -61,8 +78,11 @@ def check(
         "store": lambda: preflight.store(plan, resources),
         "input": source,
     }
-    if uses_kafka(file):
+    endpoints = [*file.sources, *file.all_sinks.values()]
+    if any(map(uses_kafka, endpoints)):
         checks["connector"] = lambda: connector.find() or f"will download {connector.ARTIFACT}"
+    if any(isinstance(endpoint, TableSource | TableSink) for endpoint in endpoints):
+        checks["tables"] = tables
     codes = []
     for name, probe in [*checks.items(), *(probes(plan, resources) if call else ())]:
         try:

@@ -1,4 +1,4 @@
-"""`correct` and `forget`. A job that is running, or is restored later, undoes neither."""
+"""`correct`, `forget` and `announce`. A job that is running, or is restored later, undoes none of them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typer import Argument, Option
 from flink_memory.cli import lookup, options
 from flink_memory.cli.exits import NotFoundError
 from flink_memory.cli.job_memory import opened
-from flink_memory.cli.output import confirm, counted, json_line, note, say
+from flink_memory.cli.output import confirm, counted, json_line, note, progress, say
 from flink_memory.cli.tables import print_memories
 from flink_memory.errors import InputError
 from flink_memory.loop import wait
@@ -73,13 +73,14 @@ def _the_one(memory: AutocommitMemory, sets: list[StoredSet], what: str, key: st
 def forget(
     where: options.MemoryOptions,
     which: options.SetOptions,
-    key: options.Key,
+    key: Annotated[str | None, Argument(metavar="KEY", help="Whose memory.", show_default=False)] = None,
     ids: Annotated[
         list[str] | None,
         Option("--id", metavar="ID", help="Erase only this memory. Can be given several times."),
     ] = None,
     yes: options.Yes = False,
     json: options.Json = False,
+    tenant: options.Tenant = None,
 ) -> None:
     """Erase all that a key has, or one of its sets or memories. History goes too.
 
@@ -88,7 +89,15 @@ def forget(
       flink-memory forget job.yaml priya
       flink-memory forget job.yaml priya --id 3f9c01ab
       flink-memory forget job.yaml priya --set notes --yes
+      flink-memory forget job.yaml --tenant acme
     """
+    if tenant is not None:
+        if ids or which.shared or which.set_name is not None:
+            raise InputError("--tenant erases whole keys. Leave out --id, --set and --shared.")
+        _forget_tenant(where, key, tenant, yes=yes, json=json)
+        return
+    if key is None:
+        raise InputError("Say whose memory to erase: a KEY, or --tenant NAME.")
     with opened(where) as memory:
         whose = lookup.find_key(memory, key, which.key_type, to_change=True)
         name = lookup.key_name(whose)
@@ -125,6 +134,48 @@ def forget(
             f"The store has nothing of {name}{' in shared sets' if which.shared else ''}, so there was "
             "nothing to erase. Check the spelling, --key-type and --job-identifier."
         )
+
+
+def _forget_tenant(
+    where: options.MemoryOptions, key: str | None, tenant: str, *, yes: bool, json: bool
+) -> None:
+    with opened(where) as memory:
+        keys = lookup.find_keys(memory, key, tenant, None) or []
+        whose = f"{counted(len(keys), 'key')} of the tenant {tenant!r}"
+        if keys:
+            confirm(f"Erase all that the {whose} have?", yes=yes)
+        with progress("Erasing", len(keys)) as done:
+            for count, one in enumerate(keys, 1):
+                LongTermMemory(memory.session(one)).forget()
+                done(count)
+        wait(memory.engine.store.flush())
+    if json:
+        json_line({"tenant": tenant, "keys": len(keys)})
+    elif keys:
+        say(f"Erased {whose}. `purge` removes erased text from the store's files.")
+
+
+def announce(
+    where: options.MemoryOptions,
+    key: Annotated[str | None, Argument(metavar="KEY", help="Only this key. By default, all.")] = None,
+    key_type: options.KeyType = None,
+    tenant: options.Tenant = None,
+) -> None:
+    """Have the job put every current memory on its change feed, for a reader that starts late.
+
+    \b
+    Example, once the job has run with 'changes:':
+      flink-memory announce job.yaml
+    """
+    with opened(where) as memory:
+        chosen = lookup.find_keys(memory, key, tenant, key_type)
+        keys = wait(catalog.keys(memory.engine)) if chosen is None else chosen
+        with progress("Asking", len(keys)) as done:
+            for count, one in enumerate(keys, 1):
+                wait(corrections.announce(memory, one))
+                done(count)
+        wait(memory.engine.store.flush())
+    say(f"The job will announce the memory of {counted(len(keys), 'key')}, now or when it next runs.")
 
 
 def _by_id(memory: AutocommitMemory, sets: list[StoredSet], what: str, key: str) -> CatalogItem:

@@ -41,10 +41,10 @@ def run(chosen: options.RunOptions, input: options.Input = None) -> None:
     with ExitStack() as cleanup:
         cleanup.callback(folder.clean_up)
         spool = job_loader.spooled(file, plan, folder.temporary)
-        if spool and not spool.records:
+        if job_loader.total(file, spool) == 0:
             note("The input has no records, so there is nothing to run.")
             return
-        input_id = digest(plan.name, spool.path.stem if spool else _kafka_input(file), size=8)
+        input_id = digest(plan.name, *_inputs(file, spool), size=8)
         local = cleanup.enter_context(folder.run_of(input_id, bounded=job_loader.is_bounded(file)))
         if not _choose_start(folder, local, fresh=chosen.fresh, store_is_new=found.store_is_new):
             return
@@ -128,7 +128,7 @@ def _execute(
             with gateway.plain_errors():
                 env = build(file, plan, settings, spool, terminal, f"part-{local.id}", models)
                 probe(env, file)
-                progress = Progress(status, spool.records if spool else None)
+                progress = Progress(status, job_loader.total(file, spool))
                 return follow(
                     env.execute_async(plan.name), terminal, status, progress, lambda: _require_room(written)
                 )
@@ -160,7 +160,7 @@ def _local_defaults(own: dict[str, str], scratch: Path) -> dict[str, str]:
 
 
 def _sink_folders(file: JobFile) -> list[Path]:
-    return [path for sink in (file.sink, file.failures) if (path := getattr(sink, "path", None))]
+    return [path for sink in file.all_sinks.values() if (path := getattr(sink, "path", None))]
 
 
 def _require_room(folders: list[Path]) -> None:
@@ -170,7 +170,9 @@ def _require_room(folders: list[Path]) -> None:
         require_room(folder)
 
 
-def _kafka_input(file: JobFile) -> list[str]:
-    """What a Kafka source must keep the same for an interrupted run to be resumed."""
-    names = ("bootstrap_servers", "topics", "group", "start", "bounded", "key", "time")
-    return [str(getattr(file.source, name)) for name in names]
+def _inputs(file: JobFile, spool: Spool | None) -> list[str | list[str]]:
+    """What the sources must keep the same for an interrupted run to be resumed."""
+    names = ("ddl", "bootstrap_servers", "topics", "group", "start", "bounded", "key", "time")
+    streams = [source for source in file.sources if source not in file.file_sources]
+    inputs: list[str | list[str]] = [spool.path.stem] if spool else []
+    return inputs + [[str(getattr(source, n)) for n in names if hasattr(source, n)] for source in streams]

@@ -42,6 +42,7 @@ def export(
         Path | None, Option("--output", "-o", metavar="FILE", help="Write here, not to standard output.")
     ] = None,
     key_type: options.KeyType = None,
+    tenant: options.Tenant = None,
 ) -> None:
     """Write everything, with history and settings, as JSON Lines.
 
@@ -50,10 +51,11 @@ def export(
       flink-memory export job.yaml -o memory.jsonl
       flink-memory export job.yaml | gzip > memory.jsonl.gz
       flink-memory export job.yaml priya -o priya.jsonl
+      flink-memory export job.yaml --tenant acme -o acme.jsonl
     """
     with opened(where) as memory, _destination(output) as file:
         engine = memory.engine
-        whose = None if key is None else lookup.find_key(memory, key, key_type)
+        whose = lookup.find_keys(memory, key, tenant, key_type)
 
         async def write(done: Callable[[int], None]) -> exporting.Line:
             sets = 0
@@ -63,7 +65,7 @@ def export(
                     done(sets := sets + 1)
             return lines[0]
 
-        total = None if whose else wait(engine.store.count(catalog.headers(engine)))
+        total = None if whose is not None else wait(engine.store.count(catalog.headers(engine)))
         with progress("Exporting", total, hidden=file.isatty()) as done:
             end = wait(write(done))
     note(f"Exported {counted(end['memories'], 'record')} in {counted(end['sets'], 'set')}.")

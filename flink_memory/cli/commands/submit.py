@@ -82,7 +82,7 @@ def submit(
     if flink:
         versions.check_cluster(flink.version())
     spooled = job_loader.spooled(file, plan, (spool or file.folder / ".flink-memory").absolute())
-    if spooled and not spooled.records:
+    if spooled and job_loader.total(file, spooled) == 0:
         spooled.path.unlink()
         note("The input has no records, so there is nothing to submit.")
         return
@@ -93,7 +93,8 @@ def submit(
     job_id = _start(file, plan, settings, spooled)
     say(job_id)
     note(f"Submitted: {flink.url}/#/job/running/{job_id}/overview")
-    if wait is not False and _watch(flink, job_id, spooled, to_end=bool(wait or job_loader.is_bounded(file))):
+    total, to_end = job_loader.total(file, spooled), bool(wait or job_loader.is_bounded(file))
+    if wait is not False and _watch(flink, job_id, spooled, total, to_end=to_end):
         if spooled:
             spooled.path.unlink(missing_ok=True)
         conclude(counts_of(flink.accumulators(job_id)), file.sink)
@@ -132,7 +133,7 @@ def _warn(file: JobFile, plan: Plan, settings: dict[str, str], flink: Cluster) -
         )
     elif not checkpoint_folder(flink.config | settings):
         warnings.append(f"neither the job nor the cluster has a checkpoint folder. {NO_CHECKPOINT_FOLDER}")
-    if file.sink is None:
+    if file.sink is None and file.agents and not plan.sinks:
         warnings.append("the job has no sink, so its outputs go to the TaskManagers' standard output.")
     if file.failures is None and plan.options.error_handling_strategy == "dead-letter":
         warnings.append(
@@ -168,7 +169,8 @@ def _crowding(parallelism: int, plan: Plan, slots: list[int]) -> str | None:
 
 
 def _start(file: JobFile, plan: Plan, settings: dict[str, str], spooled: Spool | None) -> str:
-    from flink_memory.flink import gateway, job, kafka
+    from flink_memory.flink import gateway, job
+    from flink_memory.flink.connectors import kafka
 
     with tempfile.TemporaryDirectory(prefix="flink-memory-") as logs, gateway.plain_errors():
         os.environ.setdefault("FLINK_LOG_DIR", logs)
@@ -180,14 +182,12 @@ def _start(file: JobFile, plan: Plan, settings: dict[str, str], spooled: Spool |
         return str(env.execute_async(plan.name).get_job_id())
 
 
-def _watch(flink: Cluster, job_id: str, spooled: Spool | None, *, to_end: bool) -> bool:
+def _watch(flink: Cluster, job_id: str, spooled: Spool | None, total: int | None, *, to_end: bool) -> bool:
     """Returns whether the job has finished. Leaving here never cancels it."""
     shown = None
     cause_of = functools.lru_cache(1)(functools.partial(_cause, flink, job_id, spooled))
     with err.status("Starting") as status:
-        progress = Progress(
-            status, spooled.records if spooled else None, "Ctrl-C leaves the job on the cluster."
-        )
+        progress = Progress(status, total, "Ctrl-C leaves the job on the cluster.")
         while (now := flink.progress(job_id)).state != "FINISHED":
             cause = now.trace and cause_of(now.trace)
             if now.state in ("FAILED", "CANCELED"):

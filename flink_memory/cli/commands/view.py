@@ -35,6 +35,7 @@ def show(
             show_default=False,
         ),
     ] = None,
+    tenant: options.Tenant = None,
 ) -> None:
     """List what is remembered now: memories, and chat history.
 
@@ -52,27 +53,45 @@ def show(
     moment = lookup.moment(as_of)
     try:
         with opened(where) as memory:
-            whose = None if key is None else lookup.find_key(memory, key, which.key_type)
+            chosen = lookup.find_keys(memory, key, tenant, which.key_type)
+            whose = chosen[0] if chosen and key is not None else None
+            everyone, writers = whose is None and not which.shared, set(chosen or ())
             owners: list[str | None] = [None] if which.shared else [whose]
-            everyone = whose is None and not which.shared
             if everyone:
-                owners = [*wait(catalog.keys(memory.engine)), None]
+                owners = [*(wait(catalog.keys(memory.engine)) if chosen is None else chosen), None]
             shown = 0
             for owner in owners:
                 sets = lookup.find_sets(memory, owner, None if everyone else which.set_name)
                 sets = [stored for stored in sets if which.set_name in (None, stored.name) and not chat]
                 found = [one for stored in sets for one in wait(catalog.current(memory, stored, moment))]
-                found = [one for one in found if whose in (None, one.key)]
+                found = [one for one in found if chosen is None or one.key in writers]
                 _print(found, json)
                 shown += len(found)
                 if with_chat and owner is not None:
                     shown += _print_chat(memory, owner, moment, json)
             if not shown and chat:
                 note(f"There is no chat history{f' for {lookup.key_name(whose)}' if whose else ''}.")
-            elif not shown:
+            elif not shown and tenant is None:
                 _note_nothing(memory, whose)
     except NoStoreError as error:
         note(str(error))
+
+
+def keys(where: options.MemoryOptions, tenant: options.Tenant = None, json: options.Json = False) -> None:
+    """List the keys that have a memory, each as the other commands take it.
+
+    \b
+    Examples:
+      flink-memory keys job.yaml
+      flink-memory keys job.yaml --tenant acme
+    """
+    with opened(where) as memory:
+        found = lookup.find_keys(memory, None, tenant, None)
+        for key in wait(catalog.keys_and_writers(memory.engine)) if found is None else found:
+            if json:
+                json_line(catalog.plain_key(key))
+            else:
+                say(catalog.key_text(key))
 
 
 def search(

@@ -175,6 +175,20 @@ async def keys(engine: Engine) -> list[str]:
     return sorted({s.key async for page in set_pages(engine) for s in page if s.key}, key=key_order)
 
 
+async def keys_and_writers(engine: Engine) -> list[str]:
+    """`keys`, and those that wrote only to shared sets. This reads all of the shared sets."""
+    found = set(await keys(engine))
+    for stored in await sets_of(engine, None):
+        async for page in engine.store.scan(Scope(stored.scope)):
+            found.update(writer for point in page if point.body and (writer := Record.read(point).writer))
+    return sorted(found, key=key_order)
+
+
+def is_of_tenant(key: str, tenant: str) -> bool:
+    """Whether it is a composite key whose first part is spelt so, be that text or a number."""
+    return key[0] == "t" and [part[2:] for part in orjson.loads(key[2:])[:1]] == [tenant]
+
+
 async def is_known(engine: Engine, key: str) -> bool:
     """Whether the store has anything of the key's, if only the note that it was forgotten."""
     return await engine.store.count(Owner(owner_of(engine.job, key))) > 0

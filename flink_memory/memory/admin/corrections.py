@@ -67,3 +67,12 @@ def _now(memory: AutocommitMemory) -> int:
 async def _read_again(memory: AutocommitMemory, found: CatalogItem, record_id: str) -> CatalogItem:
     """Unpinning an old memory lets it expire at once, and then there is nothing to read."""
     return await catalog.by_id(memory, found.set, record_id) or found
+
+
+async def announce(memory: AutocommitMemory, key: str) -> None:
+    """Have the job put all of a key's current memories on its change feed."""
+    async with memory.session(key).operation() as tx:
+        await tx.generation()  # This also reads whether the job has a feed.
+        if not tx.has_feed:
+            raise InputError("The job has no change feed. Add 'changes:' to its file, and start it.")
+        tx.recorder.everything = True

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Literal, get_type_hints
@@ -82,23 +82,23 @@ class ExportedRecord:
 # Writing
 
 
-async def export(engine: Engine, now: int, key: str | None = None) -> AsyncIterator[list[Line]]:
-    """The lines of the job, or of one key with its writes to shared sets, a few at a time."""
+async def export(engine: Engine, now: int, keys: Collection[str] | None = None) -> AsyncIterator[list[Line]]:
+    """The lines of the job, or of some keys with their writes to shared sets, a few at a time."""
     yield [{"type": "export", "format": FORMAT, "job": engine.job, "exported_at": to_datetime(now)}]
     sets = memories = 0
-    owner = None if key is None else owner_of(engine.job, key)
-    for whose in [None] if owner is None else [owner, owner_of(engine.job, None)]:
+    owners = None if keys is None else [owner_of(engine.job, key) for key in keys]
+    for whose in [None] if owners is None else [*owners, owner_of(engine.job, None)]:
         async for page in catalog.set_pages(engine, whose):
             for stored in page:
                 where = Scope(stored.scope) & ~Compare(EXPIRES, "lte", now)
-                if owner is not None and stored.key is None:
-                    where &= Owner(owner)
+                whole = owners is None or stored.key is not None
                 sets += 1
                 yield [_set_line(stored)]
-                async for points in _in_order(engine, where):
-                    lines = await _memory_lines(engine, stored, points, now)
-                    memories += len(lines)
-                    yield lines
+                for part in [where] if whole else [where & Owner(owner) for owner in owners or ()]:
+                    async for points in _in_order(engine, part):
+                        lines = await _memory_lines(engine, stored, points, now)
+                        memories += len(lines)
+                        yield lines
     yield [{"type": "end", "sets": sets, "memories": memories}]
 
 
@@ -144,7 +144,7 @@ async def _memory_lines(engine: Engine, stored: StoredSet, points: list[Point], 
     retention = SetSettings.from_stored(stored.header.settings or "{}").retention
     for record, point in found:
         record.bound_quote(retention, now)
-        record.quote_expires_at = None  # The set that imports it decides.
+        record.quote_expires_at = record.due = None  # The set that imports it decides.
         fields = record.body()
         fields.update({name: to_datetime(fields[name]) for name in _TIMES if name in fields})
         fields.update({name: [*map(to_datetime, fields[name])] for name in _TIME_LISTS if name in fields})

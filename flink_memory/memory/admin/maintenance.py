@@ -15,8 +15,9 @@ import orjson
 from flink_memory.memory.admin import catalog
 from flink_memory.memory.storage import generations, tombstones
 from flink_memory.memory.storage.generations import SetHeader
-from flink_memory.memory.storage.ids import BOOKKEEPING
-from flink_memory.memory.storage.records import QUOTE_EXPIRES, SEARCHED, Record
+from flink_memory.memory.storage.ids import BOOKKEEPING, catalog_of
+from flink_memory.memory.storage.records import LISTED, QUOTE_EXPIRES, SEARCHED, Record
+from flink_memory.memory.txn import notices
 from flink_memory.memory.types.settings import Retention, SetSettings
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.stores.base import FORMAT, StoreInfo, VectorStore
@@ -41,7 +42,8 @@ async def purge(store: VectorStore, info: StoreInfo, now: int, progress: Progres
     """Copy what is still remembered into fresh files, and delete the old ones."""
     is_obsolete, has_expired = await _obsolete(store), Compare(EXPIRES, "lte", now).matches
     # A job removes its own tombstones, since only it knows what its checkpoints hold.
-    of_jobs = AnyOf(tuple(map(tombstones.of_job, await catalog.jobs(store))))
+    jobs = await catalog.jobs(store)
+    of_jobs = AnyOf(tuple(map(tombstones.of_job, jobs)))
     is_spent = (tombstones.made_before(now - _TOMBSTONE_AGE) & ~of_jobs).matches
     retentions = await _retentions_of_quotes(store)
     purged = Purged()
@@ -59,8 +61,30 @@ async def purge(store: VectorStore, info: StoreInfo, now: int, progress: Progres
                 kept.append(_nameless(point))
         return kept
 
+    for job in jobs:
+        await _note_expired(store, job, now)
     await store.rebuild(replace(info, format=FORMAT), convert, progress)
     return purged
+
+
+async def _note_expired(store: VectorStore, job: str, now: int) -> None:
+    """A job announces an expiry when it erases the record, so it must be told of those that a purge takes."""
+    if not any(map(notices.is_on, await store.get([notices.switch_id(job)]))):
+        return
+    keys = {
+        generations.scope_of(point.id, generations.generation(point)): SetHeader.read(point).key
+        async for page in store.scan(Scope(catalog_of(job)))
+        for point in page
+        if point.body
+    }
+    async for page in store.scan(Compare(EXPIRES, "lte", now) & LISTED):
+        told = []
+        for point in page:
+            if point.body and (key := keys.get(point.scope)):
+                record = Record.read(point)
+                noted = notices.Noted(point.scope, record.id, True, record.id)
+                told.append(notices.Notice(job, key, record.expires_at or now, now, [noted]))
+        await store.write([notice.point(notices.COMPLETE) for notice in told])
 
 
 async def reindex(store: VectorStore, embedder: EmbeddingModel, progress: Progress | None = None) -> int:

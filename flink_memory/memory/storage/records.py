@@ -37,11 +37,13 @@ CURRENT = Tagged({"current"})
 SCHEDULED = Tagged({"scheduled"})
 LISTED = Tagged({"listed"})
 PINNED = Tagged({"pinned"})
-PENDING = Tagged({"pending"})
+#: A text that waits for a background task, and one that waits for the end of its conversation.
+PENDING, HELD = Tagged({"pending"}), Tagged({"held"})
 VALID_FROM = "valid_from"
 VALID_TO = "valid_to"
 REUSABILITY = "reusability"
 QUOTE_EXPIRES = "quote_expires"
+DUE = "due"
 
 # The `Ann Lee: ` that opens a line of a transcript: up to three words, each starting with a letter.
 _NAME = r"[^\W\d_][\w.'\u2019\u0300-\u036f\u0900-\u0dff-]{0,31}"
@@ -88,6 +90,9 @@ class Record:
     repeat_metadata: dict[str, list[Any]] = field(default_factory=dict)
     #: In a fact or a retraction that was dated in the future, when it was stated.
     announced_at: int | None = None
+    #: In a fact, the first of its start and its end that had not come when it was saved. A job with a change
+    #: feed saves it again then.
+    due: int | None = None
     #: Whether it was retracted or corrected before its date. It then never holds, and ends nothing.
     cancelled: bool = False
     #: In a retraction in a shared set, the ids of the facts that it found waiting for their date.
@@ -236,9 +241,9 @@ class Record:
         if self.pinned:
             tags.update(PINNED.tags)
         if self.pending is not None:
-            tags.update(PENDING.tags)
+            tags.update((HELD if "conversation" in self.pending else PENDING).tags)
         optional = {VALID_TO: self.valid_to, EXPIRES: self.expires_at, REUSABILITY: self.reusability}
-        optional[QUOTE_EXPIRES] = self.quote_expires_at
+        optional |= {QUOTE_EXPIRES: self.quote_expires_at, DUE: self.due}
         numbers.update({name: number for name, number in optional.items() if number is not None})
         return tags, numbers
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from flink_memory.memory.storage.changes import ERASED_OUTSIDE, Change, VersionStep
 from flink_memory.memory.storage.generations import erased_by
-from flink_memory.memory.storage.ids import KEY_GENERATION
+from flink_memory.memory.storage.ids import KEY_GENERATION, point_id
+from flink_memory.memory.storage.records import Record
+from flink_memory.memory.storage.tombstones import ERASED_AT
+from flink_memory.memory.txn import feed, notices
 from flink_memory.memory.txn.journal import Entry
+from flink_memory.memory.txn.notices import Noted, Notice
 from flink_memory.stores.base import VectorStore
 from flink_memory.stores.point import Point
 
@@ -18,6 +22,8 @@ _BATCH = 512
 async def commit(store: VectorStore, entries: Sequence[Entry]) -> None:
     changes = _newest(change for entry in entries for change in entry.changes)
     header_ids = {header for entry in entries for header in entry.headers}
+    feed_keys = {entry.owner: entry.feed_key for entry in entries if entry.feed_key}
+    told = [entry.notice for entry in entries if entry.notice]
 
     # 1. Leave out what a raised generation has erased.
     headers = _newest([*await _read(store, header_ids), *(changes[i] for i in header_ids if i in changes)])
@@ -25,9 +31,11 @@ async def commit(store: VectorStore, entries: Sequence[Entry]) -> None:
     wanted = [change for change in changes.values() if change.id not in obsolete]
 
     # 2. Erase what was derived from a point that a client has erased. The store then refuses it.
-    await cascade_erasures(store, wanted)
+    await cascade_erasures(store, wanted, feed_keys)
 
-    # 3. Write. Headers go first: a reader must never find the points of a set that has no header.
+    # 3. Write. Headers go first: a reader must never find the points of a set that has no header. Before even
+    #    them goes a client's notice, so that the feed hears of an edit whose writer dies halfway.
+    await _tell(store, told, notices.BEGUN)
     wanted.sort(key=lambda change: change.id not in header_ids)
     for start in range(0, len(wanted), _BATCH):
         await store.write(wanted[start : start + _BATCH])
@@ -39,11 +47,17 @@ async def commit(store: VectorStore, entries: Sequence[Entry]) -> None:
             await store.remove(where)
 
     # 5. Step 2 again, for an erasure that came since.
-    await cascade_erasures(store, wanted)
+    await cascade_erasures(store, wanted, feed_keys)
+    await _tell(store, told, notices.COMPLETE)
 
 
-async def cascade_erasures(store: VectorStore, changes: Iterable[Point]) -> None:
-    """A summary or a fact dies with a source that a client erased while it waited in the journal."""
+async def cascade_erasures(
+    store: VectorStore, changes: Iterable[Point], feed_keys: Mapping[str, tuple[str, str]]
+) -> None:
+    """A summary or a fact dies with a source that a client erased while it waited in the journal.
+
+    `feed_keys` has the job and the key of each owner whose feed must hear of that.
+    """
     derived = {change: change.parents for change in changes if isinstance(change, Change) and change.parents}
     while derived:
         parents = await _read(store, {i for parents in derived.values() for i in parents})
@@ -58,8 +72,26 @@ async def cascade_erasures(store: VectorStore, changes: Iterable[Point]) -> None
         if not orphans:
             return
         await store.write([_tombstone(orphan, parent) for orphan, parent in orphans.items()])
+        told = [
+            _notice(*feed_keys[orphan.owner], orphan, parent)
+            for orphan, parent in orphans.items()
+            if orphan.owner in feed_keys and feed.is_listed(Record.read(orphan))
+        ]
+        await _tell(store, told, notices.COMPLETE)
         for orphan in orphans:
             del derived[orphan]
+
+
+def _notice(job: str, key: str, orphan: Point, parent: Point) -> Notice:
+    """It is the same each time, so a repeated commit does not repeat its row."""
+    record_id, at = Record.read(orphan).id, int(parent.numbers.get(ERASED_AT, 0))
+    noted = Noted(orphan.scope, record_id, True, record_id)
+    return Notice(job, key, at, at, [noted], id=point_id("notice", orphan.id, orphan.version))
+
+
+async def _tell(store: VectorStore, told: Sequence[Notice], version: int) -> None:
+    if told:
+        await store.write([notice.point(version) for notice in told])
 
 
 def _tombstone(orphan: Point, parent: Point) -> Point:

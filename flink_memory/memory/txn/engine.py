@@ -37,6 +37,8 @@ class Engine:
     metrics: Metrics = field(default_factory=Metrics)
     #: Whether the caller waits out a model's outage and tries again, as a job does.
     waits_for_models: bool = False
+    #: Whether the job's runs make the rows of a change feed.
+    has_feed: bool = False
     #: The real time, which no record and no client's clock can move.
     wall_clock: Callable[[], datetime] = utc_now
     #: How long chat messages last where a call does not say, as `Memory` takes it.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from flink_memory.memory.storage.changes import Change
 from flink_memory.memory.storage.ids import KEY_GENERATION
 from flink_memory.memory.storage.records import QUOTE_EXPIRES, Record
-from flink_memory.memory.txn.open_set import OpenSet, SetRef, set_names
+from flink_memory.memory.txn.open_set import OpenSet, SetRef, own_sets, set_names
 from flink_memory.memory.txn.transaction import Transaction
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.stores.filters import Compare, Owner
@@ -25,7 +25,10 @@ async def expire(tx: Transaction, until: int) -> int | None:
             later: list[int] = []
             quoting = []
             due = Compare(EXPIRES, "lte", until + ahead) | Compare(QUOTE_EXPIRES, "lte", until + ahead)
-            for point in await tx.scan(own & due):
+            points = await tx.scan(own & due)
+            if points and tx.has_feed:
+                await own_sets(tx)  # A point does not name its set, and a row does.
+            for point in points:
                 record = Record.read(point)
                 if record.expires_at is None or record.expires_at > until:
                     ends = [end for end in (record.expires_at, record.quote_expires_at) if end is not None]
@@ -36,9 +39,10 @@ async def expire(tx: Transaction, until: int) -> int | None:
                     # An ordinary step, so that a client's renewing or pinning meanwhile wins.
                     tombstone = Change(point.id, tx.step, point.scope, point.owner, "")
                     tombstone.numbers = {KEY_GENERATION: generation}
-                    tx.put(tombstone, point)
+                    tx.put(tombstone, point, record.id)
             if quoting:
                 await _unquote(tx, quoting, until)
+            tx.make_rows("expiry")
             if later:
                 return min(later)
     return None

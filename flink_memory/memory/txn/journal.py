@@ -13,6 +13,7 @@ import numpy as np
 
 from flink_memory.errors import RestoreError
 from flink_memory.memory.storage.changes import Change, Changes
+from flink_memory.memory.txn.notices import Notice
 
 #: The version of an entry's bytes, as written by this release.
 FORMAT = 2
@@ -30,8 +31,12 @@ class Entry:
     raised: list[str]
     #: The name of the model that made the vectors.
     embedding_model: str
+    #: The job identifier and the canonical key, if the job has a change feed. Format 1 lacks it.
+    feed_key: tuple[str, str] | None = None
     #: The version of the key's edit counter that the run saw. Not encoded: a restored entry is checked anew.
     edits_seen: int = 0
+    #: What a client tells the job's feed. Not encoded: a client's entry is committed at once.
+    notice: Notice | None = None
 
     def encode(self) -> bytes:
         changes = [
@@ -45,7 +50,8 @@ class Entry:
             )
             for c in self.changes
         ]
-        return msgpack.packb((FORMAT, self.owner, self.headers, self.raised, self.embedding_model, changes))
+        fields = (self.owner, self.headers, self.raised, self.embedding_model, changes, self.feed_key)
+        return msgpack.packb((FORMAT, *fields))
 
     @classmethod
     def decode(cls, data: bytes) -> Entry:
@@ -54,7 +60,7 @@ class Entry:
             raise RestoreError(
                 f"This journal has format {version}, from a later flink-memory. Upgrade to it."
             )
-        owner, headers, raised, embedding_model, rows = rest
+        owner, headers, raised, embedding_model, rows, *later = rest
         changes = [
             Change(
                 point_id,
@@ -70,7 +76,7 @@ class Entry:
             )
             for (point_id, point_version, scope, writer, body), tags, numbers, vector, terms, parents in rows
         ]
-        return cls(owner, changes, headers, raised, embedding_model)
+        return cls(owner, changes, headers, raised, embedding_model, *later)
 
 
 class KeyJournal(Changes):

@@ -89,7 +89,7 @@ class OpenSet:
         self.settings = self._before.changed(ref.given)
         self.scope = generations.scope_of(header_id, self.header.generation)
         if not ref.shared:
-            tx.note_scope(self.scope, header_id)
+            tx.note_scope(self.scope, header_id, ref.name)
         self._header_point = point
         if not self.exists:
             self.header.present, self.header.ordered = _BEFORE_ALL, True
@@ -245,11 +245,12 @@ class OpenSet:
         """While the record waits in a job's journal, it dies with any of `parents` that a client erases."""
         self.create()
         record.bound_quote(self.settings.retention, self.tx.expiry_clock)
+        scheduled = self._note_times(record) if not self.shared and record.role in _DATED else ()
+        record.due = self._due(record) if scheduled else None
         tags, numbers = record.index()
+        tags.update(scheduled)
         if record.role == RETRACTION or (record.role == FACT and record.valid_to is None):
             tags.add(head_tag(record.slot_tag))
-        if not self.shared and record.role in _DATED:
-            tags.update(self._note_times(record))
         if record.role in (FACT, RETRACTION if self.shared else ITEM):
             numbers.update(zip(ORDER, self._order(record), strict=True))
         if self.shared and record.role == FACT and not record.many:
@@ -265,12 +266,12 @@ class OpenSet:
         base = record.point
         text = record.embedded_text() if record.searched else None
         same = bool(text and base and base.body and Record.read(base).embedded_text() == text)
-        self.tx.put(change, base, embed=text, same=same)
+        self.tx.put(change, base, record.id, embed=text, same=same)
         record.point = change
 
     def erase(self, record: Record) -> None:
         tags = {ERASED_OUTSIDE} if self.tx.outside else set()
-        self.tx.put(self._change(record.id, VersionStep.ERASE, "", tags, {}), record.point)
+        self.tx.put(self._change(record.id, VersionStep.ERASE, "", tags, {}), record.point, record.id)
 
     def clear(self, *, keep_set: bool) -> None:
         """Erase every record at once, by moving on to a new generation."""
@@ -279,6 +280,8 @@ class OpenSet:
         if not keep_set:
             self.header.settings = None
         self.tx.raise_generation(self._header_change(VersionStep.ERASE), self._header_point)
+        if self.name != DOCUMENTS:
+            self.tx.note_erasure(self.name)
 
     def close(self) -> None:
         if self._header_step:
@@ -294,6 +297,11 @@ class OpenSet:
                 self.header.present = moment
                 self._header_step = self._header_step or VersionStep.TOUCH
         return SCHEDULED.tags if record.searched and last > self.header.present else ()
+
+    def _due(self, record: Record) -> int | None:
+        if record.role != FACT or self.header.present is None:
+            return None
+        return record.valid_from if record.valid_from > self.header.present else record.valid_to
 
     def _change(
         self, record_id: str, step: VersionStep, body: str, tags: set[str], numbers: dict[str, float]
@@ -324,6 +332,11 @@ async def set_names(tx: Transaction, shared: bool) -> list[str]:
         whose &= Compare(KEY_GENERATION, "gte", await tx.generation())
     headers = [SetHeader.read(await tx.header(point.id) or point) for point in await tx.scan(whose)]
     return sorted(header.name for header in headers if header.settings)
+
+
+async def own_sets(tx: Transaction) -> list[OpenSet]:
+    names = await set_names(tx, shared=False)
+    return [await OpenSet.open(tx, SetRef(name, SetSettings())) for name in names if name != DOCUMENTS]
 
 
 @asynccontextmanager

@@ -19,12 +19,16 @@ from flink_memory.memory.storage.ids import (
     owner_of,
     set_header_id,
 )
-from flink_memory.memory.storage.records import QUOTE_EXPIRES
+from flink_memory.memory.txn import notices
 from flink_memory.memory.txn.commit import cascade_erasures
 from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.feed import Cause, Row
 from flink_memory.memory.txn.journal import Entry, Journal, KeyJournal
+from flink_memory.memory.txn.notices import Notice
+from flink_memory.memory.txn.recorder import Recorder
+from flink_memory.memory.types.timers import Timer
 from flink_memory.stores.filters import Ids, Scope, Where, conjuncts
-from flink_memory.stores.point import EXPIRES, Point, Vector
+from flink_memory.stores.point import Point, Vector
 
 #: How far a producer's clock may be ahead of ours, in microseconds, before its times count as future.
 CLOCK_SKEW = 60 * 10**6
@@ -34,7 +38,7 @@ _OUTSIDE_RAISE = VersionStep.ERASE // VersionStep.OUTSIDE
 
 
 class Task(NamedTuple):
-    """Background work that a set needs. It holds no text: what to do is read from the set."""
+    """Work that a set needs, or a timer's name. It holds no text: what to do is read from the set."""
 
     kind: str
     set_name: str
@@ -78,6 +82,8 @@ class Transaction:
         self.outside = journal is None
         self.step = VersionStep.OUTSIDE if self.outside else VersionStep.JOB
         self.tasks: dict[Task, None] = {}
+        #: Work that waits for a time. The run keeps these, like the tasks.
+        self.timers: dict[Task, Timer] = {}
         #: The ids of points that the caller named. Another writer may be making the same point, unseen.
         self.named_ids: set[str] = set()
         #: Whether the key has short-term memory, which the run keeps and `on_forget` drops.
@@ -85,6 +91,9 @@ class Transaction:
         self.on_forget: Callable[[], None] = lambda: None
         self._journal = journal
         self._own = Changes()
+        self.recorder = Recorder(self._own.by_id)
+        #: Whether the job has a change feed. A client finds that out with the key's generation.
+        self.has_feed = engine.has_feed and not self.outside
         self._headers: dict[str, Point | None] = {}
         #: The headers that the store lacked, each with how far the journal had been committed by then.
         self._unstored: dict[str, int] = {}
@@ -95,7 +104,7 @@ class Transaction:
         self._lock = asyncio.Lock()
         self._undo: dict[str, Change | None] = {}
         self._unembedded: dict[str, tuple[str, bool]] = {}
-        self._tasks_before: dict[Task, None] = {}
+        self._before: tuple[dict[Task, None], dict[Task, Timer], int] = ({}, {}, 0)
         self._closed = False
 
     def operation(self) -> AbstractAsyncContextManager[Transaction]:
@@ -107,7 +116,7 @@ class Transaction:
         if self._closed:
             self._lock.release()
             self.check_open()
-        self._tasks_before = dict(self.tasks)
+        self._before = dict(self.tasks), dict(self.timers), len(self.recorder.rows)
         return self
 
     async def __aexit__(self, error: type[BaseException] | None, *details: object) -> None:
@@ -117,6 +126,7 @@ class Transaction:
                 if self._unembedded:
                     await self._embed()
                 self.check_open()
+                self.make_rows("action")
                 whole = True
         finally:
             if not whole:
@@ -131,8 +141,12 @@ class Transaction:
                 self._own.put(earlier)
             else:
                 self._own.discard(point_id)
+        tasks, timers, rows = self._before
         self.tasks.clear()
-        self.tasks.update(self._tasks_before)
+        self.tasks.update(tasks)
+        self.timers.clear()
+        self.timers.update(timers)
+        self.recorder.roll_back(rows)
 
     def check_open(self) -> None:
         if self._closed:
@@ -144,18 +158,30 @@ class Transaction:
         """How often the key has been forgotten. `first_set` saves a round trip for that set's header."""
         if self._key_header_id not in self._headers:
             also = [] if first_set is None else [set_header_id(self.owner, 0, first_set)]
+            also += [notices.switch_id(self.engine.job)] if self.outside else []
             await self._read_headers([self._key_header_id, self._edit_counter_id, *also])
+            if self.outside:
+                self.has_feed = notices.is_on(self._headers.pop(also[-1]))
             await self._drop_overtaken_changes()
         return generations.generation(await self.header(self._key_header_id))
+
+    async def read_afresh(self) -> None:
+        """See every edit that a client has finished by now. Nothing must have been written yet."""
+        self._headers.clear()
+        if (journal := self._key_journal()) is not _NO_JOURNAL:
+            journal.edits_seen = -1
+        await self.generation()
 
     async def header(self, header_id: str) -> Point | None:
         if header_id not in self._headers:
             await self._read_headers([header_id])
         return self._own.by_id.get(header_id) or self._headers[header_id]
 
-    def note_scope(self, scope: str, header_id: str) -> None:
+    def note_scope(self, scope: str, header_id: str, set_name: str) -> None:
         """Say which header a key's own scope has. Until that is committed, the store need not be searched."""
         self._header_of_scope[scope] = header_id
+        if self.has_feed and set_name:
+            self.recorder.sets[scope] = set_name
 
     async def get(self, ids: Collection[str]) -> dict[str, Point]:
         """Tombstones included."""
@@ -235,26 +261,35 @@ class Transaction:
 
     async def _drop_overtaken_changes(self) -> None:
         """Stop reading the journal's changes that a client has overtaken. The store would refuse them."""
-        journal, mark = self._key_journal(), self._edit_counter()
+        journal, mark = self._key_journal(), self.edit_counter()
         if journal.by_id and mark != journal.edits_seen:
             last, changes = journal.last, dict(journal.by_id)
             self._unstored.clear()
-            await cascade_erasures(self.engine.store, changes.values())
+            await cascade_erasures(self.engine.store, changes.values(), self._feed_keys())
             for point in await self.engine.store.get(changes):
                 if (pending := journal.by_id.get(point.id)) and pending.version < point.version:
                     journal.discard(point.id)
             if journal.last == last:
                 journal.edits_seen = mark
 
-    def _edit_counter(self) -> int:
-        """A number that rises whenever a client changes or erases a point of this key."""
+    def _feed_keys(self) -> dict[str, tuple[str, str]]:
+        return {self.owner: (self.engine.job, self.key)} if self.has_feed else {}
+
+    def edit_counter(self) -> int:
+        """A number that rises whenever a client changes or erases a point of this key: that edit's time."""
         mark = self._headers.get(self._edit_counter_id)
         return mark.version if mark else 0
 
     # Writing
 
     def put(
-        self, change: Change, base: Point | None, *, embed: str | None = None, same: bool = False
+        self,
+        change: Change,
+        base: Point | None,
+        record_id: str = "",
+        *,
+        embed: str | None = None,
+        same: bool = False,
     ) -> None:
         """Replace `base`, as it was read, with `change`, whose version is at first only its `VersionStep`.
 
@@ -279,6 +314,18 @@ class Transaction:
             change.parents = change.parents or base.parents
         self._undo.setdefault(change.id, own)
         self._own.put(change)
+        self.recorder.note(change, record_id, base)
+
+    def make_rows(self, cause: Cause) -> None:
+        """Put what was written since the last call on the feed. A client's rows are made by the job."""
+        if not self.outside:
+            self.recorder.make_rows(cause, self.now)
+
+    def note_erasure(self, set_name: str | None) -> None:
+        """Of a whole set, or with None of the whole key."""
+        if self.has_feed:
+            self.make_rows("action")
+            self.recorder.rows.append(Row("erased", "action", self.now, set_name))
 
     def next_generation(self, generation: int) -> int:
         return generation + (_OUTSIDE_RAISE if self.outside else 1)
@@ -297,6 +344,8 @@ class Transaction:
             key_header.numbers = {FORGOTTEN_AT: self.engine.wall_time()}
         self.raise_generation(key_header, await self.header(self._key_header_id))
         self.tasks.clear()
+        self.timers.clear()
+        self.note_erasure(None)
         self.on_forget()
 
     async def _embed(self) -> None:
@@ -325,18 +374,27 @@ class Transaction:
                 for change in self._own.matching(obsolete):
                     self._own.discard(change.id)
         changes = list(self._own.by_id.values())
-        if not changes:
+        if not changes and not self.recorder.everything:
             return None
         for change in changes:
             if not change.body:
                 tombstones.stamp(change, self.engine.job, self.engine.wall_time())
-        mark = self._edit_counter()
-        if self.outside and any(map(self._may_overtake_the_job, changes)):
+        mark, notice = self.edit_counter(), self._notice()
+        if notice or (self.outside and any(map(self._may_overtake_the_job, changes))):
             version = max(time.time_ns() // 1000, mark + 1)
             changes.append(Change(self._edit_counter_id, version, BOOKKEEPING, self.owner, "{}"))
         header_ids = [i for i in self._headers if i != self._edit_counter_id]
-        vectors_name = self.engine.encoder.vectors_name
-        return Entry(self.owner, changes, header_ids, list(self._raised), vectors_name, mark)
+        entry = Entry(self.owner, changes, header_ids, list(self._raised), self.engine.encoder.vectors_name)
+        entry.feed_key, entry.edits_seen, entry.notice = self._feed_keys().get(self.owner), mark, notice
+        return entry
+
+    def _notice(self) -> Notice | None:
+        if not (self.outside and self.has_feed):
+            return None
+        records, erased = self.recorder.noted(), [row.set for row in self.recorder.rows]
+        notice = Notice(self.engine.job, self.key, self.now, self.engine.wall_time(), records, erased)
+        notice.everything = self.recorder.everything
+        return notice if records or erased or notice.everything else None
 
     def _may_overtake_the_job(self, change: Change) -> bool:
         """Whether a job's journal may hold the point that this change erases or replaces."""
@@ -344,9 +402,7 @@ class Transaction:
             not change.body or change.id in self.named_ids or not (change.fresh or change.id in self._headers)
         )
 
-    def first_expiry(self) -> int | None:
-        """When the first of the points that this transaction wrote, or of their quotes, will expire."""
+    def earliest(self, *names: str) -> int | None:
+        """The earliest time that the points of this transaction have under one of these names."""
         own = [change.numbers for change in self._own.by_id.values()]
-        return min(
-            (int(n[name]) for n in own for name in (EXPIRES, QUOTE_EXPIRES) if name in n), default=None
-        )
+        return min((int(n[name]) for n in own for name in names if name in n), default=None)

@@ -15,12 +15,13 @@ import orjson
 from flink_memory.errors import ConfigError, InputError
 from flink_memory.memory.types.facts import Attribute, attribute_name
 from flink_memory.memory.types.redaction import redact_contact_details
-from flink_memory.memory.types.times import duration
+from flink_memory.memory.types.times import duration, micros
 from flink_memory.models.messages import ChatMessage
 
 #: The version of a set's stored options, as written by this release.
 FORMAT = 2
 MAX_INSTRUCTIONS = 4000
+MAX_CONVERSATION = 256
 _BUILT_IN_MASK = "contact-details"
 _ITEM_TYPES = {"str": str, "ChatMessage": ChatMessage}
 OnConflict = Literal["supersede", "append"]
@@ -146,6 +147,55 @@ class CompactionConfig:
 
 
 @dataclass(frozen=True)
+class ExtractAfter:
+    """When a job extracts facts from a key's messages: a conversation at a time, in one model call.
+
+    A conversation is over when the gap has passed, when the count is reached, or when a bounded input ends.
+    Until then its messages can be found by search. A `MemoryClient` has no timers, and extracts at once.
+
+    Args:
+        idle: The gap in event time that ends a conversation, as a `timedelta` or as text such as `"5min"`.
+            It is above zero and at most 30 days. With `None`, no gap ends one.
+        messages: How many of the user's messages end a conversation, from 1 to 256. `None` is 256.
+
+    Attributes:
+        idle: The gap as a `timedelta`, however it was given, or `None`.
+        messages: The count, or `None`.
+
+    Raises:
+        ConfigError: Neither argument is given, or one is out of its range.
+
+    Example:
+        ```python
+        from flink_memory import ExtractAfter
+
+        assert ExtractAfter(idle="5min", messages=20).idle.seconds == 300
+        ```
+
+        Pass it as in `get_memory_set("profile", extract_after=ExtractAfter(idle="5min"))`.
+    """
+
+    idle: timedelta | str | None = field(
+        default=None, metadata={"description": "The gap that ends a conversation, such as 5min."}
+    )
+    messages: int | None = field(
+        default=None, metadata={"description": "How many of the user's messages end a conversation."}
+    )
+
+    def __post_init__(self) -> None:
+        if self.idle is None and self.messages is None:
+            raise ConfigError("extract_after needs idle, messages or both, as in {idle: 5min, messages: 20}.")
+        if self.messages is not None and (
+            type(self.messages) is not int or not 1 <= self.messages <= MAX_CONVERSATION
+        ):
+            raise ConfigError(f"extract_after's messages is a whole number from 1 to {MAX_CONVERSATION}.")
+        if self.idle is not None:
+            if not timedelta(0) < duration(self.idle) <= timedelta(days=30):
+                raise ConfigError("extract_after's idle is above zero and at most 30 days.")
+            object.__setattr__(self, "idle", duration(self.idle))
+
+
+@dataclass(frozen=True)
 class SetSettings:
     """A set's options, which it stores. `read_only` and a user's `redact` function belong to a handle.
 
@@ -176,6 +226,9 @@ class SetSettings:
     )
     infer: bool = field(
         default=True, metadata={"description": "Whether add extracts facts, unless a call says otherwise."}
+    )
+    extract_after: ExtractAfter | None = field(
+        default=None, metadata={"description": "Extract a conversation at a time. false switches that off."}
     )
     item_type: type = field(
         default=str, metadata={"description": "The type of the items that are stored as given."}
@@ -237,6 +290,9 @@ class SetSettings:
             given["retention"] = {name: built[name] for name in named if name in built}
         if "compaction_config" in given:
             given["compaction_config"] = _build(CompactionConfig, given["compaction_config"], "compaction")
+        if "extract_after" in given:
+            rule = given["extract_after"]
+            given["extract_after"] = None if rule is False else _build(ExtractAfter, rule, "extract_after")
         if isinstance(given.get("item_type"), str):
             given["item_type"] = _ITEM_TYPES.get(given["item_type"])
         if "redact" in given:
@@ -287,7 +343,7 @@ def missing_mask(text: str) -> str:
 
 
 def _after(since: int, kept: timedelta | str | None) -> int | None:
-    return None if kept is None else since + duration(kept) // timedelta(microseconds=1)
+    return None if kept is None else since + micros(kept)
 
 
 def _spell(kept: timedelta) -> str:

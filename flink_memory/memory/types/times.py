@@ -58,6 +58,11 @@ def local_time(micros: int, offset: int) -> datetime:
     return to_datetime(micros + offset * 10**6).replace(tzinfo=timezone(timedelta(seconds=offset)))
 
 
+def micros(given: timedelta | str) -> int:
+    """A duration in microseconds."""
+    return duration(given) // _MICROSECOND
+
+
 def duration(given: object) -> timedelta:
     """A timedelta, or a duration as Flink spells it: `500 ms`, `5s`, `30 days`, `PT5M`."""
     if isinstance(given, timedelta):

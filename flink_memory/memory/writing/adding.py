@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from flink_memory.errors import InputError
+from flink_memory.errors import ConfigError, InputError
 from flink_memory.memory.storage.records import PENDING, Record
 from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session, Task
@@ -17,7 +17,15 @@ from flink_memory.memory.types.metadata import checked_metadata
 from flink_memory.memory.types.results import AddResult, Outcome
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.memory.types.times import offset_of, to_micros
-from flink_memory.memory.writing import background, compaction, editing, learning, receipts, recent_turns
+from flink_memory.memory.writing import (
+    background,
+    compaction,
+    conversations,
+    editing,
+    learning,
+    receipts,
+    recent_turns,
+)
 from flink_memory.memory.writing.consolidation import Origin, consolidate, source_record
 from flink_memory.memory.writing.learning import ExtractionOptions
 from flink_memory.models.chat import ChatModel
@@ -62,6 +70,8 @@ class AddCall:
     extraction: Extraction | None = None
     #: The user's and the assistant's turns among the entries.
     turns: list[Turn] = field(default_factory=list)
+    #: Whether its texts wait for the end of their conversation.
+    held: bool = False
 
     @classmethod
     def of(
@@ -87,6 +97,14 @@ class AddCall:
                 for micros, offset in [now if time is None else (to_micros(time), offset_of(time))]
             ]
         )
+
+    def hold(self, session: Session) -> None:
+        """A later run reads the texts, and must find their model by its name."""
+        self.held = True
+        if self.model and self.model is not session.engine.chat_models(self.options.model):
+            if self.model.setup_name is None:
+                raise ConfigError("With extract_after, the chat model must be one that the job declares.")
+            self.options = replace(self.options, model=self.model.setup_name)
 
     @property
     def to_read(self) -> list[Entry]:
@@ -145,10 +163,12 @@ async def add(session: Session, ref: SetRef, call: AddCall) -> AddResult:
         _check(open_set, ref, call)
         if call.infer:
             await _find_sources(open_set, call)
-        defer = (
-            call.background
-            and bool(call.to_read)
-            and await open_set.tx.count(open_set.visible & PENDING) < MAX_PENDING
+        # A reply that carries its own facts has cost no call, so it has nothing to wait for.
+        if call.infer and not call.extraction and conversations.apply_to(open_set):
+            call.hold(session)
+        defer = bool(call.to_read) and (
+            call.held
+            or (call.background and await open_set.tx.count(open_set.visible & PENDING) < MAX_PENDING)
         )
         if not call.to_read or defer:
             if defer:
@@ -262,13 +282,20 @@ async def _write_entry(
         stored = await editing.store_item(
             open_set, item, origin.metadata, origin.at, entry.id, offset=origin.offset
         )
+        open_set.tx.make_rows("action")
         return [stored], "added"
+    if call.held and entry.role == MessageRole.ASSISTANT:
+        conversations.join(open_set, origin.at, None)
     if source is None:
         return [], "nothing-stated"
     if defer and entry.role == MessageRole.USER:
-        source.pending, source.position = call.options.stored(), open_set.next_position()
+        options = call.options
+        if call.held:
+            options = replace(options, conversation=conversations.join(open_set, origin.at, source.id))
+        else:
+            open_set.tx.tasks[Task(background.EXTRACT, open_set.name)] = None
+        source.pending, source.position = options.stored(), open_set.next_position()
         open_set.save(source)
-        open_set.tx.tasks[Task(background.EXTRACT, open_set.name)] = None
         return [source.id], "queued"
     small_model = bool(call.model and call.model.small)
     return await learning.apply(open_set, source, entry.proposals, call.options, small_model=small_model)

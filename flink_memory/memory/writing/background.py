@@ -1,4 +1,4 @@
-"""Work that outlives a run: out-of-band extraction and compaction.
+"""Work that outlives a run: out-of-band extraction, the reading of a conversation, and compaction.
 
 A task has two halves. `prepare` reads and asks the model, beside the key's later runs. `finish` is a run
 of its own, which checks the outcome against the memory as it then stands.
@@ -26,12 +26,12 @@ from flink_memory.errors import (
     StoreError,
     is_outage,
 )
-from flink_memory.memory.storage.records import ITEM, PENDING, Record
+from flink_memory.memory.storage.records import HELD, ITEM, PENDING, Record
 from flink_memory.memory.temporal import timeline
 from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session, Task
 from flink_memory.memory.types.facts import Fact, Proposal
-from flink_memory.memory.writing import compaction, learning
+from flink_memory.memory.writing import compaction, conversations, learning
 from flink_memory.memory.writing.compaction import Summary
 from flink_memory.memory.writing.learning import ExtractionOptions
 
@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 
 EXTRACT = "extract"
 COMPACT = "compact"
+READ = "read a conversation"
 
 #: Plain data, since it waits in the key's inbox. It has `failure` if the model gave nothing usable.
 Outcome = dict[str, Any]
@@ -59,10 +60,10 @@ async def prepare(session: Session, task: Task, *, retry: bool = True) -> Outcom
     try:
         async for attempt in retrying:
             with attempt:
-                if task.kind == EXTRACT:
-                    await _extract(session, ref, outcome)
-                else:
+                if task.kind == COMPACT:
                     outcome["summaries"] = [asdict(s) for s in await compaction.summarise(session, ref)]
+                else:
+                    await _extract(session, ref, task, outcome)
     except (StoreError, RunClosedError):
         raise
     except Exception as error:
@@ -86,6 +87,23 @@ async def finish(session: Session, task: Task, outcome: Outcome) -> None:
         open_set.tx.tasks.pop(task, None)
         if more:
             open_set.tx.tasks[task] = None
+
+
+async def read_conversation(session: Session, set_name: str) -> Outcome:
+    """One model call for the oldest conversation that is over. Both halves are in one run.
+
+    So the key's next record finds its facts, in a backfill as in a live stream.
+    """
+    task = Task(READ, set_name)
+    outcome = await prepare(session, task)
+    async with opened(session, _ref(session, task)) as open_set:
+        await _learn(open_set, outcome)
+        # A failure before any text was chosen would only be met again.
+        if outcome.get("sources") and await _waiting(open_set, task):
+            conversations.read_next(open_set.tx, set_name)
+        if await compaction.needed(open_set):
+            open_set.tx.tasks[Task(COMPACT, set_name)] = None
+    return outcome
 
 
 async def compact_now(session: Session, set_name: str) -> None:
@@ -120,9 +138,17 @@ async def _apply_summaries(open_set: OpenSet, outcome: Outcome) -> None:
     await compaction.apply(open_set, [Summary(**summary) for summary in outcome.get("summaries", ())])
 
 
-async def _extract(session: Session, ref: SetRef, outcome: Outcome) -> None:
+async def _waiting(open_set: OpenSet, task: Task) -> list[Record]:
+    if task.kind == EXTRACT:
+        return await open_set.find(open_set.visible & PENDING)
+    going = conversations.open_one(open_set.tx, open_set.name)
+    held = await open_set.find(open_set.visible & HELD)
+    return [text for text in held if not going or (text.pending or {})["conversation"] != going.id]
+
+
+async def _extract(session: Session, ref: SetRef, task: Task, outcome: Outcome) -> None:
     async with opened(session, ref) as open_set:
-        waiting = await open_set.find(open_set.visible & PENDING)
+        waiting = await _waiting(open_set, task)
     outcome["sources"] = []
     if waiting:
         how = ExtractionOptions(**waiting[0].pending or {})
@@ -158,3 +184,4 @@ def _keep_as_given(open_set: OpenSet, source: Record) -> None:
     source.metadata = {**source.metadata, "extraction_failed": True}
     timeline.set_expiry(open_set, source)
     open_set.save(source)
+    open_set.tx.make_rows("extraction")

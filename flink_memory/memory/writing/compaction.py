@@ -34,6 +34,7 @@ from flink_memory.models.messages import ChatMessage
 from flink_memory.models.providers.failures import TooLongError
 from flink_memory.models.surrogates import well_formed
 from flink_memory.models.tokens import count_tokens
+from flink_memory.models.usage import purpose
 from flink_memory.stores.filters import Scope, Tagged
 
 #: The most tokens of entries in one prompt, and what its numbering and labels add to each entry.
@@ -130,7 +131,8 @@ async def _reply(model: ChatModel, records: list[Record], limit: int) -> tuple[C
         sent = records[:taken]
         entries = [{"n": n, **_labels(record), "text": record.text} for n, record in enumerate(sent, 1)]
         try:
-            return await model.achat([task, ChatMessage("user", orjson.dumps(entries).decode())]), sent
+            with purpose("compaction"):
+                return await model.achat([task, ChatMessage("user", orjson.dumps(entries).decode())]), sent
         except TooLongError:
             if taken <= limit + 1:
                 raise
@@ -177,6 +179,7 @@ async def apply(open_set: OpenSet, summaries: list[Summary]) -> None:
         }
         if unchanged == summary.covers:
             await _replace(open_set, sorted(records, key=lambda record: record.order), summary.text)
+    open_set.tx.make_rows("compaction")
 
 
 async def _replace(open_set: OpenSet, records: list[Record], text: str) -> None:

@@ -68,6 +68,7 @@ async def consolidate(
             )
     if source:
         await _settle_source(open_set, origin, source, [fact.id for fact in stated], new)
+    open_set.tx.make_rows("extraction" if source else "action")
     return [fact.id for fact in new], most_telling(outcomes)
 
 

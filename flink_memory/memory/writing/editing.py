@@ -6,7 +6,17 @@ from typing import Any
 
 from flink_memory.errors import InputError
 from flink_memory.memory.storage.changes import VersionStep
-from flink_memory.memory.storage.records import FACT, ITEM, MERGED, Record, family_tag, new_id, source_tag
+from flink_memory.memory.storage.records import (
+    FACT,
+    HELD,
+    ITEM,
+    MERGED,
+    PENDING,
+    Record,
+    family_tag,
+    new_id,
+    source_tag,
+)
 from flink_memory.memory.temporal import timeline
 from flink_memory.memory.txn.open_set import OpenSet, summary_tag
 from flink_memory.memory.types.facts import Fact
@@ -121,6 +131,11 @@ async def erase(open_set: OpenSet, ids: list[str]) -> None:
             open_set.erase(Record(absent, ITEM, point=await open_set.stored_point(absent)))
     if ids:
         await recent_turns.erase(open_set)
+        # A text that waits has the turns before it too. Whoever extracts it meanwhile drops them as well.
+        for waiting in await open_set.find(Scope(open_set.scope) & (PENDING | HELD)):
+            if waiting.data and waiting.id not in ids:
+                waiting.data = None
+                open_set.save(waiting, step=VersionStep.TOUCH)
     for asked_for in ids:
         queue += await _drawn_from(open_set, asked_for)
     done: set[str] = set()

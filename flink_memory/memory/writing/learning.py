@@ -21,6 +21,7 @@ from flink_memory.memory.types.times import local_time
 from flink_memory.memory.writing import contradictions
 from flink_memory.memory.writing.consolidation import Origin, consolidate
 from flink_memory.models.chat import ChatModel
+from flink_memory.models.usage import purpose
 
 _KNOWN = 8
 _KNOWN_CHARACTERS = 300
@@ -38,6 +39,8 @@ class ExtractionOptions:
     min_reusability: int = 0
     #: The shared set that takes the facts which the model marks as for all keys. None allows no such facts.
     shared_set: str | None = None
+    #: With `extract_after`, the id of the conversation's first message.
+    conversation: str | None = None
 
     def stored(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value}
@@ -45,7 +48,8 @@ class ExtractionOptions:
 
 def batches(sources: Sequence[Record], model: ChatModel) -> list[list[Record]]:
     """Texts that can share one model call. A small model reads one at a time."""
-    most = 1 if model.small else _BATCH_TEXTS
+    together = bool(sources and "conversation" in (sources[0].pending or {}))
+    most = 1 if model.small else len(sources) if together else _BATCH_TEXTS
     grouped: list[list[Record]] = []
     for source in sources:
         last = grouped[-1] if grouped else None
@@ -96,14 +100,15 @@ async def propose(
     """One model call for all of `sources`. With a judge, it also notes in each what it contradicts."""
     known = await related(session, ref, [source.text for source in sources])
     try:
-        extraction = await extract(
-            model,
-            [statement(source, session.key) for source in sources],
-            known,
-            settings.attributes,
-            instructions=set_instructions(settings, options.instructions),
-            allow_shared=options.shared_set is not None,
-        )
+        with purpose("extraction"):
+            extraction = await extract(
+                model,
+                [statement(source, session.key) for source in sources],
+                known,
+                settings.attributes,
+                instructions=set_instructions(settings, options.instructions),
+                allow_shared=options.shared_set is not None,
+            )
         if model.judge and settings.keep_sources != "none":
             for source in sources:
                 source.contradicts = await contradictions.find(session, ref, source, model.judge)

@@ -16,6 +16,8 @@ PICKLED = b"P"
 JSON = b"J"
 #: JSON with `where`, `problem` and `text`: input that could not be read, on its way to the failure output.
 MALFORMED = b"B"
+#: The name of the record's source, a zero byte, and then one of the forms above.
+_NAMED = b"N"
 
 MAX_RECORD_BYTES = 8 * 1024 * 1024
 
@@ -32,6 +34,29 @@ def malformed_record(where: str, problem: str, text: str) -> tuple[str, bytes]:
     return "s:", MALFORMED + orjson.dumps({"where": where, "problem": problem, "text": text})
 
 
+def from_source(name: str | None, payload: bytes) -> bytes:
+    return _NAMED + name.encode() + b"\0" + payload if name else payload
+
+
+def split_source(payload: bytes) -> tuple[str | None, bytes]:
+    if payload[:1] != _NAMED:
+        return None, payload
+    name, _, rest = payload[1:].partition(b"\0")
+    return name.decode(), rest
+
+
+def for_sink(name: str | None, output: bytes) -> bytes:
+    """JSON has no zero byte, so `AgentStream.java` can tell an output that names its sink."""
+    return output if name is None else b"\0" + name.encode() + b"\0" + output
+
+
+def split_sink(output: bytes) -> tuple[str | None, bytes]:
+    if output[:1] != b"\0":
+        return None, output
+    name, _, rest = output[1:].partition(b"\0")
+    return name.decode(), rest
+
+
 def decode_record(payload: bytes) -> Any:
     form, data = payload[:1], payload[1:]
     if len(data) > MAX_RECORD_BYTES:
@@ -46,6 +71,7 @@ def decode_record(payload: bytes) -> Any:
 
 def failed_record(payload: bytes) -> Any:
     """A record for the failure output, however broken it is."""
+    _, payload = split_source(payload)
     try:
         value = pickle.loads(payload[1:]) if payload[:1] == PICKLED else exact_json.loads(payload[1:])
     except Exception:

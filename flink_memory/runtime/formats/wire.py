@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from flink_memory.errors import RestoreError
+from flink_memory.memory.txn.transaction import Task
 
 #: The version of an inbox entry, as written by this release.
 INBOX_FORMAT = 1
@@ -17,18 +18,24 @@ NO_TIMESTAMP = -(2**63)
 #: In place of a time for the key's timer: leave it as it is, or delete it.
 SAME_TIMER, NO_TIMER = -(2**63), 2**63 - 1
 
+#: The timestamp of the `ALARM` that comes when a bounded input has ended.
+END_OF_INPUT = 2**63 - 1
+
 #: Kinds of inbox entry, and the request to do a key's background work. An `EXPIRY` without a timestamp
-#: expires nothing: like every run, it drops the state of a key that has been forgotten.
-RECORD, OUTCOME, EXPIRY, WORK = range(4)
+#: expires nothing: like every run, it catches up with what clients have edited or forgotten. An `ALARM` says
+#: that timers may be due: by the watermark that is its timestamp, or without one by the wall clock.
+RECORD, OUTCOME, EXPIRY, WORK, ALARM = range(5)
+#: The run of one timer. Java never sees this kind.
+TIMER = -1
 #: Kinds of message to Java.
-FINISHED, WORKED, FATAL, METRICS, FORGOTTEN = range(5)
+FINISHED, WORKED, FATAL, METRICS, FORGOTTEN, EDITED = range(6)
 #: Kinds of metric.
 COUNTER, GAUGE, SAMPLE = range(3)
 
 _INT = struct.Struct(">i")
 _LONG = struct.Struct(">q")
 _ENTRY = struct.Struct(">BBqq")
-_FINISHED = struct.Struct(">Bqqq")
+_FINISHED = struct.Struct(">Bqqqqq?q")
 
 
 def blob(data: bytes | None) -> bytes:
@@ -79,6 +86,8 @@ class Request:
     watermark: int = NO_TIMESTAMP
     #: The offset from UTC, in seconds, of a time that was given beside the record, as the harness takes it.
     offset: int = 0
+    #: For a `TIMER`, which one.
+    timer: Task | None = None
 
     @property
     def now(self) -> int:
@@ -116,12 +125,23 @@ class Finished:
     entry_number: int = 0
     outputs: list[bytes] = field(default_factory=list)
     failure: bytes | None = None
-    #: When the key's one timer is due, in milliseconds of processing time.
+    changes: list[bytes] = field(default_factory=list)
+    #: When the key's memories are to expire, in milliseconds of processing time.
     timer: int = SAME_TIMER
+    #: When the key's first timer is due, in event time and in processing time. The latter is 0 for at once.
+    alarms: tuple[int, int] = (SAME_TIMER, SAME_TIMER)
+    #: Whether this was a timer's run, so that the head of the inbox has yet to run.
+    of_timer: bool = False
+    #: The event time of a timer's outputs.
+    timestamp: int | None = None
 
     def encode(self, ticket: int) -> bytes:
-        head = _FINISHED.pack(FINISHED, ticket, self.entry_number, self.timer)
-        return b"".join((head, blob(self.state), blob(self.entry), blob(self.failure), blobs(self.outputs)))
+        timestamp = NO_TIMESTAMP if self.timestamp is None else self.timestamp
+        head = _FINISHED.pack(
+            FINISHED, ticket, self.entry_number, self.timer, *self.alarms, self.of_timer, timestamp
+        )
+        lists = blobs(self.outputs), blobs(self.changes)
+        return b"".join((head, blob(self.state), blob(self.entry), blob(self.failure), *lists))
 
 
 @dataclass(slots=True)
@@ -137,6 +157,10 @@ class Worked:
 def fatal(message: str, *, lasting: bool = False) -> bytes:
     """Fails the job. A restart cannot mend a `lasting` failure, so Flink makes none."""
     return bytes([FATAL, lasting]) + blob(message.encode(errors="replace"))
+
+
+def edited(keys: Iterable[str]) -> bytes:
+    return bytes([EDITED]) + blobs(key.encode() for key in keys)
 
 
 def metric(kind: int, name: str, value: float) -> bytes:

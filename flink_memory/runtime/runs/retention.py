@@ -13,11 +13,9 @@ from flink_memory.runtime.formats import wire
 from flink_memory.runtime.formats.key_state import KeyState
 from flink_memory.runtime.formats.wire import Request
 from flink_memory.runtime.runs.run import Run
+from flink_memory.runtime.runs.timers import by_wall_clock
 
 _SECOND = 10**6
-#: A key whose records arrive late, as in a backfill, must be quiet for as long as they were late before
-#: the wall clock counts, but for no more than this.
-LONGEST_QUIET = 86_400 * _SECOND
 _RETRY_AFTER = 3600 * _SECOND
 
 
@@ -25,13 +23,16 @@ async def expire(run: Run, request: Request, options: Options) -> None:
     """Erase what has expired. This comes first in a run, and is a part of its transaction."""
     state, clock = run.state, min(request.now, 1000 * request.arrival)
     timed_out = request.kind == wire.EXPIRY and request.timestamp is not None
-    if request.kind != wire.RECORD and not timed_out:
+    if request.kind not in (wire.RECORD, wire.TIMER) and not timed_out:
         return
     if (ends := _short_term_end(state, options)) is not None and ends <= clock:
         state.short_term.clear()
-    if request.kind == wire.RECORD:
-        seen = clock if state.last_seen is None else max(clock, state.last_seen)
-        state.last_seen = None if options.short_term_ttl is None else seen
+    if not timed_out:
+        # A timer does not renew what a record has left.
+        if state.last_seen is None or request.kind == wire.RECORD or not state.short_term:
+            state.last_seen = max(clock, state.last_seen or clock)
+        if options.short_term_ttl is None:
+            state.last_seen = None
         # A record that is dated earlier may still come, and must find what held at its time.
         clock = min(clock, 1000 * request.watermark)
     if not run.has_memory:
@@ -43,13 +44,15 @@ async def expire(run: Run, request: Request, options: Options) -> None:
 def timer(run: Run, request: Request, options: Options) -> int:
     """The key's timer after a run."""
     ends = [end for end in (run.state.next_expiry, _short_term_end(run.state, options)) if end is not None]
-    if request.kind == wire.EXPIRY and request.timestamp is None and not run.forgotten:
+    unchanged = not run.forgotten and run.state.next_expiry == run.expiry_before
+    if unchanged and (
+        request.kind == wire.ALARM or (request.kind == wire.EXPIRY and request.timestamp is None)
+    ):
         return wire.SAME_TIMER
     if not ends:
         return wire.NO_TIMER if run.had_timer or run.forgotten else wire.SAME_TIMER
     arrival = 1000 * request.arrival
-    lateness = 0 if request.kind == wire.EXPIRY else max(arrival - run.state.now, 0)
-    return _due(max(min(ends), arrival + min(lateness, LONGEST_QUIET)))
+    return _due(by_wall_clock(min(ends), arrival, arrival if request.kind == wire.EXPIRY else run.state.now))
 
 
 def retry_timer(request: Request) -> int:

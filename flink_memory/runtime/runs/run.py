@@ -1,4 +1,4 @@
-"""One attempt at one run: the actions that a record triggers, inside one transaction."""
+"""One attempt at one run: the actions that a record or a timer triggers, inside one transaction."""
 
 from __future__ import annotations
 
@@ -9,30 +9,37 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
 import greenback
 
 from flink_memory.api.context import RunnerContext
-from flink_memory.api.events import Event, OutputEvent
+from flink_memory.api.events import Event, OutputEvent, TimerEvent, source_event_type
 from flink_memory.api.metric_group import MetricGroup
 from flink_memory.api.resources import ResourceType
 from flink_memory.api.short_term import SensoryMemory, ShortTermMemory
 from flink_memory.config.memory import NO_MEMORY
 from flink_memory.config.plan import Plan
 from flink_memory.config.resources import Resources
+from flink_memory.config.values import advice
 from flink_memory.errors import ConfigError, InputError, RunClosedError
 from flink_memory.inputs import offsets
 from flink_memory.loop import LOOP
 from flink_memory.memory.long_term import LongTermMemory
+from flink_memory.memory.storage.records import DUE, QUOTE_EXPIRES
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.journal import Entry, Journal
-from flink_memory.memory.txn.transaction import Transaction
+from flink_memory.memory.txn.transaction import Task, Transaction
 from flink_memory.memory.types.keys import key_value
+from flink_memory.memory.writing import announcing
 from flink_memory.metrics import Metrics
+from flink_memory.runtime.formats import change_rows, wire
 from flink_memory.runtime.formats.key_state import KeyState
-from flink_memory.runtime.formats.payloads import OutputForm, encode_output
-from flink_memory.runtime.formats.wire import RECORD, Request
+from flink_memory.runtime.formats.payloads import OutputForm, encode_output, for_sink
+from flink_memory.runtime.formats.wire import Request
+from flink_memory.runtime.runs import timers
+from flink_memory.stores.point import EXPIRES
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,8 @@ class Environment:
     output: OutputForm
     journal: Journal
     engine: Engine | None
+    #: The feed has announced the edits that clients made before this time, by the wall clock.
+    edits_announced_until: int = 0
 
     def __post_init__(self) -> None:
         if self.engine:
@@ -74,11 +83,14 @@ class Run(RunnerContext):
         self.action_config = {}
         self.outputs: list[bytes] = []
         self.state = KeyState.decode(request.state)
-        if request.kind == RECORD or not self.state.tasks:
+        if request.kind in (wire.RECORD, wire.TIMER) or not self.state.has_work:
             self.state.now, self.state.event_time = request.now, request.timestamp is not None
         self.had_timer = self.state.next_expiry is not None or self.state.last_seen is not None
         #: Whether the key was forgotten, by this run or since its state was saved.
         self.forgotten = False
+        self.expiry_before = self.state.next_expiry
+        #: The name of the record's source.
+        self.source: str | None = None
         self._environment = environment
         self._request = request
         self._events: deque[Event] = deque()
@@ -97,8 +109,31 @@ class Run(RunnerContext):
             )
         if event.type == OutputEvent.EVENT_TYPE:
             form, output = self._environment.output, event.attributes["output"]
-            self.outputs.append(encode_output({self.key: output} if form == "keyed" else output, form))
+            sink, sinks = event.sink if isinstance(event, OutputEvent) else None, self._environment.plan.sinks
+            if sink is not None and sink not in sinks:
+                raise ConfigError(f"The job has no entry {sink!r} in 'sinks:'. {advice(str(sink), sinks)}")
+            encoded = encode_output({self.key: output} if form == "keyed" else output, form)
+            self.outputs.append(for_sink(sink, encoded))
         self._events.append(event)
+
+    def set_timer(
+        self,
+        name: str,
+        after: timedelta | str | None = None,
+        *,
+        at: datetime | None = None,
+        payload: Any = None,
+    ) -> None:
+        self._check_open()
+        if TimerEvent.EVENT_TYPE not in self._environment.listeners:
+            raise ConfigError(
+                "No action listens to timers. Give one @action(TimerEvent), or in YAML 'listen_to: [timer]'."
+            )
+        timers.set_for_action(self.state, self._request, name, after, at, payload)
+
+    def cancel_timer(self, name: str) -> bool:
+        self._check_open()
+        return self.state.timers.pop(Task(timers.ACTION, name), None) is not None
 
     @property
     def long_term_memory(self) -> LongTermMemory:
@@ -140,33 +175,58 @@ class Run(RunnerContext):
             request, journal = self._request, self._environment.journal
             self._tx = Transaction(engine, request.key, self.state.now, journal, 1000 * request.arrival)
             self._tx.offset, self._tx.tasks = self._offset, self.state.tasks
-            self._tx.has_state = lambda: bool(self.state.short_term)
+            self._tx.timers = self.state.memory_timers
+            self._tx.has_state = lambda: bool(self.state.short_term or self.state.timers)
             self._tx.on_forget = self._forget
         return self._tx
 
     def note_offset(self, record: Any) -> None:
         """A record's own offset from UTC counts. For a time in UTC, or none, the job's zone does."""
-        options, offset = self._environment.plan.options, self._request.offset
-        if not offset and options.event_time_field:
-            offset = offsets.stated_offset(record, options.event_time_field)
-        if not offset and options.event_time_zone:
-            offset = offsets.zone_offset(options.event_time_zone, self.state.now / 10**6)
+        plan, offset = self._environment.plan, self._request.offset
+        field, zone = plan.sources.get(self.source or "", (None, None))
+        if not offset and (field := plan.options.event_time_field or field):
+            offset = offsets.stated_offset(record, field)
+        if not offset and (zone := plan.options.event_time_zone or zone):
+            offset = offsets.zone_offset(zone, self.state.now / 10**6)
         self._offset = offset
         if self._tx:
             self._tx.offset = offset
 
     async def begin(self) -> None:
-        """Drop the state, if the key has been forgotten since it was saved."""
+        """Catch up with clients: announce their edits, and drop the state of a key that was forgotten."""
+        edited = await announcing.outside_edits(self.transaction()) if await self._may_be_edited() else []
         if self._request.state and await self._generation() > self.state.generation:
             self._forget()
+        for record in edited:
+            self._expire_by(record.expires_at)
+            self.announce_at(record.due)
+
+    async def _may_be_edited(self) -> bool:
+        engine, request = self._environment.engine, self._request
+        if engine is None or not engine.has_feed or request.kind == wire.WORK:
+            return False
+        if request.kind == wire.EXPIRY and request.timestamp is None:
+            return True
+        await self._generation()
+        return self.transaction().edit_counter() > max(self._environment.edits_announced_until, 0)
+
+    def announce_at(self, due: int | None) -> None:
+        """Have the feed look at the key's dated facts by then."""
+        if due is not None and self.transaction().has_feed:
+            timers.set_for_date(self.state, self._request, due)
+
+    def _expire_by(self, expiry: int | None) -> None:
+        if expiry is not None and (self.state.next_expiry is None or expiry < self.state.next_expiry):
+            self.state.next_expiry = expiry
 
     async def dispatch(self, first: Event) -> None:
         """Run the actions, one at a time, until no event is left."""
         self._events.append(first)
-        handled = 0
+        handled, listeners = 0, self._environment.listeners
+        of_source = listeners.get(source_event_type(self.source)) if self.source else None
         while self._events:
             event = self._events.popleft()
-            for action in self._environment.listeners.get(event.type, ()):
+            for action in of_source if of_source and not handled else listeners.get(event.type, ()):
                 self.action_config = action.config
                 if action.is_async:
                     # The portal lets an async action call the blocking methods without stalling other keys.
@@ -184,17 +244,23 @@ class Run(RunnerContext):
 
     async def finish(self) -> Entry | None:
         """Close the run, and return its changes."""
-        state = self.state
-        if not state.is_empty or (self._tx and self._tx.first_expiry() is not None):
+        state, tx = self.state, self._tx
+        if not state.is_empty or (tx and tx.earliest(EXPIRES, QUOTE_EXPIRES, DUE) is not None):
             state.generation = await self._generation()
-        self._open = False
-        if self._tx is None:
+        if (tx := self._tx) is None:
+            self._open = False
             return None
+        self.announce_at(tx.earliest(DUE))
+        self._open = False
         # Finishing drops what the run itself has erased, so the expiry is read after it.
-        entry = await self._tx.finish()
-        if (expiry := self._tx.first_expiry()) is not None:
-            state.next_expiry = expiry if state.next_expiry is None else min(expiry, state.next_expiry)
+        entry = await tx.finish()
+        self._expire_by(tx.earliest(EXPIRES, QUOTE_EXPIRES))
         return entry
+
+    @property
+    def changes(self) -> list[bytes]:
+        rows = self._tx.recorder.rows if self._tx else ()
+        return [change_rows.encode(row, self.key, self.source) for row in rows]
 
     def abandon(self) -> None:
         self._open = False
@@ -210,6 +276,8 @@ class Run(RunnerContext):
     def _forget(self) -> None:
         self.state.short_term.clear()
         self.state.tasks.clear()
+        self.state.timers.clear()
+        self.state.memory_timers.clear()
         self._sensory.clear()
         self.state.next_expiry = None
         self.forgotten = True

@@ -7,7 +7,7 @@ import logging
 
 import msgpack
 
-from flink_memory.api.events import InputEvent
+from flink_memory.api.events import InputEvent, TimerEvent
 from flink_memory.errors import (
     ConfigError,
     DiskFullError,
@@ -20,12 +20,13 @@ from flink_memory.errors import (
 from flink_memory.loop import LOOP
 from flink_memory.memory.txn.transaction import Task
 from flink_memory.memory.types.keys import key_value
-from flink_memory.memory.writing import background
+from flink_memory.memory.types.times import to_datetime
+from flink_memory.memory.writing import announcing, background
 from flink_memory.models.base import VectorSizeError
 from flink_memory.runtime.formats import payloads, wire
 from flink_memory.runtime.formats.key_state import KeyState
 from flink_memory.runtime.formats.wire import Finished, Request, Worked
-from flink_memory.runtime.runs import failures, retention
+from flink_memory.runtime.runs import failures, retention, timers
 from flink_memory.runtime.runs.failures import RunTimeoutError
 from flink_memory.runtime.runs.outage import Outage, Waiter
 from flink_memory.runtime.runs.run import Environment, Run
@@ -56,6 +57,16 @@ class Runner:
 
     async def handle(self, request: Request) -> Finished | Worked:
         """The message for Java. Nothing awaits between a run's journal entry and the return."""
+        timer = timers.run_before(request)
+        message = await self._retrying(timer or request)
+        if isinstance(message, Finished):
+            after = request.state if message.state is None else message.state
+            message.alarms = timers.alarms(request.state, after)
+            if timer:
+                message.of_timer, message.timestamp = True, timer.timestamp
+        return message
+
+    async def _retrying(self, request: Request) -> Finished | Worked:
         failed = 0
         store, model = Waiter(self._store_outage), Waiter(self._model_outage)
         while True:
@@ -101,9 +112,12 @@ class Runner:
             finished = Finished(outputs=run.outputs)
             await retention.expire(run, request, self._options)
             if request.kind == wire.RECORD:
-                record = payloads.decode_record(request.payload)
+                run.source, payload = payloads.split_source(request.payload)
+                record = payloads.decode_record(payload)
                 run.note_offset(record)
-                await run.dispatch(InputEvent(record))
+                await run.dispatch(InputEvent(record, run.source))
+            elif request.timer:
+                finished.failure = await self._fire(run, request, request.timer)
             elif request.kind == wire.OUTCOME:
                 finished.failure = await self._apply(run, request)
             entry = await run.finish()
@@ -119,11 +133,25 @@ class Runner:
             deadline.cancel()
         if (state := run.state.encode()) != request.state:
             finished.state = state
+        finished.changes = run.changes
         finished.timer = retention.timer(run, request, self._options)
         if entry:
             finished.entry = entry.encode()
             finished.entry_number = self._environment.journal.append(entry)
         return finished
+
+    async def _fire(self, run: Run, request: Request, task: Task) -> bytes | None:
+        """The timer may have gone with a key that was forgotten. Returns an entry for the failure output."""
+        if timer := run.state.timers.pop(task, None):
+            run.note_offset(None)
+            await run.dispatch(TimerEvent(task.set_name, to_datetime(timer.time), timer.payload))
+        elif run.state.memory_timers.pop(task, None) and run.has_memory:
+            if task.kind == timers.DATE:
+                run.announce_at(await announcing.dated_facts(run.transaction()))
+            else:
+                outcome = await background.read_conversation(run.transaction(), task.set_name)
+                return self._task_failure(request, Task(background.READ, task.set_name), outcome)
+        return None
 
     async def _prepare(self, run: Run) -> bytes:
         if not run.state.tasks or not self._environment.engine:
@@ -145,17 +173,19 @@ class Runner:
             del run.state.tasks[Task(*task)]
         else:
             await background.finish(run.transaction(), Task(*task), outcome)
+        return self._task_failure(request, Task(*task), outcome)
+
+    def _task_failure(self, request: Request, task: Task, outcome: background.Outcome) -> bytes | None:
         if "failure" not in outcome:
             return None
-        return self._failure(
-            request, None, f"A task to {task[0]} in set {task[1]!r} failed. {outcome['failure']}", ""
-        )
+        problem = f"A task to {task.kind} in set {task.set_name!r} failed. {outcome['failure']}"
+        return self._failure(request, None, problem, "")
 
     def _give_up(self, request: Request, error: BaseException, attempts: int) -> Finished | Worked:
         trace = failures.user_traceback(error)
         if isinstance(error, StoreError | RestoreError):
             raise JobFailure(str(error), lasting=isinstance(error, DiskFullError | VectorSizeError))
-        if request.kind != wire.RECORD:
+        if request.kind != wire.RECORD and not (request.timer and request.timer.kind == timers.ACTION):
             return self._drop_task(request, error)
         if self._options.error_handling_strategy == "fail":
             raise JobFailure(
@@ -165,10 +195,14 @@ class Runner:
             )
         log.warning("A run failed with %s. Its record goes to the failure output.", type(error).__name__)
         self._environment.metrics.count("runs.failed")
-        failure = self._failure(
-            request, payloads.failed_record(request.payload), failures.summary(error), trace
-        )
-        return Finished(failure=failure)
+        if request.timer:
+            state = KeyState.decode(request.state)
+            timer = {"timer": request.timer.set_name, "payload": state.timers.pop(request.timer).payload}
+            return Finished(
+                state.encode(), failure=self._failure(request, timer, failures.summary(error), trace)
+            )
+        record = payloads.failed_record(request.payload)
+        return Finished(failure=self._failure(request, record, failures.summary(error), trace))
 
     def _drop_task(self, request: Request, error: BaseException) -> Finished | Worked:
         """Background work never fails the job. Its texts stay in the set, whose next task takes them up."""
@@ -180,6 +214,8 @@ class Runner:
             return Worked(msgpack.packb((OUTCOME_FORMAT, next(iter(state.tasks), None), outcome)))
         if request.kind == wire.OUTCOME and (task := msgpack.unpackb(request.payload)[1]):
             state.tasks.pop(Task(*task), None)
+        if request.timer:
+            del state.memory_timers[request.timer]
         failure = self._failure(request, None, f"Background work failed. {failures.summary(error)}", "")
         timer = retention.retry_timer(request)
         return Finished(state.encode(), failure=failure, timer=timer)

@@ -4,6 +4,7 @@ import io.flinkmemory.api.BaseLongTermMemory;
 import io.flinkmemory.api.ChatMemory;
 import io.flinkmemory.api.ChatMessage;
 import io.flinkmemory.api.ChatModel;
+import io.flinkmemory.api.ConfigException;
 import io.flinkmemory.api.EmbeddingModel;
 import io.flinkmemory.api.Event;
 import io.flinkmemory.api.InputEvent;
@@ -11,8 +12,13 @@ import io.flinkmemory.api.InputException;
 import io.flinkmemory.api.MemoryObject;
 import io.flinkmemory.api.OutputEvent;
 import io.flinkmemory.api.RunnerContext;
+import io.flinkmemory.api.TimerEvent;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.time.Instant;
+import java.util.Base64;
 import java.util.Collections;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -20,6 +26,7 @@ import java.util.Map;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import org.apache.flink.configuration.Configuration;
+import org.apache.flink.util.InstantiationUtil;
 
 /** What the actions of one run are given. Events and sensory memory stay in Java; all else is a call. */
 final class Context implements RunnerContext {
@@ -37,20 +44,60 @@ final class Context implements RunnerContext {
         this.key = key;
     }
 
-    /** Runs the actions, one at a time, until no event is left. Returns the outputs. */
-    static <T> List<String> dispatch(Program<T> program, Run run, String text, ClassLoader classes) throws Exception {
+    static <T> List<String> ofRecord(Program<T> program, Run run, String text, ClassLoader classes) throws Exception {
         T record = program.records.read(text, classes);
-        Context context = new Context(program, run, program.keyOf(record));
-        for (Event event = new InputEvent(record); event != null; event = context.events.poll()) {
+        return new Context(program, run, program.keyOf(record)).dispatch(new InputEvent(record));
+    }
+
+    /** {@code timer} is its name, its time, and the two parts that {@link #setTimer} gave it. */
+    static List<String> ofTimer(Program<?> program, Run run, List<Object> timer, ClassLoader classes) throws Exception {
+        Object key = InstantiationUtil.deserializeObject(Base64.getDecoder().decode((String) timer.get(2)), classes);
+        Object payload = Values.decode(Json.read(((String) timer.get(3)).getBytes(StandardCharsets.UTF_8)));
+        Event event = new TimerEvent((String) timer.get(0), (Instant) timer.get(1), payload);
+        return new Context(program, run, key).dispatch(event);
+    }
+
+    /** Runs the actions, one at a time, until no event is left. Returns the outputs. */
+    private List<String> dispatch(Event first) throws Exception {
+        for (Event event = first; event != null; event = events.poll()) {
             for (Actions.Entry action : program.actions.entries) {
                 if (action.listensTo(event)) {
                     run.checkOpen();
-                    context.actionConfig = action.config();
-                    action.function().run(event, context);
+                    actionConfig = action.config();
+                    action.function().run(event, this);
                 }
             }
         }
-        return List.copyOf(context.outputs);
+        return List.copyOf(outputs);
+    }
+
+    @Override
+    public void setTimer(String name, Duration after, Object payload) {
+        setTimer(Json.map("name", name, "after", after), payload);
+    }
+
+    @Override
+    public void setTimer(String name, Instant at, Object payload) {
+        setTimer(Json.map("name", name, "at", at), payload);
+    }
+
+    /** A timer's run has no record to take the key from, so the timer keeps it, with its class. */
+    private void setTimer(Map<String, Object> arguments, Object payload) {
+        if (program.actions.entries.stream().noneMatch(action -> action.listensTo(new TimerEvent("", null, null)))) {
+            throw new ConfigException("No action listens to timers. Give one @Action(listenEvents = TimerEvent.class).");
+        }
+        try {
+            String keptKey = Base64.getEncoder().encodeToString(InstantiationUtil.serializeObject(key));
+            arguments.put("payload", List.of(keptKey, Json.text(Values.encode(payload))));
+        } catch (IOException notSerializable) {
+            throw new InputException("A key that sets timers must be Serializable.");
+        }
+        run.call("timers", "set_timer", arguments);
+    }
+
+    @Override
+    public boolean cancelTimer(String name) {
+        return run.call("timers", "cancel_timer", Json.map("name", name));
     }
 
     @Override

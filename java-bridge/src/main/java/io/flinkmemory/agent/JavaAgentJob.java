@@ -2,9 +2,11 @@ package io.flinkmemory.agent;
 
 import io.flinkmemory.api.ConfigException;
 import io.flinkmemory.api.Failure;
+import io.flinkmemory.api.MemoryChange;
 import io.flinkmemory.runtime.AgentStream;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
+import java.time.Instant;
 import java.util.Map;
 import java.util.Objects;
 import org.apache.flink.api.common.functions.MapFunction;
@@ -65,6 +67,33 @@ public final class JavaAgentJob<T> {
                         "traceback", Types.STRING);
         TypeInformation<Failure<T>> type = Json.cast(Types.POJO(Failure.class, fields));
         return stream.failures().map(new Failures<>(program.records), type).name("failures");
+    }
+
+    public DataStream<MemoryChange> changes() {
+        return stream.changes().map(JavaAgentJob::change, Types.POJO(MemoryChange.class)).name("changes");
+    }
+
+    public DataStream<Row> facts() {
+        return stream.facts();
+    }
+
+    private static MemoryChange change(byte[] json) {
+        Map<String, Object> row = Json.read(json);
+        MemoryChange change = new MemoryChange();
+        change.version = (Integer) row.get("version");
+        change.key = row.get("key") instanceof String text ? text : Json.text(row.get("key"));
+        change.set = (String) row.get("set");
+        change.id = (String) row.get("id");
+        change.kind = (String) row.get("kind");
+        change.subject = (String) row.get("subject");
+        change.attribute = (String) row.get("attribute");
+        change.value = (String) row.get("value");
+        change.previousId = (String) row.get("previous_id");
+        change.previousValue = (String) row.get("previous_value");
+        change.eventTime = Instant.parse((String) row.get("event_time")).toEpochMilli();
+        change.cause = (String) row.get("cause");
+        change.sequence = (Long) row.get("sequence");
+        return change;
     }
 
     public void checkFailuresAreRead() {

@@ -1,11 +1,11 @@
 package io.flinkmemory.agent;
 
 import io.flinkmemory.api.InputException;
+import io.flinkmemory.runtime.TupleKeys;
 import java.math.BigInteger;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.UUID;
-import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.apache.flink.api.java.tuple.Tuple;
@@ -58,22 +58,6 @@ final class Keys {
     }
 
     private static String tuple(Stream<?> parts) {
-        return parts.map(Keys::canonical).map(Keys::quoted).collect(Collectors.joining(",", "t:[", "]"));
-    }
-
-    /** Not Jackson's, whose hex digits and escapes change between its versions. */
-    private static String quoted(String text) {
-        StringBuilder json = new StringBuilder("\"");
-        for (char c : text.toCharArray()) {
-            int named = "\"\\\b\f\n\r\t".indexOf(c);
-            if (named >= 0) {
-                json.append('\\').append("\"\\bfnrt".charAt(named));
-            } else if (c < ' ') {
-                json.append("\\u").append(HexFormat.of().toHexDigits(c));
-            } else {
-                json.append(c);
-            }
-        }
-        return json.append('"').toString();
+        return TupleKeys.of(parts.map(Keys::canonical).toList());
     }
 }

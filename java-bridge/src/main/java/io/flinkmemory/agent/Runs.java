@@ -43,7 +43,7 @@ final class Runs implements Channel.Peer {
         long handle = ((Number) message.get(1)).longValue();
         Run run = running.get(handle);
         if (message.get(0).equals("run")) {
-            start(handle, (String) message.get(2), message.get(3) instanceof Number time ? time.longValue() : null);
+            start(handle, message);
         } else if (run != null && message.get(0).equals("stop")) {
             run.stop();
         } else if (run != null) {
@@ -51,11 +51,11 @@ final class Runs implements Channel.Peer {
         }
     }
 
-    private void start(long handle, String record, Long timestamp) {
-        Run run = new Run(handle, timestamp, toPython);
+    private void start(long handle, List<Object> message) {
+        Run run = new Run(handle, message.get(3) instanceof Number time ? time.longValue() : null, toPython);
         running.put(handle, run);
         try {
-            pool.execute(() -> execute(run, record));
+            pool.execute(() -> execute(run, (String) message.get(2), Json.cast(Values.decode(message.get(4)))));
         } catch (RejectedExecutionException full) {
             String problem =
                     "No thread is free: too many actions go on after their run-timeout. Let them end when interrupted.";
@@ -63,12 +63,16 @@ final class Runs implements Channel.Peer {
         }
     }
 
-    private void execute(Run run, String record) {
+    private void execute(Run run, String record, List<Object> timer) {
         Thread.currentThread().setContextClassLoader(classes);
         List<Object> ending;
         try {
             run.enter();
-            ending = List.of("done", run.handle, Context.dispatch(program, run, record, classes));
+            List<String> outputs =
+                    timer == null
+                            ? Context.ofRecord(program, run, record, classes)
+                            : Context.ofTimer(program, run, timer, classes);
+            ending = List.of("done", run.handle, outputs);
         } catch (Throwable failure) {
             ending = failed(run, failure);
         }

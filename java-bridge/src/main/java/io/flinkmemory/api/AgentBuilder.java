@@ -10,6 +10,7 @@ import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.functions.KeySelector;
 import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.types.Row;
 
 /**
  * One agent's place in a job: its input, then {@code apply}, then its outputs. The options are read, and the agent is
@@ -139,6 +140,29 @@ public final class AgentBuilder<T> {
      */
     public DataStream<Failure<T>> failures() {
         return job().failures();
+    }
+
+    /**
+     * Takes the change feed: a row for each change to a key's own sets, exactly once and in order for each key.
+     *
+     * @return the rows, with those for the corrections and erasures that are made outside the job
+     * @throws ConfigException if there is no agent; if the agent, an option or a resource is wrong; or if another agent
+     *     has the same job identifier
+     */
+    public DataStream<MemoryChange> changes() {
+        return job().changes();
+    }
+
+    /**
+     * Takes the current facts of all keys, folded from the change feed. For Flink SQL, give the result to
+     * {@code StreamTableEnvironment.fromChangelogStream}.
+     *
+     * @return a changelog with the fields key, key_parts, set, id, subject, attribute, value and event_time
+     * @throws ConfigException if there is no agent; if the agent, an option or a resource is wrong; or if another agent
+     *     has the same job identifier
+     */
+    public DataStream<Row> facts() {
+        return job().facts();
     }
 
     void finish() {

@@ -1,5 +1,7 @@
 package io.flinkmemory.api;
 
+import java.time.Duration;
+import java.time.Instant;
 import java.util.Map;
 import org.apache.flink.configuration.Configuration;
 
@@ -19,7 +21,7 @@ public interface RunnerContext {
     /** {@return the key, as the key selector gave it} */
     Object getKey();
 
-    /** {@return the record's event time in milliseconds since 1970, or null if it has none} */
+    /** {@return the event time of the record or the timer in milliseconds since 1970, or null if it has none} */
     Long getTimestamp();
 
     /**
@@ -31,6 +33,43 @@ public interface RunnerContext {
      * @throws RunClosedException if the run has ended
      */
     void sendEvent(Event event);
+
+    /**
+     * Has a {@link TimerEvent} start a run of this key after a wait. It follows event time, and on a quiet stream the
+     * wall clock. It fires once, crashes included.
+     *
+     * @param name the timer's name. It replaces the key's timer of the same name
+     * @param after how long after this run's time it is due
+     * @param payload a value for the event, of a type that short-term memory keeps and of at most 14 KiB; or null
+     * @throws InputException if the time is not after this run's, or the key has 1,000 timers
+     * @throws ConfigException if no action listens to timers
+     */
+    default void setTimer(String name, Duration after, Object payload) {
+        throw new UnsupportedOperationException();
+    }
+
+    /**
+     * Has a {@link TimerEvent} start a run of this key at an event time.
+     *
+     * @param name the timer's name. It replaces the key's timer of the same name
+     * @param at when it is due
+     * @param payload a value for the event, of a type that short-term memory keeps and of at most 14 KiB; or null
+     * @throws InputException if the time is not after this run's, or the key has 1,000 timers
+     * @throws ConfigException if no action listens to timers
+     */
+    default void setTimer(String name, Instant at, Object payload) {
+        throw new UnsupportedOperationException();
+    }
+
+    /**
+     * Deletes one of the key's timers.
+     *
+     * @param name the name that {@code setTimer} was given
+     * @return whether there was such a timer
+     */
+    default boolean cancelTimer(String name) {
+        throw new UnsupportedOperationException();
+    }
 
     /** {@return the key's memory sets} */
     BaseLongTermMemory getLongTermMemory();

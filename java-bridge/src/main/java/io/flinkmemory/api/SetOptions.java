@@ -147,6 +147,20 @@ public final class SetOptions extends Arguments {
     }
 
     /**
+     * Holds the messages of a conversation, and extracts from them in one model call when it is over.
+     *
+     * @param idle the gap in event time that ends a conversation, of at most 30 days; or null for no gap
+     * @param messages how many of the user's messages end one, from 1 to 256; or null for 256
+     * @return a copy with this setting
+     */
+    public SetOptions extractAfter(Duration idle, Integer messages) {
+        Map<String, Object> rule = new LinkedHashMap<>();
+        rule.put("idle", idle);
+        rule.put("messages", messages);
+        return new SetOptions(plus("extract_after", rule));
+    }
+
+    /**
      * Sets the type of the items of a set that stores them as given.
      *
      * @param type {@code String.class}, the default, or {@code ChatMessage.class}

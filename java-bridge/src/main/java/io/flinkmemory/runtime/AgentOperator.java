@@ -5,6 +5,7 @@ import io.flinkmemory.runtime.Inbox.Slot;
 import io.flinkmemory.runtime.Progress.Count;
 import io.flinkmemory.runtime.Protocol.Finished;
 import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.HashMap;
@@ -72,7 +73,8 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     private transient HostMetrics metrics;
     private transient DoubleConsumer heldBack;
     private transient Progress progress;
-    private transient Timers timers;
+    private transient Timers expiries;
+    private transient Alarms alarms;
     private transient boolean checkpointing;
     private transient long lastSnapshot;
     private transient long tickets;
@@ -115,10 +117,17 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     @Override
     public void open() throws Exception {
         super.open();
-        progress = new Progress(state.counts, getRuntimeContext());
+        progress = new Progress(state, getRuntimeContext());
         registerMetrics();
         var namespace = VoidNamespaceSerializer.INSTANCE;
-        timers = new Timers(state.timer, this, name -> getInternalTimerService(name, namespace, this));
+        expiries = new Timers(state.timer, getInternalTimerService("flink-memory.timers", namespace, this));
+        expiries.migrate(getInternalTimerService("flink-memory.expiry", namespace, this), this);
+        alarms =
+                new Alarms(
+                        state,
+                        getTimeServiceManager().orElseThrow(),
+                        (name, target) -> getInternalTimerService(name, namespace, target),
+                        (key, watermark) -> wake(key, Protocol.ALARM, watermark));
         subtask = new Subtask(spec, getContainingTask().getEnvironment(), getRuntimeContext());
         subtask.start(
                 state,
@@ -209,7 +218,12 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
                 case Protocol.METRIC -> metrics.read(messages);
                 case Protocol.FORGOTTEN -> {
                     for (String key : state.forgottenKeys(subtask.host, inbox.keys())) {
-                        expire(key, Protocol.NO_TIMESTAMP);
+                        wake(key, Protocol.EXPIRY, Protocol.NO_TIMESTAMP);
+                    }
+                }
+                case Protocol.EDITED -> {
+                    for (byte[] key : Protocol.readBlobs(messages)) {
+                        announceEdits(new String(key, StandardCharsets.UTF_8));
                     }
                 }
                 case Protocol.FATAL -> {
@@ -229,14 +243,15 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     private void finishRun(Finished run) throws Exception {
         Lane lane = runs.started.remove(run.ticket());
         setCurrentKey(lane.key);
-        Slot slot = inbox.pop(lane);
+        Slot slot = run.ofTimer() ? lane.slots.getFirst() : inbox.pop(lane);
         if (run.state() != null) {
             state.keyState.update(run.state().length == 0 ? null : run.state());
         }
         if (run.journalEntry() != null) {
             journal.add(lane.key, run.entryNumber(), run.journalEntry());
         }
-        timers.set(run.timer());
+        expiries.set(run.timer());
+        alarms.set(run.eventAlarm(), run.wallAlarm());
         if (slot.kind() == Protocol.OUTCOME) {
             lane.working = false;
         }
@@ -245,26 +260,32 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         }
         if (!lane.slots.isEmpty()) {
             runs.waiting.add(lane);
+        } else if (run.wallAlarm() == Protocol.AT_ONCE) {
+            enqueue(lane.key, Protocol.entry(Protocol.ALARM, Protocol.NO_TIMESTAMP, NOTHING));
         }
         inbox.dropIfIdle(lane);
+        emit(run, !run.ofTimer() && slot.kind() == Protocol.RECORD, run.ofTimer() ? run.timestamp() : slot.timestamp());
+    }
 
-        if (slot.kind() == Protocol.RECORD) {
-            progress.add(Count.RECORDS, 1);
-        }
+    private void emit(Finished run, boolean ofRecord, long timestamp) {
+        progress.add(Count.RECORDS, ofRecord ? 1 : 0);
         progress.add(Count.OUTPUTS, run.outputs().size());
+        progress.add(Count.CHANGES, run.changes().size());
         for (byte[] value : run.outputs()) {
-            output.collect(stamped(value, slot));
+            output.collect(stamped(value, timestamp));
+        }
+        // A row has its own event time. A timestamp would often be behind the watermark, and so get it dropped.
+        for (byte[] row : run.changes()) {
+            output.collect(AgentStream.CHANGES, new StreamRecord<>(row));
         }
         if (run.failure() != null) {
-            progress.add(slot.kind() == Protocol.RECORD ? Count.SET_ASIDE : Count.FAILED_TASKS, 1);
-            output.collect(failures, stamped(run.failure(), slot));
+            progress.add(ofRecord ? Count.SET_ASIDE : Count.FAILED_TASKS, 1);
+            output.collect(failures, stamped(run.failure(), timestamp));
         }
     }
 
-    private static StreamRecord<byte[]> stamped(byte[] value, Slot slot) {
-        return slot.timestamp() == Protocol.NO_TIMESTAMP
-                ? new StreamRecord<>(value)
-                : new StreamRecord<>(value, slot.timestamp());
+    private static StreamRecord<byte[]> stamped(byte[] value, long timestamp) {
+        return timestamp == Protocol.NO_TIMESTAMP ? new StreamRecord<>(value) : new StreamRecord<>(value, timestamp);
     }
 
     @Override
@@ -320,9 +341,9 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     }
 
     private void releaseWatermarks() throws Exception {
-        for (StreamElement next = watermarks.release(); next != null; next = watermarks.release()) {
+        for (StreamElement next; (next = watermarks.release(alarms::pass)) != null; ) {
             if (next.isWatermark()) {
-                super.processWatermark(next.asWatermark());
+                output.emitWatermark(next.asWatermark());
             } else {
                 super.processWatermarkStatus(next.asWatermarkStatus());
             }
@@ -331,29 +352,48 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
 
     @Override
     public void onEventTime(InternalTimer<String, VoidNamespace> timer) {
-        // There are none: a watermark comes from the records of all keys, and must not end any key's memory.
+        // Expiry has none: a watermark comes from the records of all keys, and must not end any key's memory.
     }
 
     @Override
     public void onProcessingTime(InternalTimer<String, VoidNamespace> timer) throws Exception {
-        if (!ended && timers.fired(timer.getTimestamp())) {
-            expire(timer.getKey(), System.currentTimeMillis());
+        if (expiries.fired(timer.getTimestamp())) {
+            wake(timer.getKey(), Protocol.EXPIRY, System.currentTimeMillis());
+        }
+    }
+
+    private void wake(String key, byte kind, long timestamp) throws Exception {
+        if (!ended) {
+            enqueue(key, Protocol.entry(kind, timestamp, NOTHING));
             startRuns();
         }
     }
 
-    private void expire(String key, long time) throws Exception {
-        if (!ended) {
-            enqueue(key, Protocol.entry(Protocol.EXPIRY, time, NOTHING));
+    /** A key that is passed over is named again at the next look. Edits have room beside a full inbox. */
+    private void announceEdits(String key) throws Exception {
+        boolean room = inbox.depth() / 2 < subtask.maxInbox;
+        if (room && !ended && AgentState.owns(getRuntimeContext().getTaskInfo(), key) && !inbox.lane(key).catchingUp) {
+            inbox.lane(key).catchingUp = true;
+            wake(key, Protocol.EXPIRY, Protocol.NO_TIMESTAMP);
         }
     }
 
     @Override
     public void endInput() throws Exception {
+        awaitIdle();
+        if (spec.hasFeed) {
+            receive(subtask.host.call("edited", new Wire()));
+        }
+        // The last watermark has done this already, unless the job was restored after it.
+        alarms.pass(Long.MAX_VALUE);
+        awaitIdle();
+        ended = true;
+    }
+
+    private void awaitIdle() throws InterruptedException {
         while (!inbox.isIdle()) {
             taskMailbox.yield();
         }
-        ended = true;
     }
 
     @Override

@@ -23,6 +23,9 @@ final class AgentSpec implements Serializable {
 
     final JobPython python;
 
+    /** Whether anything reads the change feed. That is known only once the whole job has been built. */
+    boolean hasFeed;
+
     AgentSpec(byte[] launch, Channel.PeerFactory java, ReadableConfig clientConfig) {
         this.launch = launch;
         this.java = java;

@@ -7,6 +7,7 @@ import java.util.Iterator;
 import java.util.List;
 import java.util.Set;
 import java.util.stream.Stream;
+import org.apache.flink.api.common.TaskInfo;
 import org.apache.flink.api.common.state.BroadcastState;
 import org.apache.flink.api.common.state.ListState;
 import org.apache.flink.api.common.state.ListStateDescriptor;
@@ -18,6 +19,7 @@ import org.apache.flink.api.common.typeutils.base.LongSerializer;
 import org.apache.flink.api.common.typeutils.base.StringSerializer;
 import org.apache.flink.api.common.typeutils.base.array.BytePrimitiveArraySerializer;
 import org.apache.flink.api.common.typeutils.base.array.LongPrimitiveArraySerializer;
+import org.apache.flink.runtime.state.KeyGroupRangeAssignment;
 import org.apache.flink.runtime.state.KeyedStateBackend;
 import org.apache.flink.runtime.state.StateInitializationContext;
 import org.apache.flink.runtime.state.VoidNamespace;
@@ -28,6 +30,9 @@ final class AgentState {
     private static final String JOURNAL = "flink-memory.journal";
     private static final String KEY_STATE = "flink-memory.key-state";
     private static final String TIMER = "flink-memory.timer";
+    private static final String EVENT_ALARM = "flink-memory.event-alarm";
+    private static final String WALL_ALARM = "flink-memory.wall-alarm";
+    private static final String USAGE = "flink-memory.usage";
     private static final String COUNTS = "flink-memory.counts";
     private static final String IDENTITY = "flink-memory.identity";
     private static final BytePrimitiveArraySerializer BYTES = BytePrimitiveArraySerializer.INSTANCE;
@@ -37,14 +42,17 @@ final class AgentState {
     final MapState<Long, byte[]> inbox;
     final MapState<Long, byte[]> journal;
 
-    /** Short-term memory and background tasks. */
+    /** Short-term memory, background tasks and timers. */
     final ValueState<byte[]> keyState;
 
-    /** When the key's timer is due. Flink deletes a timer only by its time. */
-    final ValueState<Long> timer;
+    /** When the key's memories expire, and when its {@link Alarms} are due. Flink deletes a timer by its time. */
+    final ValueState<Long> timer, eventAlarm, wallAlarm;
 
     /** What {@link Progress} has counted. */
     final ListState<long[]> counts;
+
+    /** Its counts of tokens and cost, each as a number, a space and a name. */
+    final ListState<String> usage;
 
     /** The checkpoint that was restored, or 0. */
     final long restored;
@@ -59,6 +67,11 @@ final class AgentState {
         journal = keyed.getMapState(new MapStateDescriptor<>(JOURNAL, LongSerializer.INSTANCE, BYTES));
         keyState = keyed.getState(new ValueStateDescriptor<>(KEY_STATE, BYTES));
         timer = keyed.getState(new ValueStateDescriptor<>(TIMER, LongSerializer.INSTANCE));
+        eventAlarm = keyed.getState(new ValueStateDescriptor<>(EVENT_ALARM, LongSerializer.INSTANCE));
+        wallAlarm = keyed.getState(new ValueStateDescriptor<>(WALL_ALARM, LongSerializer.INSTANCE));
+        usage =
+                context.getOperatorStateStore()
+                        .getListState(new ListStateDescriptor<>(USAGE, StringSerializer.INSTANCE));
         counts =
                 context.getOperatorStateStore()
                         .getListState(new ListStateDescriptor<>(COUNTS, LongPrimitiveArraySerializer.INSTANCE));
@@ -133,6 +146,14 @@ final class AgentState {
             } while (!asked.isEmpty());
         }
         return forgotten;
+    }
+
+    /** Whether a key belongs to a subtask. */
+    static boolean owns(TaskInfo task, String key) {
+        int owner =
+                KeyGroupRangeAssignment.assignKeyToParallelOperator(
+                        key, task.getMaxNumberOfParallelSubtasks(), task.getNumberOfParallelSubtasks());
+        return owner == task.getIndexOfThisSubtask();
     }
 
     List<String> keysWithInbox() {

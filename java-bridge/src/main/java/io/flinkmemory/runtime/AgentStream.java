@@ -2,6 +2,7 @@ package io.flinkmemory.runtime;
 
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
+import java.util.Arrays;
 import org.apache.flink.api.common.RuntimeExecutionMode;
 import org.apache.flink.api.common.typeinfo.PrimitiveArrayTypeInfo;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
@@ -23,6 +24,12 @@ public final class AgentStream {
     /** A canonical key, and a record's bytes. */
     public static final TypeInformation<Row> RECORD_TYPE = Types.ROW(Types.STRING, Types.PRIMITIVE_ARRAY(Types.BYTE));
 
+    static final OutputTag<byte[]> CHANGES =
+            new OutputTag<>("changes", PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO);
+
+    private final AgentSpec spec;
+    private final String uid;
+    private DataStream<Row> facts;
     private final SingleOutputStreamOperator<byte[]> outputs;
     private final OutputTag<byte[]> failures;
 
@@ -71,9 +78,11 @@ public final class AgentStream {
             config.set(ExecutionOptions.BUFFER_TIMEOUT, Duration.ofMillis(5));
         }
         failures = new OutputTag<>("failures", outputType);
+        spec = new AgentSpec(launch, java, config);
+        this.uid = uid;
         outputs =
                 records.keyBy(row -> row.<String>getFieldAs(0), Types.STRING)
-                        .transform(name, outputType, new Factory(new AgentSpec(launch, java, config), failures))
+                        .transform(name, outputType, new Factory(spec, failures))
                         .uid(uid);
         Alignment.choose(records.getExecutionEnvironment());
     }
@@ -94,6 +103,50 @@ public final class AgentStream {
      */
     public DataStream<byte[]> failures() {
         return outputs.getSideOutput(failures);
+    }
+
+    /**
+     * The JSON outputs that were sent to one sink, as {@code runtime/formats/payloads.py} marks them.
+     *
+     * @param sink the sink's name, or null for the outputs that name none
+     * @return those outputs, without the name
+     */
+    public DataStream<byte[]> outputsFor(String sink) {
+        byte[] mark = (sink == null ? "" : "\0" + sink + "\0").getBytes(StandardCharsets.UTF_8);
+        return outputs.filter(
+                        json -> mark.length == 0
+                                ? json[0] != 0
+                                : Arrays.equals(json, 0, Math.min(mark.length, json.length), mark, 0, mark.length))
+                .name("for " + (sink == null ? "the sink" : sink))
+                .map(json -> Arrays.copyOfRange(json, mark.length, json.length), outputs.getType())
+                .name("outputs");
+    }
+
+    /**
+     * The change feed, which this call switches on.
+     *
+     * @return its rows as JSON, in order for each key
+     */
+    public DataStream<byte[]> changes() {
+        spec.hasFeed = true;
+        return outputs.getSideOutput(CHANGES);
+    }
+
+    /**
+     * The current facts, folded from the change feed.
+     *
+     * @return a changelog, in which an update retracts the old row
+     */
+    public DataStream<Row> facts() {
+        if (facts == null) {
+            facts =
+                    changes()
+                            .keyBy(CurrentFacts::keyOf, Types.STRING)
+                            .process(new CurrentFacts(), CurrentFacts.TYPE)
+                            .name("current facts")
+                            .uid(uid + ".facts");
+        }
+        return facts;
     }
 
     /**

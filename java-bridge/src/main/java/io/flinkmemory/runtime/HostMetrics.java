@@ -58,6 +58,8 @@ final class HostMetrics {
                 counter.inc(more);
                 if (modelCalls) {
                     progress.add(Progress.Count.MODEL_CALLS, more);
+                } else if (name.startsWith("usage.")) {
+                    progress.addUsage(name, more);
                 }
             };
         }

@@ -13,7 +13,7 @@ import org.apache.flink.api.common.state.MapState;
  * Memory holds only their order, and only for keys that have any. Callers set the current key.
  */
 final class Inbox {
-    /** An entry's place. {@code order} counts the records of all keys, and is 0 for other kinds. */
+    /** An entry's place. {@code order} counts the records and alarms of all keys, and is 0 for the others. */
     record Slot(long sequence, byte kind, long timestamp, int size, long order) {}
 
     /** A key that has entries waiting, or background work under way. */
@@ -24,6 +24,9 @@ final class Inbox {
 
         /** From asking for background work until its outcome has been applied. */
         boolean working;
+
+        /** Whether an entry waits that will catch up with what clients have done. */
+        boolean catchingUp;
 
         Lane(String key) {
             this.key = key;
@@ -65,6 +68,7 @@ final class Inbox {
     Slot pop(Lane lane) throws Exception {
         Slot slot = lane.slots.removeFirst();
         state.remove(slot.sequence());
+        lane.catchingUp &= slot.kind() != Protocol.EXPIRY;
         watermarks.finished(slot.order());
         depth--;
         bytes -= slot.size();
@@ -96,7 +100,8 @@ final class Inbox {
     private void track(Lane lane, long sequence, byte[] entry) {
         byte kind = Protocol.kind(entry);
         long timestamp = Protocol.timestamp(entry);
-        long order = kind == Protocol.RECORD ? watermarks.arrived(Protocol.arrival(entry)) : 0;
+        boolean emits = kind == Protocol.RECORD || kind == Protocol.ALARM;
+        long order = emits ? watermarks.arrived(Protocol.arrival(entry)) : 0;
         lane.slots.addLast(new Slot(sequence, kind, timestamp, entry.length, order));
         lane.nextSequence = sequence + 1;
         lane.working |= kind == Protocol.OUTCOME;

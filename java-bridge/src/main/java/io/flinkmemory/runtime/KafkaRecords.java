@@ -7,7 +7,6 @@ import java.lang.reflect.InvocationHandler;
 import java.lang.reflect.Method;
 import java.lang.reflect.Proxy;
 import java.nio.charset.StandardCharsets;
-import java.time.Duration;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.functions.OpenContext;
 import org.apache.flink.api.common.functions.RichMapFunction;
@@ -23,7 +22,7 @@ import org.apache.flink.util.Collector;
 import org.apache.flink.util.IOUtils;
 
 /**
- * The parts that {@code flink/kafka.py} hands to the Kafka connector. Nothing here names a class of Kafka's
+ * The parts that {@code connectors/kafka.py} hands to the Kafka connector. Nothing here names a class of Kafka's
  * or of the connector's, so that the jar builds with Flink alone.
  */
 public final class KafkaRecords {
@@ -51,23 +50,21 @@ public final class KafkaRecords {
      *
      * @param env the job's environment
      * @param source a Kafka source with {@link #deserializer}
+     * @param parser the deserializer's
      * @param disorderMillis how far the watermark trails, or -1 if there are no times
      * @param idleMillis when a silent partition stops counting, or 0 for never
      * @return rows of {@link AgentStream#RECORD_TYPE}
      */
     public static DataStream<Row> read(
-            StreamExecutionEnvironment env, Source<Row, ?, ?> source, long disorderMillis, long idleMillis) {
-        WatermarkStrategy<Row> times =
-                disorderMillis < 0
-                        ? WatermarkStrategy.noWatermarks()
-                        : WatermarkStrategy.forBoundedOutOfOrderness(Duration.ofMillis(disorderMillis));
-        times = times.withTimestampAssigner((row, kafkas) -> row.<Long>getFieldAs(2));
-        if (idleMillis > 0) {
-            times = times.withIdleness(Duration.ofMillis(idleMillis));
-        }
-        JobPython python = disorderMillis < 0 ? null : new JobPython(env.getConfiguration());
-        return env.fromSource(source, times, "input", MessageParser.TYPE)
-                .uid("flink-memory.source.kafka")
+            StreamExecutionEnvironment env,
+            Source<Row, ?, ?> source,
+            MessageParser parser,
+            long disorderMillis,
+            long idleMillis) {
+        WatermarkStrategy<Row> times = MessageParser.watermarks(disorderMillis, idleMillis);
+        JobPython python = parser.readsTimes() ? new JobPython(env.getConfiguration()) : null;
+        return env.fromSource(source, times, parser.name == null ? "input" : parser.name, MessageParser.TYPE)
+                .uid("flink-memory.source.kafka" + (parser.name == null ? "" : "." + parser.name))
                 .map(new Records(python), AgentStream.RECORD_TYPE)
                 .name("records");
     }
@@ -180,7 +177,7 @@ public final class KafkaRecords {
                                 + get(message, "partition")
                                 + ", offset "
                                 + get(message, "offset");
-                ((Collector<Row>) arguments[1]).collect(parser.parse((byte[]) get(message, "value"), where));
+                parser.parse((byte[]) get(message, "value"), where).forEach(((Collector<Row>) arguments[1])::collect);
                 return null;
             }
             if (method.getName().equals("getProducedType")) {

@@ -5,20 +5,24 @@ import java.io.Serializable;
 import java.nio.ByteBuffer;
 import java.nio.charset.CharacterCodingException;
 import java.nio.charset.StandardCharsets;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.regex.Pattern;
+import java.util.stream.Stream;
+import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonFactory;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonParseException;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonParser;
-import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonProcessingException;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonToken;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.json.JsonReadFeature;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.util.JsonParserDelegate;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.DeserializationFeature;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonMappingException;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ArrayNode;
@@ -53,21 +57,60 @@ public final class MessageParser implements Serializable {
     /** A long number as a spreadsheet shortens it: 4.91512E+12 or 5E+15, but not a hexadecimal id such as 5e15. */
     private static final Pattern ROUNDED = Pattern.compile("[-+]?[0-9]([.,][0-9]+[Ee]\\+?|[Ee]\\+)[0-9]{2,3}");
 
-    private final String keyField;
+    /** The source's name in {@code sources:}, or null. */
+    final String name;
+
+    private final List<String> keyFields;
+    private final boolean keysAsText;
     private final String timeField;
     private final MessageTimes times;
+    private final boolean changes;
+
+    /** The key's fields and the time's. */
+    private final List<String> declared;
 
     /**
      * A parser for one source.
      *
-     * @param keyField the field that says whose record it is
+     * @param name the source's name, or null
+     * @param keyFields the fields that say whose record it is. Several make a composite key
+     * @param keysAsText whether a number in the key counts as its text
      * @param timeField the field with the event time, or null
      * @param times how that is spelt
+     * @param changes whether the messages are Debezium's change events
      */
-    public MessageParser(String keyField, String timeField, MessageTimes times) {
-        this.keyField = keyField;
+    public MessageParser(
+            String name,
+            List<String> keyFields,
+            boolean keysAsText,
+            String timeField,
+            MessageTimes times,
+            boolean changes) {
+        this.name = name;
+        this.keyFields = List.copyOf(keyFields);
+        this.keysAsText = keysAsText;
         this.timeField = timeField;
         this.times = times;
+        this.changes = changes;
+        declared = Stream.concat(keyFields.stream(), Stream.ofNullable(timeField)).toList();
+    }
+
+    /** For rows of {@link #TYPE}. A disorder of -1 means no watermarks, and an idle time of 0 never. */
+    static WatermarkStrategy<Row> watermarks(long disorderMillis, long idleMillis) {
+        WatermarkStrategy<Row> times =
+                disorderMillis < 0
+                        ? WatermarkStrategy.noWatermarks()
+                        : WatermarkStrategy.forBoundedOutOfOrderness(Duration.ofMillis(disorderMillis));
+        times = times.withTimestampAssigner((row, own) -> row.<Long>getFieldAs(2));
+        return idleMillis > 0 ? times.withIdleness(Duration.ofMillis(idleMillis)) : times;
+    }
+
+    boolean readsTimes() {
+        return timeField != null;
+    }
+
+    boolean readsChanges() {
+        return changes;
     }
 
     /**
@@ -75,22 +118,19 @@ public final class MessageParser implements Serializable {
      *
      * @param message the message's value, or null
      * @param where names the message
-     * @return a row of key, payload and event time
+     * @return rows of key, payload and event time. Only a change event can give more than one, or none
      * @throws InterruptedException if the task is cancelled while Python reads the time
      */
-    public Row parse(byte[] message, String where) throws InterruptedException {
+    public List<Row> parse(byte[] message, String where) throws InterruptedException {
         try {
-            ObjectNode record = named(object(message));
-            String key = key(required(record, "key", keyField).value());
-            long timestamp = Protocol.NO_TIMESTAMP;
-            if (timeField != null) {
-                Field time = required(record, "time", timeField);
-                MessageTimes.Time read = times.read(time.value().asText());
-                time.holder().put(time.name(), read.iso());
-                timestamp = read.millis();
+            if (changes) {
+                // An empty message follows each delete, for Kafka's compaction.
+                ObjectNode event = message == null ? null : object(message);
+                boolean tombstone = event == null || !event.has("op") && event.path("payload").isNull();
+                return tombstone ? List.of() : changes(ChangeEvents.unwrap(event));
             }
-            String payload = HALF_A_PAIR.matcher("J" + record).replaceAll("\ufffd");
-            return Row.of(key, payload.getBytes(StandardCharsets.UTF_8), timestamp);
+            ObjectNode record = named(object(message));
+            return List.of(row(key(record), record, timeField == null ? Protocol.NO_TIMESTAMP : time(record)));
         } catch (BadMessage problem) {
             String text =
                     message == null
@@ -98,8 +138,42 @@ public final class MessageParser implements Serializable {
                             : new String(message, 0, Math.min(message.length, QUOTED_BYTES), StandardCharsets.UTF_8);
             ObjectNode failure =
                     JSON.createObjectNode().put("where", where).put("problem", problem.getMessage()).put("text", text);
-            return Row.of("s:", ("B" + failure).getBytes(StandardCharsets.UTF_8), Protocol.NO_TIMESTAMP);
+            return List.of(Row.of("s:", ("B" + failure).getBytes(StandardCharsets.UTF_8), Protocol.NO_TIMESTAMP));
         }
+    }
+
+    private List<Row> changes(ObjectNode change) throws BadMessage, InterruptedException {
+        for (String side : List.of("before", "after")) {
+            if (change.get(side) instanceof ObjectNode fields) {
+                change.set(side, named(fields));
+            }
+        }
+        // A deleted row's own time is that of its last update.
+        boolean dated = !change.get("ts_ms").isNull() && (timeField == null || change.get("after").isNull());
+        long timestamp =
+                dated
+                        ? change.get("ts_ms").asLong()
+                        : timeField == null ? Protocol.NO_TIMESTAMP : time(ChangeEvents.row(change));
+        String key = key(ChangeEvents.row(change));
+        if (change.get("before") instanceof ObjectNode before && hasKey(before) && !key(before).equals(key)) {
+            List<ObjectNode> halves = ChangeEvents.split(change);
+            return List.of(row(key(before), halves.get(0), timestamp), row(key, halves.get(1), timestamp));
+        }
+        return List.of(row(key, change, timestamp));
+    }
+
+    private Row row(String key, ObjectNode record, long timestamp) {
+        String payload = (name == null ? "" : "N" + name + "\0") + "J" + record;
+        payload = HALF_A_PAIR.matcher(payload).replaceAll("\ufffd");
+        return Row.of(key, payload.getBytes(StandardCharsets.UTF_8), timestamp);
+    }
+
+    /** Also respells the field, in ISO 8601. */
+    private long time(ObjectNode record) throws BadMessage, InterruptedException {
+        Field time = required(record, "time", timeField);
+        MessageTimes.Time read = times.read(time.value().asText());
+        time.holder().put(time.name(), read.iso());
+        return read.millis();
     }
 
     private static ObjectNode object(byte[] message) throws BadMessage {
@@ -112,39 +186,46 @@ public final class MessageParser implements Serializable {
         try {
             String text = StandardCharsets.UTF_8.newDecoder().decode(ByteBuffer.wrap(message)).toString();
             text = text.startsWith("\ufeff") ? text.substring(1) : text;
-            if (!isWithinLimits(text)) {
-                throw new BadMessage(
-                        "The record is nested more than "
-                                + MAX_DEPTH
-                                + " levels deep, or has an endless name or number.");
+            JsonNode tree;
+            try (JsonParser tokens = new Limited(JSON.createParser(text))) {
+                tree = JSON.readTree(tokens);
             }
-            if (JSON.readTree(text) instanceof ObjectNode object) {
-                return (ObjectNode) withoutNaN(object);
+            if (tree instanceof ObjectNode object) {
+                return text.contains("NaN") ? (ObjectNode) withoutNaN(object) : object;
             }
             throw new BadMessage("A record must be a JSON object, in braces.");
         } catch (CharacterCodingException notText) {
             throw new BadMessage("The text is not UTF-8.");
-        } catch (JsonProcessingException broken) {
+        } catch (JsonParseException | JsonMappingException broken) {
             String place = broken.getLocation() == null ? "" : ", at column " + broken.getLocation().getColumnNr();
             throw new BadMessage("This is not valid JSON" + place + ".");
+        } catch (IOException pastALimit) {
+            throw new BadMessage(
+                    "The record is nested more than " + MAX_DEPTH + " levels deep, or has an endless name or number.");
         }
     }
 
-    /** The Jackson of Flink 1.20 has no limits of its own. Malformed text is left for the real parse to explain. */
-    private static boolean isWithinLimits(String text) {
-        try (JsonParser tokens = JSON.createParser(text)) {
-            int depth = 0;
-            for (JsonToken token = tokens.nextToken(); token != null; token = tokens.nextToken()) {
+    /** Checks each token as the tree is built. The Jackson of Flink 1.20 has no limits of its own. */
+    private static final class Limited extends JsonParserDelegate {
+        private int depth;
+
+        Limited(JsonParser tokens) {
+            super(tokens);
+        }
+
+        @Override
+        public JsonToken nextToken() throws IOException {
+            JsonToken token = super.nextToken();
+            if (token != null) {
                 depth += token.isStructStart() ? 1 : token.isStructEnd() ? -1 : 0;
-                if (depth > MAX_DEPTH || token.isNumeric() && tokens.getTextLength() > MAX_DIGITS) {
-                    return false;
+                if (depth > MAX_DEPTH || token.isNumeric() && getTextLength() > MAX_DIGITS) {
+                    throw new IOException();
+                }
+                if (token == JsonToken.VALUE_NUMBER_FLOAT && Double.isInfinite(getDoubleValue())) {
+                    throw new JsonParseException(this, "An infinite number");
                 }
             }
-            return true;
-        } catch (JsonParseException malformed) {
-            return true;
-        } catch (IOException pastALimitOfJacksons) {
-            return false;
+            return token;
         }
     }
 
@@ -155,7 +236,7 @@ public final class MessageParser implements Serializable {
     }
 
     /** {@code NaN} is how pandas spells a missing value, so it becomes null. */
-    private static JsonNode withoutNaN(JsonNode value) throws BadMessage {
+    private static JsonNode withoutNaN(JsonNode value) {
         if (value instanceof ObjectNode object) {
             for (Map.Entry<String, JsonNode> field : entries(object)) {
                 object.set(field.getKey(), withoutNaN(field.getValue()));
@@ -164,8 +245,6 @@ public final class MessageParser implements Serializable {
             for (int at = 0; at < list.size(); at++) {
                 list.set(at, withoutNaN(list.get(at)));
             }
-        } else if (value.isDouble() && Double.isInfinite(value.doubleValue())) {
-            throw new BadMessage("This is not valid JSON: it holds an infinite number.");
         }
         return value.isDouble() && Double.isNaN(value.doubleValue()) ? NullNode.getInstance() : value;
     }
@@ -204,16 +283,37 @@ public final class MessageParser implements Serializable {
 
     private static Field required(ObjectNode record, String role, String name) throws BadMessage {
         Field field = find(record, name);
-        if (field == null || field.value().isNull() || "".equals(field.value().textValue())) {
+        if (isEmpty(field)) {
             throw new BadMessage("The " + role + " field '" + name + "' is missing or empty.");
         }
         return field;
     }
 
-    /** As in {@code memory/types/keys.py}. The parser admits no number that is too long for a key. */
-    private String key(JsonNode value) throws BadMessage {
+    private static boolean isEmpty(Field field) {
+        return field == null || field.value().isNull() || "".equals(field.value().textValue());
+    }
+
+    private boolean hasKey(ObjectNode record) {
+        return keyFields.stream().noneMatch(field -> isEmpty(find(record, field)));
+    }
+
+    /** As in {@code memory/types/keys.py}. */
+    private String key(ObjectNode record) throws BadMessage {
+        List<String> parts = new ArrayList<>();
+        for (String field : keyFields) {
+            parts.add(keyPart(field, required(record, "key", field).value()));
+        }
+        String key = parts.size() > 1 ? TupleKeys.of(parts) : parts.get(0);
+        if (key.codePoints().count() > MAX_KEY_LENGTH + 2) {
+            throw new BadMessage(
+                    "A key is at most " + MAX_KEY_LENGTH + " characters long. Use a shorter id, or a hash.");
+        }
+        return key;
+    }
+
+    private String keyPart(String keyField, JsonNode value) throws BadMessage {
         if (value.isIntegralNumber()) {
-            return "i:" + value.asText();
+            return (keysAsText ? "s:" : "i:") + value.asText();
         }
         if (!value.isTextual()) {
             throw new BadMessage("The key field '" + keyField + "' must be text or a whole number.");
@@ -227,10 +327,6 @@ public final class MessageParser implements Serializable {
             throw new BadMessage(
                     "The key field '" + keyField + "' holds a number that a spreadsheet rounded, in the form 1.23E+12,"
                             + " so different keys may have become one. Export the data again with that column as text.");
-        }
-        if (value.textValue().codePoints().count() > MAX_KEY_LENGTH) {
-            throw new BadMessage(
-                    "A key is at most " + MAX_KEY_LENGTH + " characters long. Use a shorter id, or a hash.");
         }
         return "s:" + value.textValue();
     }
@@ -247,12 +343,12 @@ public final class MessageParser implements Serializable {
     }
 
     private String normal(String name) {
-        if (name.equals(keyField) || name.equals(timeField)) {
+        if (declared.contains(name)) {
             return name;
         }
-        for (String declared : new String[] {keyField, timeField}) {
-            if (declared != null && loose(name).equals(loose(declared))) {
-                return declared;
+        for (String field : declared) {
+            if (loose(name).equals(loose(field))) {
+                return field;
             }
         }
         String[] words = SPACES.splitAsStream(name).filter(word -> !word.isEmpty()).toArray(String[]::new);

@@ -4,13 +4,14 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
+import java.util.Map;
 import java.util.function.DoubleConsumer;
 import org.apache.flink.api.common.TaskInfo;
 import org.apache.flink.api.common.accumulators.LongCounter;
 import org.apache.flink.api.common.functions.RuntimeContext;
-import org.apache.flink.api.common.state.ListState;
 import org.apache.flink.configuration.Configuration;
 
 /**
@@ -24,22 +25,35 @@ final class Progress {
         OUTPUTS,
         SET_ASIDE,
         FAILED_TASKS,
-        MODEL_CALLS
+        MODEL_CALLS,
+        CHANGES
     }
 
-    private final ListState<long[]> state;
+    private static final String PREFIX = "flink-memory.";
+
+    private final AgentState state;
     private final RuntimeContext context;
     private final LongCounter[] counters;
+    private final Map<String, LongCounter> usage = new HashMap<>();
 
-    Progress(ListState<long[]> state, RuntimeContext context) throws Exception {
+    Progress(AgentState state, RuntimeContext context) throws Exception {
         this.state = state;
         this.context = context;
         counters = Arrays.stream(Count.values()).map(count -> counter(count.name())).toArray(LongCounter[]::new);
-        for (long[] saved : state.get()) {
+        for (long[] saved : state.counts.get()) {
             for (int i = 0; i < Math.min(saved.length, counters.length); i++) {
                 counters[i].add(saved[i]);
             }
         }
+        for (String saved : state.usage.get()) {
+            String[] parts = saved.split(" ", 2);
+            addUsage(parts[1], Long.parseLong(parts[0]));
+        }
+    }
+
+    /** {@code name} is that of a metric under {@code usage}. */
+    void addUsage(String name, long amount) {
+        usage.computeIfAbsent(name, unused -> context.getLongCounter(PREFIX + name)).add(amount);
     }
 
     void add(Count count, long amount) {
@@ -53,7 +67,10 @@ final class Progress {
     }
 
     void save() throws Exception {
-        state.update(List.of(Arrays.stream(counters).mapToLong(LongCounter::getLocalValuePrimitive).toArray()));
+        long[] counts = Arrays.stream(counters).mapToLong(LongCounter::getLocalValuePrimitive).toArray();
+        state.counts.update(List.of(counts));
+        state.usage.update(
+                usage.entrySet().stream().map(one -> one.getValue().getLocalValue() + " " + one.getKey()).toList());
     }
 
     /**
@@ -70,6 +87,6 @@ final class Progress {
     }
 
     private LongCounter counter(String name) {
-        return context.getLongCounter("flink-memory." + name.toLowerCase(Locale.ROOT));
+        return context.getLongCounter(PREFIX + name.toLowerCase(Locale.ROOT));
     }
 }

@@ -14,11 +14,14 @@ final class Protocol {
     /** In place of a time for a key's timer: leave it as it is, or delete it. */
     static final long SAME_TIMER = Long.MIN_VALUE, NO_TIMER = Long.MAX_VALUE;
 
+    /** In place of the wall-clock time of an alarm. */
+    static final long AT_ONCE = 0;
+
     /** Kinds of entry. {@code WORK} asks for a key's background work, and is never in an inbox. */
-    static final byte RECORD = 0, OUTCOME = 1, EXPIRY = 2, WORK = 3;
+    static final byte RECORD = 0, OUTCOME = 1, EXPIRY = 2, WORK = 3, ALARM = 4;
 
     /** Kinds of message. */
-    static final byte FINISHED = 0, WORKED = 1, FATAL = 2, METRIC = 3, FORGOTTEN = 4;
+    static final byte FINISHED = 0, WORKED = 1, FATAL = 2, METRIC = 3, FORGOTTEN = 4, EDITED = 5;
 
     private Protocol() {}
 
@@ -46,36 +49,49 @@ final class Protocol {
 
     /** Whether a key's state, which is otherwise Python's business, has background tasks. */
     static boolean hasTasks(byte[] state) {
-        return state != null && state.length > 1 && state[1] != 0;
+        return state != null && state.length > 1 && (state[1] & 1) != 0;
     }
 
-    /** The end of a run. {@code state} is null if it is unchanged, and empty if there is none. */
+    static List<byte[]> readBlobs(ByteBuffer in) {
+        List<byte[]> blobs = new ArrayList<>();
+        for (int left = in.getInt(); left > 0; left--) {
+            blobs.add(Wire.readBlob(in));
+        }
+        return blobs;
+    }
+
+    /**
+     * The end of a run. {@code state} is null if it is unchanged, and empty if there is none. The run of a timer has
+     * its own {@code timestamp}, and leaves the head of the inbox still to run.
+     */
     record Finished(
             long ticket,
             long entryNumber,
             long timer,
+            long eventAlarm,
+            long wallAlarm,
+            boolean ofTimer,
+            long timestamp,
             byte[] state,
             byte[] journalEntry,
             byte[] failure,
-            List<byte[]> outputs) {
+            List<byte[]> outputs,
+            List<byte[]> changes) {
 
         static Finished read(ByteBuffer in) {
             return new Finished(
                     in.getLong(),
                     in.getLong(),
                     in.getLong(),
+                    in.getLong(),
+                    in.getLong(),
+                    in.get() != 0,
+                    in.getLong(),
                     Wire.readBlob(in),
                     Wire.readBlob(in),
                     Wire.readBlob(in),
+                    readBlobs(in),
                     readBlobs(in));
-        }
-
-        private static List<byte[]> readBlobs(ByteBuffer in) {
-            List<byte[]> blobs = new ArrayList<>();
-            for (int left = in.getInt(); left > 0; left--) {
-                blobs.add(Wire.readBlob(in));
-            }
-            return blobs;
         }
     }
 }

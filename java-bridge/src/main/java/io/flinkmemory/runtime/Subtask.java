@@ -51,7 +51,8 @@ final class Subtask {
                         .number(state.restored)
                         .number(context.getTaskInfo().getIndexOfThisSubtask())
                         .text(python.getEnv().getOrDefault("PYTHONPATH", ""))
-                        .text(scratch[0]);
+                        .text(scratch[0])
+                        .number(spec.hasFeed ? 1 : 0);
         ByteBuffer reply = host.call("start", request);
         JsonNode options = new ObjectMapper().readTree(Wire.readBlob(reply));
         state.keepIdentity(reply);

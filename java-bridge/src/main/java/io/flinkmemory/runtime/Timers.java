@@ -3,31 +3,25 @@ package io.flinkmemory.runtime;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.function.Function;
 import org.apache.flink.api.common.state.ValueState;
 import org.apache.flink.runtime.state.VoidNamespace;
 import org.apache.flink.streaming.api.operators.InternalTimerService;
 import org.apache.flink.streaming.api.operators.KeyContext;
 
-/**
- * At most one timer for each key, in processing time, at which its expired memories are erased.
- * {@code runtime/runs/retention.py} chooses the time. Callers set the current key.
- */
+/** At most one timer for each key, in processing time. Python chooses the time. Callers set the current key. */
 final class Timers {
     private static final VoidNamespace NAMESPACE = VoidNamespace.INSTANCE;
 
-    /** As {@code LONGEST_QUIET} in {@code runtime/runs/retention.py}. */
+    /** As {@code LONGEST_QUIET} in {@code runtime/runs/timers.py}. */
     private static final long LONGEST_QUIET = Duration.ofDays(1).toMillis();
 
     private final ValueState<Long> due;
     private final InternalTimerService<VoidNamespace> service;
     private final long openedAt = System.currentTimeMillis();
 
-    Timers(ValueState<Long> due, KeyContext keys, Function<String, InternalTimerService<VoidNamespace>> services)
-            throws Exception {
+    Timers(ValueState<Long> due, InternalTimerService<VoidNamespace> service) {
         this.due = due;
-        service = services.apply("flink-memory.timers");
-        migrate(services.apply("flink-memory.expiry"), keys);
+        this.service = service;
     }
 
     void set(long time) throws Exception {
@@ -61,7 +55,7 @@ final class Timers {
     }
 
     /** State of format 1 has a timer for each memory. A key keeps its earliest, whose run finds the next. */
-    private void migrate(InternalTimerService<VoidNamespace> old, KeyContext keys) throws Exception {
+    void migrate(InternalTimerService<VoidNamespace> old, KeyContext keys) throws Exception {
         record Old(Object key, long time, boolean eventTime) {}
         List<Old> found = new ArrayList<>();
         old.forEachEventTimeTimer((namespace, time) -> found.add(new Old(keys.getCurrentKey(), time, true)));

@@ -5,10 +5,11 @@ import java.util.Deque;
 import java.util.LinkedHashMap;
 import java.util.Map;
 import org.apache.flink.streaming.runtime.streamrecord.StreamElement;
+import org.apache.flink.util.function.FunctionWithException;
 
 /** Holds each watermark and idle status back until every record that came before it has finished. */
 final class Watermarks {
-    private record Held(long after, StreamElement element) {}
+    private record Held(long after, StreamElement element, boolean announced) {}
 
     /** The arrival time of each unfinished record, by its order. */
     private final Map<Long, Long> unfinished = new LinkedHashMap<>();
@@ -37,18 +38,38 @@ final class Watermarks {
             received = element.asWatermark().getTimestamp();
         }
         Held newest = held.peekLast();
-        if (newest != null && newest.after() == last && newest.element().isWatermark() && element.isWatermark()) {
+        if (newest != null && newest.after() == last && isNew(newest) && element.isWatermark()) {
             held.removeLast();
         }
-        held.addLast(new Held(last, element));
+        held.addLast(new Held(last, element, false));
     }
 
-    /** The next element that may go downstream, or null. */
-    StreamElement release() {
-        boolean free =
-                !held.isEmpty()
-                        && (unfinished.isEmpty() || unfinished.keySet().iterator().next() > held.getFirst().after());
-        return free ? held.removeFirst().element() : null;
+    /**
+     * The next element that may go downstream, or null. A watermark is first given to {@code wakes}. If that wakes any
+     * key, the watermark waits once more, so that the outputs of its timers are not late.
+     */
+    StreamElement release(FunctionWithException<Long, Boolean, Exception> wakes) throws Exception {
+        if (!isFree(held.peekFirst())) {
+            return null;
+        }
+        Held first = held.removeFirst();
+        // Each wait is as long as the inbox, so watermarks that have piled up meanwhile share the next one.
+        while (isNew(first) && isFree(held.peekFirst()) && isNew(held.getFirst())) {
+            first = held.removeFirst();
+        }
+        if (isNew(first) && wakes.apply(first.element().asWatermark().getTimestamp())) {
+            held.addFirst(new Held(last, first.element(), true));
+            return null;
+        }
+        return first.element();
+    }
+
+    private boolean isFree(Held one) {
+        return one != null && (unfinished.isEmpty() || unfinished.keySet().iterator().next() > one.after());
+    }
+
+    private static boolean isNew(Held one) {
+        return one.element().isWatermark() && !one.announced();
     }
 
     /** The latest watermark, whether or not it is still held. No record that is yet to come should be earlier. */

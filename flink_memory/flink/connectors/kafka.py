@@ -16,7 +16,7 @@ from pyflink.java_gateway import get_gateway
 from pyflink.util.exceptions import JavaException
 
 from flink_memory.config import secrets
-from flink_memory.config.endpoints import KafkaSink, KafkaSource
+from flink_memory.config.endpoints import KafkaSink, KafkaSource, Source
 from flink_memory.errors import ConfigError, JobFailedError
 from flink_memory.flink import causes, connector, gateway, versions
 
@@ -35,7 +35,8 @@ class UnreachableError(JobFailedError):
 
 def read(env: StreamExecutionEnvironment, source: KafkaSource) -> Any:
     """A Java stream of keyed records."""
-    java = _java(env)
+    java = with_connector(env)
+    messages = parser(java, source)
     builder = (
         kafka.KafkaSource.builder()
         .set_bootstrap_servers(source.bootstrap_servers)
@@ -47,16 +48,18 @@ def read(env: StreamExecutionEnvironment, source: KafkaSource) -> Any:
         builder.set_group_id(source.group)
     if source.bounded:
         builder.set_bounded(KafkaOffsetsInitializer.latest())
-    builder._j_builder.setDeserializer(java.KafkaRecords.deserializer(parser(java, source)))
+    builder._j_builder.setDeserializer(java.KafkaRecords.deserializer(messages))
     return java.KafkaRecords.read(
         env._j_stream_execution_environment,
         builder.build().get_java_function(),
-        round(source.out_of_orderness * 1000) if source.time else -1,
+        messages,
+        round(source.out_of_orderness * 1000) if source.is_timed else -1,
         round((source.idleness or 0) * 1000),
     )
 
 
-def parser(java: Any, source: KafkaSource) -> Any:
+def parser(java: Any, source: Source, *, changes: bool = False) -> Any:
+    """A Java `MessageParser`. With `changes`, it reads change events whatever the source's format."""
     times = source.times
     zone = getattr(times.timezone, "key", None) or datetime.now(times.timezone).strftime("%z")
     try:
@@ -64,11 +67,14 @@ def parser(java: Any, source: KafkaSource) -> Any:
             reader = java.MessageTimes(pickle.dumps(times), times.time_format, zone)
     except JobFailedError as error:
         raise ConfigError(str(error)) from None
-    return java.MessageParser(source.key, source.time, reader)
+    keys = get_gateway().jvm.java.util.ArrayList(list(source.keys))
+    return java.MessageParser(
+        source.name, keys, source.keys_as_text, source.time, reader, changes or source.changes
+    )
 
 
 def write(env: StreamExecutionEnvironment, json: Any, sink: KafkaSink, name: str) -> None:
-    records = _java(env).KafkaRecords
+    records = with_connector(env).KafkaRecords
     messages = kafka.KafkaRecordSerializationSchema.builder().set_topic(sink.topic)
     messages.set_value_serialization_schema(SerializationSchema(records.Value()))
     if sink.key:
@@ -88,7 +94,7 @@ def write(env: StreamExecutionEnvironment, json: Any, sink: KafkaSink, name: str
 
 def probe(env: StreamExecutionEnvironment, endpoint: KafkaSource | KafkaSink) -> None:
     """Log in, and look for a source's topics. In a job, these faults show only as restarts."""
-    _java(env)
+    with_connector(env)
     try:
         secrets.filled(endpoint.properties)
     except ConfigError as error:
@@ -130,7 +136,8 @@ def _explained(trace: str, servers: str, topic: str | None) -> Exception:
     return ConfigError(f"Cannot use Kafka at {servers}: {cause.rstrip('.')}. Check its properties.")
 
 
-def _java(env: StreamExecutionEnvironment) -> Any:
+def with_connector(env: StreamExecutionEnvironment) -> Any:
+    """Our Java package, once the job has the connector's jar."""
     java, uri = gateway.java(env), connector.jar().as_uri()
     if uri not in gateway.setting(env, "pipeline.jars"):
         env.add_jars(uri)

@@ -1,0 +1,1 @@
+"""The sources and sinks that Flink's connectors serve."""

@@ -1,0 +1,143 @@
+"""A job file's SQL tables. `SqlTables.java` has the steps between their rows and the agent."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+from pyflink.datastream import DataStream, StreamExecutionEnvironment
+from pyflink.java_gateway import get_gateway
+from pyflink.table import ChangelogMode, DataTypes, Schema, StreamTableEnvironment, Table
+from pyflink.table.types import _to_java_data_type
+from pyflink.util.exceptions import JavaException
+
+from flink_memory.config import endpoints
+from flink_memory.config.endpoints import TableSink, TableSource
+from flink_memory.errors import ConfigError
+from flink_memory.flink import gateway
+from flink_memory.flink.connectors import kafka
+
+_CAUSE = re.compile(
+    r"^(?:Caused by: |: )?[\w.$]+(?:Exception|Error): (.+(?:\n(?!\s*at |Caused by).*)*)", re.M
+)
+_TEXT_COLUMNS = ("key", "set", "id", "kind", "subject", "attribute", "value", "previous_id", "previous_value")
+
+
+def changes_table(t_env: StreamTableEnvironment, agent: Any) -> Table:
+    """The change feed of a Java `AgentStream`, as a table that only grows."""
+    columns = {"version": DataTypes.INT(), **dict.fromkeys(_TEXT_COLUMNS, DataTypes.STRING())}
+    columns |= {"event_time": DataTypes.TIMESTAMP_LTZ(6), "cause": DataTypes.STRING()}
+    columns |= {"source": DataTypes.STRING(), "sequence": DataTypes.BIGINT()}
+    row = DataTypes.ROW([DataTypes.FIELD(name, kind) for name, kind in columns.items()])
+    return _from_json(t_env, agent.changes(), _to_java_data_type(row))
+
+
+def facts_table(t_env: StreamTableEnvironment, agent: Any) -> Table:
+    """The current facts of a Java `AgentStream`, as a table that changes."""
+    return t_env.from_changelog_stream(DataStream(agent.facts()))
+
+
+def to_stream(t_env: StreamTableEnvironment, table: Table) -> tuple[DataStream, bool]:
+    """A table's rows, and whether they include updates and deletes."""
+    try:
+        return t_env.to_data_stream(table), False
+    except Exception as error:
+        if "doesn't support consuming" not in str(error):
+            raise
+    return t_env.to_changelog_stream(table, Schema.new_builder().build(), ChangelogMode.all()), True
+
+
+class Tables:
+    """The tables of one job. Call `finish` after the last of them."""
+
+    def __init__(self, env: StreamExecutionEnvironment, tables: list[TableSource | TableSink]) -> None:
+        self._env = env
+        self._inserts: Any = None
+        if any(map(endpoints.uses_kafka, tables)):
+            kafka.with_connector(env)  # The planner sees only the jars that the job has when it is made.
+
+    @cached_property
+    def _t_env(self) -> StreamTableEnvironment:
+        return StreamTableEnvironment.create(self._env)
+
+    def read(self, source: TableSource) -> Any:
+        """A Java stream of keyed records."""
+        java = gateway.java(self._env)
+        with _blamed(f"sources.{source.name}" if source.name else "source"):
+            name = self._create(source.ddl)
+            columns = self._t_env.from_path(_quoted(name))._j_table.getResolvedSchema().getColumnNames()
+            pairs = ", ".join(f"""'{c.replace("'", "''")}' VALUE {_quoted(c)}""" for c in columns)
+            as_json = self._t_env.sql_query(f"SELECT JSON_OBJECT({pairs}) FROM {_quoted(name)}")
+            rows, changes = to_stream(self._t_env, as_json)
+        disorder = round(source.out_of_orderness * 1000) if source.time else -1
+        parser = kafka.parser(java, source, changes=changes)
+        idle = round((source.idleness or 0) * 1000)
+        return java.SqlTables.read(rows._j_data_stream, parser, name, disorder, idle)
+
+    def write(self, json: Any, sink: TableSink, section: str) -> None:
+        """Fill the table from a Java stream of JSON objects."""
+        with _blamed(section):
+            name = _quoted(self._create(sink.ddl))
+            row = self._t_env.from_path(name)._j_table.getResolvedSchema().toSinkRowDataType()
+            self._insert(name, _from_json(self._t_env, json, row))
+
+    def write_query(self, agent: Any, sink: TableSink, section: str) -> None:
+        """Fill the table from the sink's query."""
+        with _blamed(section):
+            for view, make in (("changes", changes_table), ("facts", facts_table)):
+                if view in str(sink.query) and view not in self._t_env.list_temporary_views():
+                    self._t_env.create_temporary_view(view, make(self._t_env, agent))
+            self._insert(_quoted(self._create(sink.ddl)), self._t_env.sql_query(str(sink.query)))
+
+    def finish(self) -> None:
+        if self._inserts:
+            with _blamed("sinks"):
+                self._inserts.attach_as_datastream()
+
+    def _create(self, ddl: str) -> str:
+        before = set(self._t_env.list_tables())
+        self._t_env.execute_sql(ddl)
+        if not (made := set(self._t_env.list_tables()) - before):
+            raise ConfigError("Two tables of the job have one name. Rename one.")
+        return str(made.pop())
+
+    def _insert(self, name: str, rows: Table) -> None:
+        self._inserts = self._inserts or self._t_env.create_statement_set()
+        self._inserts.add_insert(name, rows)
+
+
+def _from_json(t_env: StreamTableEnvironment, json: Any, row: Any) -> Table:
+    jvm = get_gateway().jvm
+    flink, kind = jvm.org.apache.flink, row.getLogicalType()
+    rows = flink.formats.json.JsonRowDataDeserializationSchema(
+        kind,
+        flink.table.runtime.typeutils.InternalTypeInfo.of(kind),
+        False,
+        False,
+        flink.formats.common.TimestampFormat.ISO_8601,
+    )
+    roots = {field.getName(): field.getType().getTypeRoot().name() for field in kind.getFields()}
+    times = (
+        jvm.java.util.ArrayList([name for name in roots if roots[name] == root])
+        for root in ("TIMESTAMP_WITH_LOCAL_TIME_ZONE", "TIMESTAMP_WITHOUT_TIME_ZONE")
+    )
+    return t_env.from_data_stream(DataStream(jvm.io.flinkmemory.runtime.SqlTables.rows(json, rows, *times)))
+
+
+def _quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+@contextmanager
+def _blamed(section: str) -> Iterator[None]:
+    """Flink's innermost cause. The outer ones list the table's options, which may hold a password."""
+    try:
+        yield
+    except (Py4JJavaError, JavaException) as error:
+        causes = _CAUSE.findall(str(error)) or ["Flink refused it."]
+        cause = " ".join(causes[-1].partition("Table options are")[0].split())
+        raise ConfigError(f"The table in '{section}:' cannot be used. {cause}") from None

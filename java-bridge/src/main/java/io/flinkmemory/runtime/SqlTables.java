@@ -1,0 +1,171 @@
+package io.flinkmemory.runtime;
+
+import static java.time.format.DateTimeFormatter.ISO_DATE_TIME;
+import static java.time.format.DateTimeFormatter.ISO_LOCAL_DATE_TIME;
+
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.time.Instant;
+import java.util.List;
+import org.apache.flink.api.common.functions.OpenContext;
+import org.apache.flink.api.common.functions.RichFlatMapFunction;
+import org.apache.flink.api.common.functions.RichMapFunction;
+import org.apache.flink.api.common.serialization.DeserializationSchema;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.DeserializationFeature;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ObjectNode;
+import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.streaming.api.operators.StreamingRuntimeContext;
+import org.apache.flink.types.Row;
+import org.apache.flink.types.RowKind;
+import org.apache.flink.util.Collector;
+import org.apache.flink.util.IOUtils;
+
+/** The steps between a job file's SQL tables and its agent. {@code connectors/sql.py} does the SQL. */
+public final class SqlTables {
+    private SqlTables() {}
+
+    /**
+     * Reads a table's rows as a topic's messages are read.
+     *
+     * @param json rows whose one field is the table's row as JSON
+     * @param parser makes the records. If the table has updates, it expects change events
+     * @param name the source's name, for messages
+     * @param disorderMillis how far the watermark trails, or -1 for no watermarks
+     * @param idleMillis when a silent subtask stops counting, or 0 for never
+     * @return rows of {@link AgentStream#RECORD_TYPE}
+     */
+    public static DataStream<Row> read(
+            DataStream<Row> json, MessageParser parser, String name, long disorderMillis, long idleMillis) {
+        // With another parallelism than its input's, a key's records would be dealt out and lose their order.
+        int parallelism = json.getParallelism();
+        JobPython python = parser.readsTimes() ? new JobPython(json.getExecutionEnvironment().getConfiguration()) : null;
+        return json.flatMap(new Parse(parser, "The table " + name, python), MessageParser.TYPE)
+                .name("records")
+                .setParallelism(parallelism)
+                .assignTimestampsAndWatermarks(MessageParser.watermarks(disorderMillis, idleMillis))
+                .setParallelism(parallelism)
+                .map(row -> Row.of(row.getField(0), row.getField(1)), AgentStream.RECORD_TYPE)
+                .name("keys")
+                .setParallelism(parallelism);
+    }
+
+    /**
+     * Fills a table's columns from the fields of the same names.
+     *
+     * @param <T> the type of a row
+     * @param json outputs, failures or changes
+     * @param format Flink's JSON format, for that table
+     * @param instants the columns that are times with a local time zone
+     * @param localTimes the columns that are times with none
+     * @return the rows
+     */
+    public static <T> DataStream<T> rows(
+            DataStream<byte[]> json, DeserializationSchema<T> format, List<String> instants, List<String> localTimes) {
+        return json.map(new Deserialize<>(format, instants, localTimes), format.getProducedType()).name("to rows");
+    }
+
+    private static final class Deserialize<T> extends RichMapFunction<byte[], T> {
+        private static final long serialVersionUID = 1L;
+        private static final ObjectMapper JSON =
+                new ObjectMapper().enable(DeserializationFeature.USE_BIG_DECIMAL_FOR_FLOATS);
+
+        private final DeserializationSchema<T> format;
+        private final List<String> instants;
+        private final List<String> localTimes;
+
+        Deserialize(DeserializationSchema<T> format, List<String> instants, List<String> localTimes) {
+            this.format = format;
+            this.instants = List.copyOf(instants);
+            this.localTimes = List.copyOf(localTimes);
+        }
+
+        /** Flink's format reads no offset but Z, and not even that for a column with no zone. */
+        private byte[] respelt(byte[] json) throws IOException {
+            if (instants.isEmpty() && localTimes.isEmpty()) {
+                return json;
+            }
+            ObjectNode row = (ObjectNode) JSON.readTree(json);
+            for (String column : instants) {
+                if (row.hasNonNull(column)) {
+                    row.put(column, Instant.from(ISO_DATE_TIME.parse(row.get(column).asText())).toString());
+                }
+            }
+            for (String column : localTimes) {
+                if (row.hasNonNull(column)) {
+                    row.put(column, ISO_LOCAL_DATE_TIME.format(ISO_DATE_TIME.parse(row.get(column).asText())));
+                }
+            }
+            return JSON.writeValueAsBytes(row);
+        }
+
+        @Override
+        public void open(OpenContext unused) throws Exception {
+            format.open(null);
+        }
+
+        @Override
+        public T map(byte[] json) {
+            try {
+                return format.deserialize(respelt(json));
+            } catch (Exception misfit) {
+                // The format's own message would put the row's text in Flink's log.
+                throw new AgentFailure(
+                        "A row does not fit the columns of its sink's table. It must be an object whose fields have the"
+                                + " columns' types, with times in ISO 8601.");
+            }
+        }
+    }
+
+    private static final class Parse extends RichFlatMapFunction<Row, Row> {
+        private static final long serialVersionUID = 1L;
+
+        private final MessageParser parser;
+        private final String where;
+        private final JobPython python;
+        private transient PythonFiles files;
+        private transient PythonTimes times;
+
+        /** Flink sends an update's old row just ahead of its new one. */
+        private transient String before;
+
+        Parse(MessageParser parser, String where, JobPython python) {
+            this.parser = parser;
+            this.where = where;
+            this.python = python;
+        }
+
+        @Override
+        public void open(OpenContext unused) throws Exception {
+            if (python != null) {
+                files = python.open((StreamingRuntimeContext) getRuntimeContext());
+                times = new PythonTimes(files.createEnvironment().getConfig());
+                times.awaitStart();
+            }
+        }
+
+        @Override
+        public void flatMap(Row row, Collector<Row> out) throws InterruptedException {
+            String json = row.getFieldAs(0);
+            if (row.getKind() == RowKind.UPDATE_BEFORE) {
+                before = json;
+                return;
+            }
+            if (parser.readsChanges()) {
+                json =
+                        switch (row.getKind()) {
+                            case INSERT -> "{\"op\":\"c\",\"after\":" + json + "}";
+                            case DELETE -> "{\"op\":\"d\",\"before\":" + json + "}";
+                            default -> "{\"op\":\"u\",\"before\":" + before + ",\"after\":" + json + "}";
+                        };
+                before = null;
+            }
+            parser.parse(json.getBytes(StandardCharsets.UTF_8), where).forEach(out::collect);
+        }
+
+        @Override
+        public void close() throws Exception {
+            IOUtils.closeAll(times, files == null ? null : (AutoCloseable) files::close);
+        }
+    }
+}
