@@ -69,6 +69,7 @@ nav:
       - Docker and Kubernetes: how-to/containers.md
       - Backfill: how-to/backfill.md
       - Erase memory: how-to/erase.md
+      - Use the memory from other programs: how-to/serve.md
       - Inspect memories: how-to/inspect.md
       - Write an agent in Java: how-to/java.md
       - Upgrade a job: how-to/upgrade.md

@@ -108,7 +108,7 @@ class MemoryClient:
     Raises:
         ConfigError: A model is not a model object, or the options of a set are wrong.
         InputError: `job_identifier` is empty, or is longer than 256 characters.
-        StoreInUseError: Another process holds the embedded store.
+        StoreInUseError: Another process holds the embedded store, and does not share it.
         StoreError: The store cannot be opened, or was made with another embedding model.
         ModelError: The store is new, and the embedding model failed when it was asked for a first vector.
 
@@ -180,7 +180,7 @@ class MemoryClient:
         Raises:
             ConfigError: The file cannot be read or has a mistake, it sets up no long-term memory, or there is
                 no job identifier.
-            StoreInUseError: Another process, such as the job, holds the embedded store.
+            StoreInUseError: Another process holds the embedded store, and does not share it.
             StoreError: The store cannot be opened, or was made with another embedding model.
             ModelError: The store is new, and the embedding model failed when it was asked for a first vector.
 

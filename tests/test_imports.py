@@ -26,7 +26,7 @@ ROWS = {
         {"api", "inputs"},
         {"config"},
         {"client"},
-        {"integrations"},
+        {"integrations", "service"},
         {"runtime"},
         {"flink"},
         {"inspector", "testing"},

@@ -22,13 +22,15 @@ from flink_memory.stores.base import StoreInfo
 class JobMemory:
     """A job's models and store, of which nothing is loaded or opened yet."""
 
-    def __init__(self, where: MemoryOptions) -> None:
+    def __init__(self, where: MemoryOptions, *, hosts: bool = False) -> None:
+        """One that `hosts` stays for long, so it lets other processes use an embedded store through it."""
         plan = JobFile.load(where.job, store=where.store, import_actions=False).plan(where.agent)
         modules.use_folder(plan.folder)
         metrics = Metrics()
         self._resources = Resources(plan, metrics)
         self._identifier = where.job_identifier or plan.options.job_identifier
         self.engine = build_engine(plan, self._resources, self._identifier or "", metrics)
+        self.engine.store._hosts = hosts
         self.memory = AutocommitMemory(self.engine)
 
     @property

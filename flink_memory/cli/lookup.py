@@ -6,8 +6,6 @@ import json
 import re
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
-from uuid import UUID
 
 from flink_memory.cli.exits import NotFoundError
 from flink_memory.cli.options import KeyKind, SetOptions
@@ -20,7 +18,7 @@ from flink_memory.memory.admin import catalog
 from flink_memory.memory.admin.catalog import CatalogItem, StoredSet
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.types.facts import attribute_name
-from flink_memory.memory.types.keys import MAX_KEY_LENGTH, canonical_key
+from flink_memory.memory.types.keys import canonical_key
 from flink_memory.memory.types.limits import checked_id
 
 #: How much of an id that the memory made up is shown in tables, and is the least that names it.
@@ -78,31 +76,7 @@ def find_keys(
 
 
 def typed_key(text: str, kind: KeyKind) -> str:
-    try:
-        return canonical_key(_read_key(text, kind))
-    except InputError:
-        raise
-    except (ValueError, KeyError, RecursionError):
-        if len(text) > MAX_KEY_LENGTH:  # Python refuses to read a number of thousands of digits.
-            canonical_key(text)  # Raises the error for a key that is too long.
-        raise InputError(f"The key is not of the type {kind.value}. Check --key-type.") from None
-
-
-def _read_key(text: str, kind: KeyKind) -> Any:
-    match kind:
-        case KeyKind.INT:
-            return int(text)
-        case KeyKind.BOOL:
-            return {"true": True, "false": False}[text.lower()]
-        case KeyKind.BYTES:
-            return bytes.fromhex(text)
-        case KeyKind.UUID:
-            return UUID(text)
-        case KeyKind.TUPLE:
-            if not isinstance(parts := json.loads(text), list):
-                raise ValueError
-            return parts
-    return text
+    return catalog.key_from(text, kind.value)
 
 
 def find_sets(memory: AutocommitMemory, key: str | None, name: str | None) -> list[StoredSet]:

@@ -6,13 +6,14 @@ import os
 import sys
 from collections.abc import Callable
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from flink_memory.cli import exits
-from flink_memory.cli.commands import check, edit, init, run, store, submit, ui, view
+from flink_memory.cli.commands import check, edit, init, run, serve, store, submit, ui, view
 from flink_memory.cli.options import expand_groups
 from flink_memory.cli.output import note
 from flink_memory.errors import FlinkMemoryError
@@ -35,6 +36,13 @@ class _Commands(TyperGroup):
         except exits.DeclinedError as error:
             note(str(error))
             raise typer.Exit(exits.DECLINED) from None
+        except ModuleNotFoundError:
+            if find_spec("pyflink"):
+                raise
+            note(
+                "Error: This install has no Flink. To run jobs, install flink-memory, not its reader.", "red"
+            )
+            raise typer.Exit(exits.BAD_INPUT) from None
         except (FlinkMemoryError, OSError) as error:
             note(f"Error: {error}", "red")
             raise typer.Exit(exits.code_of(error)) from None
@@ -51,7 +59,11 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print("flink-memory", metadata.version("flink-memory"))
+        [package, *_] = [
+            *metadata.distributions(name="flink-memory"),
+            *metadata.distributions(name="flink-memory-reader"),
+        ]
+        print(package.name, package.version)
         raise typer.Exit
 
 
@@ -67,6 +79,7 @@ def _root(
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Run a job": [init.init, run.run, submit.submit, check.check, submit.prepare_cluster],
     "Look at memories": [view.keys, view.show, view.search, view.history, ui.ui],
+    "Let other programs use them": [serve.serve, serve.mcp, serve.token],
     "Change them": [edit.correct, edit.forget],
     "Look after the store": [store.export, store.import_, store.reindex, store.purge, edit.announce],
 }

@@ -111,6 +111,7 @@ def local_job(plan: Plan) -> LocalJob:
         found = LocalJob([line for model in checked for line in model.downloads()], preload.encode(checked))
         if plan.options.has_memory:
             engine = build_engine(plan, resources, "", Metrics())
+            engine.store._keeps = True  # As the job will, so that another job's hold shows now.
             found.store_is_new = _store_info(engine) is None
             found.folders = [Path(path)] if (path := getattr(engine.store, "path", None)) else []
     finally:

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import pydantic
 
 from flink_memory.chat.listing import stored_messages
-from flink_memory.errors import FlinkMemoryError, InputError, ReadOnlyError
+from flink_memory.errors import InputError
 from flink_memory.inspector.directory import Directory, describe
-from flink_memory.inspector.idle_store import Holder
-from flink_memory.memory.admin import catalog, corrections
-from flink_memory.memory.admin.catalog import CatalogItem, StoredSet
+from flink_memory.memory.admin import catalog
+from flink_memory.memory.admin.catalog import CatalogItem
 from flink_memory.memory.autocommit import AutocommitMemory
-from flink_memory.memory.long_term import LongTermMemory
+from flink_memory.memory.items import MemorySetItem
+from flink_memory.memory.types.facts import Fact
+from flink_memory.service.memories import GoneError, Memories, Place, version_of
 
 #: The most versions of one set that the page is sent. Searches reach the others.
 MAX_VERSIONS = 2000
 _MATCHES = 10
-
-
-class GoneError(FlinkMemoryError):
-    """What the page names is not there, or not any more."""
 
 
 class Request(pydantic.BaseModel, extra="forbid"):
@@ -37,52 +36,72 @@ class Request(pydantic.BaseModel, extra="forbid"):
     as_of: datetime | None = None
     value: str | None = None
     pinned: bool | None = None
+    attribute: str | None = None
+    #: The memory's version as the page shows it.
+    version: str | None = None
+    #: Whether only to say what would happen.
+    dry_run: bool = False
+    #: The page's name for a change that it may want to cancel.
+    ticket: str | None = pydantic.Field(None, max_length=64)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.key, self.set or "", shared=self.key is None)
 
 
-class _Call(NamedTuple):
-    run: Callable[[Calls, Request], Awaitable[Any]]
-    writes: bool = False
-    embeds: bool = False
+@dataclass
+class _Ticket:
+    """Whichever comes first holds: a change's commit, or its cancellation."""
+
+    commits: bool | None = None
+
+    def decide(self, commits: bool) -> bool:
+        if self.commits is None:
+            self.commits = commits
+        return self.commits
 
 
 class Calls:
+    """What is particular to the page. Reading and changing memories is left to `Memories`."""
+
     def __init__(self, memory: AutocommitMemory, *, read_only: bool) -> None:
         self._memory = memory
         self._engine = memory.engine
-        self._read_only = read_only
-        self._holder = Holder(self._engine)
-        self._directory = Directory(self._engine, self._holder)
+        self._memories = Memories(memory, read_only=read_only)
+        self._directory = Directory(self._engine, self._memories.holder)
+        self._ticket = functools.lru_cache(1000)(lambda name: _Ticket())
 
     async def answer(self, name: str, body: bytes) -> Any:
-        if (call := self._BY_NAME.get(name)) is None:
-            raise GoneError("There is no such call.")
-        if call.writes and self._read_only:
-            raise ReadOnlyError("This inspector was started with --read-only.")
         try:
             request = Request.model_validate_json(body)
         except pydantic.ValidationError:
             raise InputError("The request is malformed. Reload the page.") from None
+        if name == "cancel":
+            return {"cancelled": not self._ticket(request.ticket).decide(False)}
+        if (call := self._BY_NAME.get(name)) is None:
+            raise GoneError("There is no such call.")
         if request.key is not None and not catalog.is_canonical(request.key):
             raise InputError("That is not a key. Choose one from the list.")
-        async with self._holder.held(embeds=call.embeds):
-            result = await call.run(self, request)
-            if call.writes:
-                await self._engine.store.flush()
-            return result
+        async with self._memories.holder.held():
+            return await call(self, request)
 
     async def close(self) -> None:
         await self._directory.close()
-        await self._holder.close()
+        await self._memories.close()
+
+    def _for(self, request: Request) -> Memories:
+        ticket = self._ticket(request.ticket) if request.ticket else _Ticket()
+        return self._memories.committing_if(lambda: ticket.decide(not request.dry_run))
 
     async def _keys(self, request: Request) -> Any:
         return {
             "job": self._engine.job,
-            "read_only": self._read_only,
+            "read_only": self._memories.read_only,
             "shared": [stored.name for stored in await catalog.sets_of(self._engine, None)],
             **await self._directory.page(request.query, request.offset, fresh=request.fresh),
         }
 
-    async def _memories(self, request: Request) -> Any:
+    async def _versions(self, request: Request) -> Any:
         """The names of a key's sets, and all versions in the one that is asked for, or else the first."""
         sets = await catalog.sets_of(self._engine, request.key)
         shown = next((stored for stored in sets if stored.name == request.set), sets[0] if sets else None)
@@ -90,7 +109,11 @@ class Calls:
         # The newest, but current facts before all else.
         ranked = sorted(versions, key=lambda v: v.item.attribute is not None and v.item.valid_to is None)
         kept = {one.item.id for one in ranked[-MAX_VERSIONS:]}
+        wrote = await catalog.shared_writes(self._engine, request.key) if request.key else []
+        has_own = sets or await catalog.sets_of(self._engine, request.key, hidden=True)
         return {
+            "known": bool(request.key is None or has_own or wrote),
+            "wrote_to": [stored.name for stored in wrote],
             "key": request.key and describe(request.key),
             "sets": [stored.name for stored in sets],
             "set": shown and shown.name,
@@ -105,63 +128,62 @@ class Calls:
         return {"messages": [one.plain() for one in found[-MAX_VERSIONS:]], "total": len(found)}
 
     async def _history(self, request: Request) -> Any:
-        stored = await self._set(request)
-        items = await (await stored.handle(self._memory)).ahistory(request.id)
-        return [*map(_plain, await catalog.attributed(self._memory, stored, items[-MAX_VERSIONS:]))]
+        items = await self._memories.history(request.place, request.id)
+        return await self._attributed(request, items[-MAX_VERSIONS:])
 
     async def _search(self, request: Request) -> Any:
-        stored = await self._set(request)
-        handle = await stored.handle(self._memory)
-        hits = await handle.asearch(request.query, _MATCHES, as_of=request.as_of)
+        await self._memories.stored_set(request.place)
+        hits = await self._memories.search(request.place, request.query, limit=_MATCHES, as_of=request.as_of)
         return {
-            "matches": [*map(_plain, await catalog.attributed(self._memory, stored, hits))],
-            "context": await handle.acontext(request.query),
+            "matches": await self._attributed(request, hits),
+            "context": await self._memories.context(request.place, request.query),
         }
 
+    async def _attributed(self, request: Request, items: list[MemorySetItem]) -> list[dict[str, Any]]:
+        stored = await self._memories.stored_set(request.place)
+        return [*map(_plain, await catalog.attributed(self._memory, stored, items))]
+
+    async def _add(self, request: Request) -> Any:
+        fact = Fact((request.attribute or "").strip() or None, request.value or "")
+        added = await self._for(request).add(request.place, [fact])
+        await self._directory.update(_key(request))
+        return {"id": added[0] if added else None, "outcome": added.reason}
+
     async def _correct(self, request: Request) -> Any:
-        found, key = await self._memory_of(request)
-        return _plain(await corrections.correct(self._memory, found, key, request.value, request.pinned))
+        change = (request.id, request.value, request.pinned, request.version)
+        return _plain(await self._for(request).correct(request.place, *change))
 
     async def _retract(self, request: Request) -> Any:
-        return _plain(await corrections.retract(self._memory, *await self._memory_of(request)))
+        return _plain(await self._for(request).end(request.place, request.id, request.version))
 
-    async def _delete(self, request: Request) -> None:
-        found, _ = await self._memory_of(request)
-        await corrections.erase(self._memory, found)
+    async def _resume(self, request: Request) -> Any:
+        return _plain(await self._for(request).resume(request.place, request.id, request.version))
+
+    async def _delete(self, request: Request) -> Any:
+        erased = await self._for(request).delete(request.place, request.id, request.version)
+        return {"erased": [*map(_plain, erased[:MAX_VERSIONS])]}
 
     async def _delete_set(self, request: Request) -> None:
-        stored, key = await self._set(request), _key(request)
-        await LongTermMemory(self._memory.session(key)).adelete_memory_set(stored.name)
-        await self._directory.update(key)
-
-    async def _forget(self, request: Request) -> None:
-        await LongTermMemory(self._memory.session(_key(request))).aforget()
+        await self._memories.forget(_key(request), (await self._memories.stored_set(request.place)).name)
         await self._directory.update(_key(request))
 
-    async def _set(self, request: Request) -> StoredSet:
-        for stored in await catalog.sets_of(self._engine, request.key):
-            if stored.name == request.set:
-                return stored
-        raise GoneError("That set is not there any more.")
+    async def _forget(self, request: Request) -> None:
+        await self._memories.forget(_key(request))
+        await self._directory.update(_key(request))
 
-    async def _memory_of(self, request: Request) -> tuple[CatalogItem, str]:
-        """A memory, and the key that it belongs to."""
-        found = await catalog.by_id(self._memory, await self._set(request), request.id)
-        if found is None or found.key is None:
-            raise GoneError("That memory is not there any more.")
-        return found, found.key
-
-    _BY_NAME: ClassVar[dict[str, _Call]] = {
-        "keys": _Call(_keys),
-        "memories": _Call(_memories),
-        "chat": _Call(_chat),
-        "history": _Call(_history),
-        "search": _Call(_search, embeds=True),
-        "correct": _Call(_correct, writes=True, embeds=True),
-        "retract": _Call(_retract, writes=True, embeds=True),
-        "delete": _Call(_delete, writes=True),
-        "delete-set": _Call(_delete_set, writes=True),
-        "forget": _Call(_forget, writes=True),
+    _BY_NAME: ClassVar[dict[str, Callable[[Calls, Request], Awaitable[Any]]]] = {
+        "keys": _keys,
+        "memories": _versions,
+        "chat": _chat,
+        "history": _history,
+        "search": _search,
+        "add": _add,
+        "correct": _correct,
+        "retract": _retract,
+        "resume": _resume,
+        "delete": _delete,
+        "delete-set": _delete_set,
+        "forget": _forget,
     }
 
 
@@ -173,4 +195,4 @@ def _key(request: Request) -> str:
 
 def _plain(one: CatalogItem) -> dict[str, Any]:
     """JavaScript rounds large numbers, so the key goes as text."""
-    return {**one.plain(), "key": one.key and catalog.key_text(one.key)}
+    return {**one.plain(), "key": one.key and catalog.key_text(one.key), "version": version_of(one.item)}

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
-from flink_memory.inspector.idle_store import Holder
 from flink_memory.memory.admin import catalog
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.open_set import DOCUMENTS
 from flink_memory.memory.types.keys import MAX_KEY_LENGTH, canonical_key
+from flink_memory.service.idle_store import Holder
 
 PAGE = 50
+_SHARED = "{} (shared)"
 #: Seconds for which a request waits for the list. After that it gets what has been read so far.
 _PATIENCE = 0.25
 #: The list is read again when it is this many times older than reading it took.
@@ -64,7 +66,7 @@ class Directory:
         }
 
     async def update(self, key: str) -> None:
-        """After a key, or one of its sets, was erased."""
+        """After a key, or one of its sets, was made or erased."""
         self._changed.add(key)
         row = await self._row_of(key)
         self._rows[:] = [other for other in self._rows if other.key != key] + ([row] if row else [])
@@ -80,22 +82,30 @@ class Directory:
         found: dict[str, _Row] = {}
         self._changed.clear()
         async with self._holder.held():
-            async for page in catalog.set_pages(self._engine):
-                for stored in page:
-                    if stored.key is not None:
-                        known = found.get(stored.key)
-                        found[stored.key] = _row(stored.key, [*(known.sets if known else ()), stored.name])
-                        if first and not known:
-                            self._rows.append(found[stored.key])
+            async for key, name in self._sets():
+                known = found.get(key)
+                found[key] = _row(key, [*(known.sets if known else ()), name])
+                if first and not known:
+                    self._rows.append(found[key])
             self._rows = sorted(found.values())
             for key in list(self._changed):
                 await self.update(key)
         now = time.monotonic()
         self._stale_at = now + _STALE_AFTER * (now - started)
 
+    async def _sets(self) -> AsyncIterator[tuple[str, str]]:
+        """Each key, with each set that it has, or has written to."""
+        async for page in catalog.set_pages(self._engine):
+            for stored in page:
+                if stored.key is not None:
+                    yield stored.key, stored.name
+        async for key, name in catalog.shared_writers(self._engine):
+            yield key, _SHARED.format(name)
+
     async def _row_of(self, key: str) -> _Row | None:
-        sets = await catalog.sets_of(self._engine, key, hidden=True)
-        return _row(key, [stored.name for stored in sets]) if sets else None
+        names = [stored.name for stored in await catalog.sets_of(self._engine, key, hidden=True)]
+        names += [_SHARED.format(stored.name) for stored in await catalog.shared_writes(self._engine, key)]
+        return _row(key, names) if names else None
 
 
 def describe(key: str) -> dict[str, str]:

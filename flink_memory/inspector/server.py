@@ -18,9 +18,10 @@ from urllib.parse import parse_qs
 import orjson
 
 from flink_memory import errors
-from flink_memory.inspector.calls import Calls, GoneError
+from flink_memory.inspector.calls import Calls
 from flink_memory.loop import Lease, wait
 from flink_memory.memory.autocommit import AutocommitMemory
+from flink_memory.service.memories import ChangedError, GoneError
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +29,10 @@ MAX_BODY = 1 << 20
 #: Any port, since a tunnel may forward from another. A name that only resolves to loopback is refused.
 _is_loopback = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE).fullmatch
 _STYLES = ("page.css", "timeline.css")
-_SCRIPTS = ("common.js", "keys.js", "timeline.js", "details.js", "page.js")
+_SCRIPTS = ("common.js", "focus.js", "keys.js", "timeline.js", "details.js", "changes.js", "page.js")
 _STATUSES = (
     (GoneError, HTTPStatus.NOT_FOUND),
+    (ChangedError, HTTPStatus.PRECONDITION_FAILED),
     (errors.ReadOnlyError, HTTPStatus.FORBIDDEN),
     (errors.InputError, HTTPStatus.BAD_REQUEST),
     (errors.StoreInUseError, HTTPStatus.CONFLICT),

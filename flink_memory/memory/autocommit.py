@@ -32,6 +32,8 @@ class AutocommitMemory:
         self.engine = engine
         self.clock = clock
         self.closed = False
+        #: Asked when a call's changes are ready. If it says no, they are dropped.
+        self.may_commit: Callable[[], bool] = lambda: True
         self._become_idle()
         after_fork(self, AutocommitMemory._become_idle)
 
@@ -102,5 +104,7 @@ class AutocommitSession:
             async with tx.operation():
                 yield tx
             if entry := await tx.finish():
+                if not self._memory.may_commit():
+                    return
                 await commit(self.engine.store, [entry])
             self._memory.note_tasks(self.key, tx.tasks)

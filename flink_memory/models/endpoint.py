@@ -23,6 +23,7 @@ from tenacity.wait import wait_exponential, wait_random
 from flink_memory.errors import ConfigError
 from flink_memory.loop import abandon, after_fork
 from flink_memory.models.base import number, whole
+from flink_memory.models.hub import require
 from flink_memory.models.providers.failures import explained, status_of
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,7 @@ def _litellm() -> Any:
     global _library
     with _importing:
         if _library is None:
+            require("litellm")
             for table in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS"):
                 os.environ.setdefault(f"LITELLM_LOCAL_{table}", "True")
             os.environ.setdefault("LITELLM_MODE", "PRODUCTION")

@@ -70,6 +70,7 @@ class Host:
         if options.has_memory:
             engine = build_engine(plan, resources, choose_job(options, restored, flink_job_id), self._metrics)
             engine.has_feed = has_feed
+            engine.store._keeps = engine.store._hosts = True
         self._environment = environment = Environment(
             plan, resources, self._metrics, pool, launch.output, Journal(), engine
         )

@@ -93,12 +93,12 @@ class EmbeddedQdrant(VectorStore):
 
     async def open(self) -> StoreInfo | None:
         with self._explained:
-            self._folder = self._folder or Folder.hold(self.path, make=False)
+            self._folder = self._folder or Folder.hold(self.path, make=False, hosts=self._hosts)
         return self._folder.info if self._folder else None
 
     async def create(self, info: StoreInfo) -> StoreInfo:
         with self._explained:
-            folder = self._folder = self._folder or Folder.hold(self.path, make=True)
+            folder = self._folder = self._folder or Folder.hold(self.path, make=True, hosts=self._hosts)
             assert folder is not None
             if folder.info is None:
                 folder.adopt(*folder.new_shard(info), info)
@@ -114,18 +114,21 @@ class EmbeddedQdrant(VectorStore):
             return points + [_point_of(record, whole) for record in records]
 
     async def scan(self, where: Where, *, whole: bool = False) -> AsyncIterator[list[Point]]:
-        condition, offset = _translate(where), None
+        offset = None
         while True:
-            _, shard, _ = self._live()
-            with self._explained:
-                request = edge.ScrollRequest(offset, PAGE, condition, whole or PLAIN, whole)
-                records, offset = shard.scroll(request)
-                page = [_point_of(record, whole) for record in records]
+            page, offset = await self._page(where, whole, offset)
             if page:
                 yield page
             if offset is None:
                 return
             await asyncio.sleep(0)
+
+    async def _page(self, where: Where, whole: bool, offset: str | None) -> tuple[list[Point], str | None]:
+        _, shard, _ = self._live()
+        with self._explained:
+            request = edge.ScrollRequest(offset, PAGE, _translate(where), whole or PLAIN, whole)
+            records, after = shard.scroll(request)
+            return [_point_of(record, whole) for record in records], None if after is None else str(after)
 
     async def first(self, where: Where, limit: int, *, descending: bool = False) -> list[Point]:
         folder, shard, _ = self._live()

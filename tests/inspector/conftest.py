@@ -10,6 +10,7 @@ from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.testing import HashingEmbedder
 from tests.conftest import day
 from tests.inspector import story
+from tests.support.browser import chromium
 
 
 @pytest.fixture
@@ -32,3 +33,28 @@ def serve(tmp_path, clock):
             return inspector
 
         yield start
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser, serve):
+    """Opens the page. Afterwards, checks that it raised nothing, and asked no other address."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", faults.append)
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on("console", lambda message: "Policy" in message.text and faults.append(message.text))
+
+    def go(place="#key=s:priya", **options):
+        inspector = page.inspector = serve(**options)
+        page.on("request", lambda r: r.url.startswith(inspector.origin) or faults.append(r.url))
+        page.goto(inspector.url + place)
+        return page
+
+    yield go
+    page.close()
+    assert faults == []

@@ -1,10 +1,9 @@
 """The page in headless Chromium, which must be on PATH."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from flink_memory import Fact
 from flink_memory.testing import facts_reply
@@ -13,43 +12,7 @@ from tests.conftest import values
 pytestmark = pytest.mark.cluster
 expect.set_options(timeout=20_000)
 
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
 MARKUP = "<img src=x onerror=alert(1)></script><b>bold</b> &amp;"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if path is None:
-        pytest.skip("Chromium is not on PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=path, args=[*OFFLINE, "--disable-gpu", "--no-first-run"]
-        )
-
-
-@pytest.fixture
-def visit(browser, serve):
-    """Opens the page. Afterwards, checks that it raised nothing, and asked no other address."""
-    page, faults = browser.new_page(), []
-    page.on("pageerror", faults.append)
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda message: "Policy" in message.text and faults.append(message.text))
-
-    def go(place="#key=s:priya", **options):
-        inspector = page.inspector = serve(**options)
-        page.on("request", lambda r: r.url.startswith(inspector.origin) or faults.append(r.url))
-        page.goto(inspector.url + place)
-        return page
-
-    yield go
-    page.close()
-    assert faults == []
 
 
 def bar(page, value):

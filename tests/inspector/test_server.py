@@ -5,8 +5,9 @@ import httpx
 import pytest
 
 from flink_memory import Fact
-from flink_memory.inspector import calls, directory, idle_store
+from flink_memory.inspector import calls, directory
 from flink_memory.inspector.server import MAX_BODY
+from flink_memory.service import idle_store
 from tests.cli.conftest import Job, fill
 
 PROFILE = {"key": "s:priya", "set": "profile"}
@@ -60,7 +61,7 @@ def test_a_tunnel_from_another_port_works(priya, serve):
 
 def test_read_only_is_enforced_by_the_server(priya, serve):
     inspector, before = serve(read_only=True), priya.get()
-    for name in ("correct", "retract", "delete", "delete-set", "forget"):
+    for name in ("add", "correct", "retract", "resume", "delete", "delete-set", "forget"):
         assert post(inspector, name, **PROFILE, id=before[0].id, value="x").status_code == 403
     assert post(inspector, "search", **PROFILE, query="city").json()["context"] == priya.context("city")
     assert priya.get() == before

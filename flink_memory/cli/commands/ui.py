@@ -33,7 +33,7 @@ def ui(
     """
     from flink_memory.inspector.server import Inspector
 
-    with JobMemory(where) as target:
+    with JobMemory(where, hosts=True) as target:
         wait(target.open())
         wait(target.engine.store.close())
         try:

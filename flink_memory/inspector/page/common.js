@@ -41,7 +41,7 @@ async function call(name, request) {
   }).catch(() => {
     throw new Error("The inspector does not answer. Start flink-memory ui again, and open its new address.");
   });
-  if (!response.ok) throw new Error(await response.text());
+  if (!response.ok) throw Object.assign(new Error(await response.text()), { status: response.status });
   return response.json();
 }
 
@@ -58,10 +58,21 @@ function latestOnly() {
 
 const place = () => ({ key: state.view.key?.id ?? null, set: state.view.set });
 
+/** `retry` is what “Try again” does. With none, the button is hidden. */
+function showProblem(text, retry) {
+  $("problem-text").textContent = text;
+  $("problem").hidden = false;
+  $("problem").scrollIntoView({ block: "nearest" });
+  $("retry").hidden = !retry;
+  $("retry").onclick = () => {
+    $("problem").hidden = true;
+    retry();
+  };
+}
+
 addEventListener("unhandledrejection", (event) => {
   event.preventDefault();
-  $("problem-text").textContent = event.reason.message;
-  $("problem").hidden = false;
+  showProblem(event.reason.message, event.reason.retry ?? (() => start(true)));
   $("main").removeAttribute("aria-busy");
   if (!$("blank").children.length) fill($("blank"));
 });
@@ -77,7 +88,8 @@ function toast(text) {
 function ask(title, text, verb) {
   const dialog = $("question");
   $("question-title").textContent = title;
-  $("question-text").textContent = text;
+  fill($("question-text"), el("p", {}, text));
+  $("yes").disabled = false;
   $("yes").textContent = verb;
   dialog.returnValue = "";
   dialog.showModal();
@@ -102,6 +114,7 @@ function arrowKeys(container) {
 const DAY = 86_400_000;
 const format = (options) => new Intl.DateTimeFormat("en-GB", { timeZone: "UTC", ...options }).format;
 const dayOf = format({ dateStyle: "medium" });
+const monthOf = format({ month: "short", year: "numeric" });
 const minuteOf = format({ dateStyle: "medium", timeStyle: "short" });
 const counted = (n, one, many = `${one}s`) => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);

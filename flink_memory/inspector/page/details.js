@@ -1,4 +1,4 @@
-// One memory: where it came from, its history, and what can be done to it.
+// One memory: where it came from, and its history.
 
 const historyCall = latestOnly();
 
@@ -8,9 +8,16 @@ function markSelected() {
   }
 }
 
+/** What a click on a memory does. Back returns to the one before. */
+function choose(memory) {
+  const isOther = memory?.id !== state.selected?.id;
+  const shown = select(memory);
+  noteAddress(isOther);
+  return shown;
+}
+
 async function select(memory, { reveal = true } = {}) {
   const panel = $("details");
-  const hadFocus = panel.contains(document.activeElement);
   state.selected = memory;
   panel.classList.toggle("idle", !memory);
   markSelected();
@@ -20,16 +27,16 @@ async function select(memory, { reveal = true } = {}) {
     return;
   }
   const history = el("div", { hidden: "" });
+  const corrected = correctedAt(memory);
   const value = memory.attribute ? memory.fact_value : memory.value;
   fill(
     panel,
     el("div", {}, heading(memory), el("h2", { class: value.length > 80 ? "value text long" : "value text", dir: "auto" }, value)),
-    memory.source?.text != null && el("blockquote", { dir: "auto", "aria-label": "Source text" }, memory.source.text),
-    facts(memory),
+    !corrected && memory.source?.text != null && el("blockquote", { dir: "auto", "aria-label": "Source text" }, memory.source.text),
+    facts(memory, corrected),
     history,
     !state.readOnly && actions(memory),
   );
-  if (hadFocus) panel.focus({ preventScroll: true });
   if (reveal) panel.scrollIntoView({ block: "nearest" });
 
   const versions = await historyCall("history", { ...place(), id: memory.id });
@@ -49,15 +56,26 @@ function heading(memory) {
   );
 }
 
-function facts(memory) {
+/** When a correction gave a fact this wording, or null. The source's words are then those of an earlier one. */
+function correctedAt(memory) {
+  const family = memory.revision_of ?? memory.id;
+  const isEarlier = (other) => other.revision_of === family && other.value !== memory.value && ended(other) <= began(memory);
+  const earlier = memory.subject && state.view.memories.filter(isEarlier).at(-1);
+  if (!earlier) return null;
+  // A fact that has ended, or has not begun, is corrected for all of its period.
+  return began(earlier) === ended(earlier) ? Date.parse(memory.updated_at) : ended(earlier);
+}
+
+function facts(memory, corrected) {
   const { session, ...metadata } = memory.additional_metadata;
+  const unquoted = memory.source && memory.source.text == null ? (memory.source.id ? "erased or expired" : "given as a fact") : null;
   const rows = [
-    ["Source", memory.source && memory.source.text == null ? (memory.source.id ? "erased or expired" : "given as a fact") : null],
+    ["Source", corrected ? `a correction, made ${minuteOf(corrected)} UTC` : unquoted],
     ["Since", `${minuteOf(began(memory))} UTC`],
     ["Until", memory.valid_to && `${minuteOf(ended(memory))} UTC`],
-    ["Session", session == null ? "none" : typeof session === "string" ? session : JSON.stringify(session)],
+    ["Session", corrected ? null : session == null ? "none" : typeof session === "string" ? session : JSON.stringify(session)],
     ["Expires", memory.expires_at ? `${minuteOf(Date.parse(memory.expires_at))} UTC` : "never"],
-    ["Quote expires", memory.source?.expires_at && `${minuteOf(Date.parse(memory.source.expires_at))} UTC`],
+    ["Quote expires", corrected ? null : memory.source?.expires_at && `${minuteOf(Date.parse(memory.source.expires_at))} UTC`],
     ["Writer", memory.shared ? memory.key : null],
     ["Role", memory.role],
     ["Metadata", Object.keys(metadata).length ? el("code", {}, JSON.stringify(metadata)) : null],
@@ -69,71 +87,9 @@ function facts(memory) {
 function versionRow(version) {
   const button = el(
     "button",
-    { class: "row", "data-id": version.id, onclick: () => select(version) },
+    { class: "row", "data-id": version.id, onclick: () => choose(version) },
     el("bdi", { class: "text" }, clipped(version.fact_value ?? version.value, 200)),
     el("span", { class: "quiet" }, period(version)),
   );
   return el("li", {}, button);
-}
-
-function actions(memory) {
-  const current = standing(memory) !== "ended" && !memory.is_source;
-  const button = (label, onclick, attributes = {}) => el("button", { onclick, ...attributes }, label);
-  const pin = () => change("correct", memory, { pinned: !memory.pinned }, memory.pinned ? "Unpinned." : "Pinned.");
-  const end = () => change("retract", memory, {}, "Ended. It stays in the history.");
-  const row = el(
-    "div",
-    { class: "actions" },
-    (memory.shared ? current && memory.attribute : !memory.is_source) && button("Correct", () => edit(memory, row)),
-    current && !memory.shared && button(memory.pinned ? "Unpin" : "Pin", pin, { title: "A pinned memory is in every context, and never expires" }),
-    current && memory.attribute && button("End", end, { title: "It no longer holds, but stays in the history" }),
-    button("Delete", () => erase(memory), { class: "danger" }),
-  );
-  return row;
-}
-
-function edit(memory, row) {
-  const box = el("textarea", { rows: 2, required: "", dir: "auto", "aria-label": "New value" });
-  box.value = memory.fact_value ?? memory.value;
-  const cancel = () => {
-    form.replaceWith(row);
-    row.firstChild.focus();
-  };
-  const form = el(
-    "form",
-    {
-      onsubmit: (event) => {
-        event.preventDefault();
-        change("correct", memory, { value: box.value }, "Corrected. The old value stays in the history.");
-      },
-      onkeydown: (event) => {
-        if (event.key === "Escape") {
-          event.stopPropagation();
-          cancel();
-        } else if (event.key === "Enter" && event.target === box && !event.shiftKey && !event.isComposing) {
-          event.preventDefault();
-          form.requestSubmit();
-        }
-      },
-    },
-    box,
-    el("div", { class: "actions" }, el("button", { class: "primary" }, "Save"), el("button", { type: "button", onclick: cancel }, "Cancel")),
-  );
-  row.replaceWith(form);
-  box.focus();
-  box.select();
-}
-
-async function change(name, memory, request, message) {
-  const view = state.view;
-  const changed = await call(name, { ...place(), id: memory.id, ...request });
-  toast(message);
-  if (state.view === view) await openSet(place().key, place().set, changed?.id ?? null);
-}
-
-async function erase(memory) {
-  const along = memory.is_source ? "the facts that were drawn from it" : "its earlier wordings and the text that it came from";
-  if (await ask("Delete this memory?", `“${clipped(memory.value, 160)}” is erased, with ${along}. This cannot be undone.`, "Delete")) {
-    await change("delete", memory, {}, "Deleted.");
-  }
 }

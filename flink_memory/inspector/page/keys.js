@@ -6,8 +6,15 @@ let keyTimer;
 
 async function loadKeys(offset = keyPage.offset, fresh = false) {
   clearTimeout(keyTimer);
+  const page = await keyCall("keys", { query: $("key-query").value, offset, fresh });
+  drawKeys(page);
+  if (page.loading) keyTimer = setTimeout(loadKeys, 700);
+  return page;
+}
+
+function drawKeys(page) {
   const query = $("key-query").value;
-  const page = (keyPage = await keyCall("keys", { query, offset, fresh }));
+  keyPage = page;
   state.readOnly = page.read_only;
   $("read-only").hidden = !page.read_only;
   $("job").textContent = `Job ${page.job}`;
@@ -16,10 +23,8 @@ async function loadKeys(offset = keyPage.offset, fresh = false) {
   const rows = page.keys.map((key) => keyRow(key.id, keyLabel(key), key.sets));
   if (shared.length && !page.offset) rows.splice(query ? rows.length : 0, 0, keyRow(null, "Shared by all keys", shared));
   if (!rows.length && query && !page.loading) rows.push(el("li", { class: "quiet" }, "No key or set matches."));
-  const focused = $("keys").contains(document.activeElement) && document.activeElement.dataset.key;
   fill($("keys"), rows);
   markKey();
-  [...$("keys").querySelectorAll("button")].find((button) => button.dataset.key === focused)?.focus();
 
   const paged = page.matches > page.page;
   const range = `${(page.offset + 1).toLocaleString("en")}–${(page.offset + page.keys.length).toLocaleString("en")} of `;
@@ -27,8 +32,6 @@ async function loadKeys(offset = keyPage.offset, fresh = false) {
   $("previous-keys").hidden = $("next-keys").hidden = !paged;
   $("previous-keys").disabled = !page.offset;
   $("next-keys").disabled = page.offset + page.page >= page.matches;
-  if (page.loading) keyTimer = setTimeout(loadKeys, 700);
-  return page;
 }
 
 function keyLabel(key) {
@@ -40,7 +43,7 @@ function keyRow(id, label, sets) {
   const set = query ? sets.find((name) => name.toLowerCase().includes(query)) : null;
   const button = el(
     "button",
-    { class: "row", "data-key": id ?? "", onclick: () => openSet(id, set) },
+    { class: "row", "data-key": id ?? "", onclick: () => go({ key: id, set }) },
     el("span", { class: "name" }, label),
     el("span", { class: "quiet" }, sets.join(", ") || "chat memory only"),
   );

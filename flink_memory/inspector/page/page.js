@@ -8,43 +8,88 @@ let listed = LIST_STEP;
 let searched = "";
 let searchTimer;
 
-/** `key` is null for the shared sets. Opening the set that is open keeps its time, search and choice. */
-async function openSet(key, set, selectedId = state.selected?.id) {
+/** The address holds all of the view, so that Back, a reload and a link each bring it back. */
+function noteAddress(isStep) {
+  const { key, set } = place();
+  const asOf = state.asOf === null ? null : new Date(state.asOf).toISOString();
+  const parts = Object.entries({ key: key ?? "", set, id: state.selected?.id, "as-of": asOf, q: searched || null });
+  const address = `#${new URLSearchParams(parts.filter(([, value]) => value != null))}`;
+  if (address !== location.hash) history[isStep ? "pushState" : "replaceState"](null, "", address);
+}
+
+/** Go to another key or set. */
+const go = ({ key, set }) => openSet({ key, set, id: null, asOf: null, query: "" }, true);
+
+/** Read the open set again, and show this memory. */
+const reopen = (id) => openSet({ ...place(), id, asOf: state.asOf, query: searched }, false);
+
+/** `key` is null for the shared sets. */
+async function openSet({ key, set, id, asOf, query }, isStep) {
   $("main").setAttribute("aria-busy", true);
   const view = await viewCall("memories", { key, set });
   $("main").removeAttribute("aria-busy");
+  if (!view.known) return drawBlank("No such key", `Nothing is remembered of ${view.key.text}. It was never seen, or has been forgotten.`);
   if (!state.view || place().key !== key || place().set !== view.set) {
-    searchCall(null);
-    Object.assign(state, { asOf: null, results: null });
-    [listed, searched, selectedId, $("query").value] = [LIST_STEP, "", null, ""];
+    listed = LIST_STEP;
+    $("adding").hidden = true;
   }
-  state.view = view;
-  history.replaceState(null, "", `#${new URLSearchParams({ key: key ?? "", set: view.set ?? "" })}`);
+  searchCall(null);
+  const found = state.results?.matches.find((memory) => memory.id === id && memory.is_source);
+  Object.assign(state, { view, asOf, results: null });
+  searched = $("query").value = query;
   drawOwner();
   drawChat();
-  select(view.memories.find((memory) => memory.id === selectedId) ?? null, { reveal: false });
-  if (view.memories.length) {
-    drawTimeline();
-    drawAsOf();
-    drawList();
-    await search();
+  drawMemories();
+  select(view.memories.find((memory) => memory.id === id) ?? found ?? null, { reveal: false });
+  noteAddress(isStep);
+  await search();
+}
+
+function drawMemories() {
+  if (!state.view.memories.length) return;
+  drawTimeline();
+  drawAsOf();
+  drawList();
+}
+
+/** Shows what a running job adds. The details stay as they are, so that no button changes under the hand. */
+async function watch() {
+  const started = Date.now();
+  try {
+    if (document.hidden || $("question").open || !$("problem").hidden || $("main").hasAttribute("aria-busy")) return;
+    const { view } = state;
+    const [before, page] = [keyPage, await call("keys", { query: $("key-query").value, offset: keyPage.offset })];
+    if (keyPage === before && JSON.stringify(page) !== JSON.stringify(before)) drawKeys(page);
+    if (!view) return !location.hash && page.keys.length && !before.total && start();
+    const fresh = await call("memories", place());
+    const content = ({ sets, memories }) => JSON.stringify([sets, memories.map((memory) => memory.version)]);
+    if (state.view === view && fresh.known && fresh.set === view.set && content(fresh) !== content(view)) {
+      state.view = fresh;
+      drawOwner();
+      drawMemories();
+      search();
+    }
+  } catch {
+    // The next thing that the person does reports it.
+  } finally {
+    setTimeout(watch, Math.min(1500 + 5 * (Date.now() - started), 8000));
   }
 }
 
 function drawOwner() {
-  const { key, sets, set, memories } = state.view;
+  const { key, sets, set, memories, wrote_to } = state.view;
   $("problem").hidden = $("blank").hidden = true;
   $("owner").hidden = false;
   fill($("title"), key ? keyLabel(key) : "Shared by all keys");
-  const hadFocus = $("sets").contains(document.activeElement);
-  const tab = (name) => el("button", { "aria-pressed": name === set, onclick: () => openSet(place().key, name) }, name);
-  fill($("sets"), sets.map(tab));
-  if (hadFocus) $("sets").querySelector("[aria-pressed=true]")?.focus();
+  const tab = (name) => el("button", { "aria-pressed": name === set, onclick: () => go({ key: place().key, set: name }) }, name);
+  const sharedTab = (name) => el("button", { onclick: () => go({ key: null, set: name }) }, `${name} (shared)`);
+  fill($("sets"), sets.map(tab), wrote_to.map(sharedTab));
   $("erasers").hidden = state.readOnly || !key;
-  $("delete-set").hidden = set === null;
+  $("add").hidden = $("delete-set").hidden = set === null;
   $("content").hidden = !memories.length;
   $("empty").hidden = memories.length > 0;
-  $("empty").textContent = set === null ? "There are no memory sets here." : "Nothing is remembered in this set.";
+  $("empty").textContent =
+    set !== null ? "Nothing is remembered in this set." : wrote_to.length ? "This key has written only to shared sets." : "There are no memory sets here.";
   markKey();
 }
 
@@ -68,7 +113,6 @@ function messageRow({ session, role, name, value, tool_calls, at, expires_at }) 
 
 function drawBlank(title, text) {
   state.view = null;
-  history.replaceState(null, "", location.pathname + location.search);
   $("owner").hidden = true;
   $("blank").hidden = false;
   fill($("blank"), el("h2", {}, title), el("p", {}, text));
@@ -96,7 +140,7 @@ function drawList() {
 function memoryRow(memory) {
   const button = el(
     "button",
-    { class: "row", "data-id": memory.id, onclick: () => select(memory) },
+    { class: "row", "data-id": memory.id, onclick: () => choose(memory) },
     memory.score !== null && el("span", { class: "score", title: "Score" }, memory.score.toFixed(2)),
     el("bdi", { class: "text clamped" }, clipped(memory.value, 600)),
     memory.pinned && badge("pinned", true),
@@ -110,16 +154,20 @@ function memoryRow(memory) {
 function setAsOf(moment) {
   state.asOf = moment;
   drawAsOf();
+  if (!searched) drawList();
   clearTimeout(searchTimer);
-  if (searched) searchTimer = setTimeout(search, 150);
-  else drawList();
+  searchTimer = setTimeout(() => state.view && search(), 150);
+  noteAddress(false);
 }
 
 async function search() {
-  if (!searched) return;
+  if (!searched || !state.view.memories.length) return;
   // The store counts microseconds, so a change in this millisecond has to be included.
   const as_of = state.asOf === null ? null : new Date(state.asOf).toISOString().replace("Z", "999Z");
-  if (!state.results) fill($("list-title"), "Searching…");
+  if (!state.results) {
+    fill($("list-title"), "Searching…");
+    fill($("list"));
+  }
   try {
     state.results = await searchCall("search", { ...place(), query: searched, as_of });
   } finally {
@@ -129,6 +177,7 @@ async function search() {
 
 function startSearch() {
   searched = $("query").value.trim();
+  noteAddress(Boolean(searched));
   if (searched) return search();
   searchCall(null);
   state.results = null;
@@ -139,8 +188,10 @@ async function start(fresh = false) {
   $("problem").hidden = true;
   const page = await loadKeys(keyPage.offset, fresh);
   const wanted = new URLSearchParams(location.hash.slice(1));
-  if (wanted.has("key")) await openSet(wanted.get("key") || null, wanted.get("set"));
-  else if (page.keys.length || page.shared.length) await openSet(page.keys[0]?.id ?? null, null);
+  const asOf = Date.parse(wanted.get("as-of"));
+  const view = { set: wanted.get("set"), id: wanted.get("id"), asOf: isNaN(asOf) ? null : asOf, query: wanted.get("q") ?? "" };
+  if (wanted.has("key")) await openSet({ ...view, key: wanted.get("key") || null }, false);
+  else if (page.keys.length || page.shared.length) await openSet({ ...view, key: page.keys[0]?.id ?? null }, false);
   else if (page.total || page.loading) drawBlank("Choose a key", "Its memories appear here.");
   else drawBlank("Nothing is remembered yet", "Memories appear here once the job has committed them, at a checkpoint.");
 }
@@ -156,7 +207,7 @@ $("more").onclick = () => {
   drawList();
   $("list").children[listed - LIST_STEP].firstChild.focus();
 };
-$("refresh").onclick = $("retry").onclick = () => start(true);
+$("refresh").onclick = () => start(true);
 $("skip").onclick = (event) => {
   event.preventDefault();
   $("main").focus();
@@ -168,7 +219,7 @@ $("delete-set").onclick = async () => {
   if (await ask(`Delete the set “${set}”?`, text, "Delete set")) {
     await call("delete-set", { key, set });
     toast("The set is deleted.");
-    await Promise.all([loadKeys(), openSet(key, null)]);
+    await Promise.all([loadKeys(), go({ key, set: null })]);
   }
 };
 
@@ -190,9 +241,10 @@ addEventListener("keydown", (event) => {
     event.preventDefault();
     $("key-query").select();
   } else if (event.key === "Escape" && state.selected) {
-    select(null);
+    choose(null);
   }
 });
-addEventListener("hashchange", () => start());
+addEventListener("popstate", () => start());
 arrowKeys($("list"));
 start();
+setTimeout(watch, 1500);

@@ -5,6 +5,10 @@ const axis = { start: 0, end: 1, changes: [] };
 const share = (time) => Math.min(Math.max((time - axis.start) / (axis.end - axis.start), 0), 1);
 let bars = [];
 
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = `500 ${getComputedStyle(document.body).fontSize} ${getComputedStyle(document.body).fontFamily}`;
+const textWidth = (text) => ruler.measureText(text).width;
+
 function drawTimeline() {
   const { memories, total } = state.view;
   axis.changes = [...new Set(memories.flatMap((m) => [began(m), ended(m)]))].filter(isFinite).sort((a, b) => a - b);
@@ -32,24 +36,30 @@ function drawTimeline() {
   $("cut").hidden = total === memories.length;
   $("cut").textContent = `Showing ${counted(memories.length, "version")} of ${total.toLocaleString("en")}. A search reaches them all.`;
   drawTicks();
+  markSelected();
 }
 
-/** Values that hold at the same time get a row each. */
+/** A bar that is too short for its value has that beside it. Bars and labels that would overlap get a row each. */
 function lane(name, memories, dots) {
   const track = el("div", { class: "track" });
+  const width = Math.max($("ticks").offsetWidth, 100);
   const rowEnds = [];
   for (const memory of memories) {
-    let row = dots ? 0 : rowEnds.findIndex((end) => end <= began(memory));
-    if (row < 0) row = rowEnds.length;
-    rowEnds[row] = ended(memory);
+    const [left, right] = [share(began(memory)), share(ended(memory))];
     const value = clipped(memory.fact_value ?? memory.value, 200);
     const label = `${name}: ${value}, ${period(memory)}`;
+    const short = clipped(value, 24);
+    const narrow = !dots && (right - left) * width < textWidth(short) + 16;
+    const reach = narrow ? right + (textWidth(`${short} ${monthOf(began(memory))}`) + 32) / width : right;
+    let row = dots ? 0 : rowEnds.findIndex((end) => end <= left);
+    if (row < 0) row = rowEnds.length;
+    rowEnds[row] = reach;
+    const words = [el("bdi", {}, narrow ? short : value), !narrow && memory.pinned && el("small", {}, "pinned"), el("small", {}, narrow ? monthOf(began(memory)) : period(memory))];
     const bar = el(
       "button",
-      { class: dots ? "bar dot" : "bar", "data-id": memory.id, "aria-label": label, title: label, onclick: () => select(memory) },
-      !dots && [el("bdi", {}, value), memory.pinned && el("small", {}, "pinned"), el("small", {}, period(memory))],
+      { class: dots ? "bar dot" : narrow ? "bar narrow" : "bar", "data-id": memory.id, "aria-label": label, title: label, onclick: () => choose(memory) },
+      !dots && el("span", {}, words),
     );
-    const [left, right] = [share(began(memory)), share(ended(memory))];
     bar.style.left = `${left * 100}%`;
     bar.style.top = `${row * ROW_REM}rem`;
     // The list has these too, so they need not each be a stop for the Tab key.
@@ -72,8 +82,7 @@ function tickTimes(most) {
   if (step) {
     for (let time = Math.ceil(axis.start / step) * step; time < axis.end; time += step) times.push(time);
     const clock = { timeStyle: step < 60_000 ? "medium" : "short" };
-    const date = format({ day: "numeric", month: "short" });
-    return times.map((time) => [time, time % DAY ? format(clock)(time) : date(time)]);
+    return times.map((time, n) => [time, time % DAY ? `${n ? "" : `${dayOf(time)}, `}${format(clock)(time)}` : dayOf(time)]);
   }
   const months = [1, 2, 3, 6].find((n) => n * 30 * DAY >= least) ?? 12 * Math.ceil(least / (365 * DAY));
   const year = new Date(axis.start).getUTCFullYear();
@@ -87,7 +96,7 @@ function tickTimes(most) {
 function drawTicks() {
   const width = Math.max($("ticks").offsetWidth, 100);
   const latest = Math.max(Date.parse(state.view.now), axis.changes.at(-1));
-  const ticks = tickTimes(width / 85)
+  const ticks = tickTimes(width / (axis.end - axis.start < 14 * DAY ? 150 : 95))
     .filter(([time]) => time <= latest && (1 - share(time)) * width > 100)
     .map(([time, label]) => {
       const tick = el("div", { class: "tick" }, label);
@@ -120,5 +129,5 @@ $("as-of").onchange = ({ target }) => target.validity.valid && setAsOf(target.va
 $("now").onclick = () => setAsOf(null);
 $("earlier").onclick = () => setAsOf(earlierChange());
 $("later").onclick = () => setAsOf(axis.changes.find((time) => time > state.asOf) ?? null);
-addEventListener("resize", () => state.view?.memories.length && drawTicks());
+addEventListener("resize", () => state.view && drawMemories());
 arrowKeys($("lanes"));

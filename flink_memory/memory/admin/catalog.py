@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Collection
+import json
+from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
@@ -10,6 +11,7 @@ from uuid import UUID
 
 import orjson
 
+from flink_memory.errors import InputError
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.items import DatetimeRange, MemorySetItem
 from flink_memory.memory.long_term import LongTermMemory
@@ -22,7 +24,7 @@ from flink_memory.memory.storage.records import FACT, LISTED, Record
 from flink_memory.memory.temporal import shared
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.open_set import DOCUMENTS, SetRef, opened
-from flink_memory.memory.types.keys import canonical_key, key_value
+from flink_memory.memory.types.keys import MAX_KEY_LENGTH, canonical_key, key_value
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.memory.types.times import to_micros
 from flink_memory.stores.base import VectorStore
@@ -117,6 +119,36 @@ def plain_key(key: str | None) -> dict[str, Any]:
     return {"key": value if exact else key_text(key), "key_type": key_type(key)}
 
 
+def key_from(given: Any, kind: str | None) -> str:
+    """The canonical key for a JSON value, or for text that spells another type. It undoes `plain_key`."""
+    try:
+        key = canonical_key(_READERS[kind](given) if kind and isinstance(given, str) else given)
+        if kind in (None, key_type(key)):
+            return key
+    except InputError:
+        raise
+    except (ValueError, KeyError, RecursionError):
+        if len(given) > MAX_KEY_LENGTH:  # Python refuses to read a number of thousands of digits.
+            canonical_key(given)  # Raises the error for a key that is too long.
+    raise InputError(f"The key is not of the type {kind}. Check --key-type, or key_type.")
+
+
+def _json_list(text: str) -> list[Any]:
+    if not isinstance(parts := json.loads(text), list):
+        raise ValueError
+    return parts
+
+
+_READERS: dict[str, Callable[[str], Any]] = {
+    "text": str,
+    "int": int,
+    "bool": lambda text: {"true": True, "false": False}[text.lower()],
+    "bytes": bytes.fromhex,
+    "uuid": UUID,
+    "tuple": _json_list,
+}
+
+
 def key_order(key: str) -> tuple[str, int, str]:
     """Sorts text whatever its letter case, and numbers by size."""
     return ("", int(key[2:]), key) if key[0] == "i" else (key[2:].casefold(), 0, key)
@@ -176,12 +208,8 @@ async def keys(engine: Engine) -> list[str]:
 
 
 async def keys_and_writers(engine: Engine) -> list[str]:
-    """`keys`, and those that wrote only to shared sets. This reads all of the shared sets."""
-    found = set(await keys(engine))
-    for stored in await sets_of(engine, None):
-        async for page in engine.store.scan(Scope(stored.scope)):
-            found.update(writer for point in page if point.body and (writer := Record.read(point).writer))
-    return sorted(found, key=key_order)
+    """`keys`, and those that wrote only to shared sets."""
+    return sorted({*await keys(engine), *[key async for key, _ in shared_writers(engine)]}, key=key_order)
 
 
 def is_of_tenant(key: str, tenant: str) -> bool:
@@ -198,33 +226,60 @@ async def current(
     memory: AutocommitMemory, stored: StoredSet, as_of: datetime | None = None
 ) -> list[CatalogItem]:
     """What `MemorySet.get` gives."""
-    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as open_set:
+    async with opened(memory.session(stored.key or NOBODY), ref_of(stored)) as open_set:
         records = await reading.listed(open_set, LISTED, None if as_of is None else to_micros(as_of))
-    return [_listed(record, stored) for record in records]
+    return [listed(record, stored) for record in records]
 
 
 async def versions(memory: AutocommitMemory, stored: StoredSet) -> list[CatalogItem]:
     """The current memories and all of their history, oldest first."""
-    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as open_set:
+    async with opened(memory.session(stored.key or NOBODY), ref_of(stored)) as open_set:
         records = await open_set.find(open_set.visible & LISTED)
         if open_set.shared:
             records = [*await shared.timelines(open_set, records), *(r for r in records if r.role != FACT)]
     records.sort(key=lambda record: (record.valid_from, record.valid_to is None, record.order))
-    return [_listed(record, stored) for record in records]
+    return [listed(record, stored) for record in records]
 
 
 async def by_id(memory: AutocommitMemory, stored: StoredSet, record_id: str) -> CatalogItem | None:
     """A memory of any age, or a text that facts were drawn from."""
-    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as open_set:
+    async with opened(memory.session(stored.key or NOBODY), ref_of(stored)) as open_set:
         records = await open_set.load([record_id])
-    return next((_listed(record, stored) for record in records if record.searched), None)
+    return next((listed(record, stored) for record in records if record.searched), None)
+
+
+async def as_listed(memory: AutocommitMemory, stored: StoredSet, record_id: str) -> CatalogItem | None:
+    """As `by_id`, but a shared fact has the period that its set's other writers leave it."""
+    found = await by_id(memory, stored, record_id)
+    if found is None or stored.key is not None or found.item.fact_value is None:
+        return found
+    async with opened(memory.session(NOBODY), ref_of(stored)) as open_set:
+        timeline = await shared.timelines(open_set, await open_set.load([record_id]))
+    return next((listed(record, stored) for record in timeline if record.id == record_id), found)
+
+
+async def shared_writes(engine: Engine, key: str) -> list[StoredSet]:
+    """The shared sets to which a key has written."""
+    own = Owner(owner_of(engine.job, key)) & LISTED
+    return [s for s in await sets_of(engine, None) if await engine.store.count(Scope(s.scope) & own)]
+
+
+async def shared_writers(engine: Engine) -> AsyncIterator[tuple[str, str]]:
+    """Each key that wrote to a shared set, with the set's name. This reads all of the shared sets."""
+    for stored in await sets_of(engine, None):
+        seen = set()
+        async for page in engine.store.scan(Scope(stored.scope) & LISTED):
+            for point in page:
+                if point.body and point.owner not in seen and (writer := Record.read(point).writer):
+                    seen.add(point.owner)
+                    yield writer, stored.name
 
 
 async def attributed(
     memory: AutocommitMemory, stored: StoredSet, items: list[MemorySetItem]
 ) -> list[CatalogItem]:
     """The items of a search or a history, each with its key."""
-    async with opened(memory.session(stored.key or NOBODY), _ref(stored)) as open_set:
+    async with opened(memory.session(stored.key or NOBODY), ref_of(stored)) as open_set:
         records = {record.id: record for record in await open_set.load(item.id for item in items)}
     return [
         CatalogItem(item, stored, stored.key or record.writer, record.revision_of)
@@ -233,10 +288,10 @@ async def attributed(
     ]
 
 
-def _ref(stored: StoredSet) -> SetRef:
+def ref_of(stored: StoredSet) -> SetRef:
     return SetRef(stored.name, SetSettings(read_only=True), shared=stored.key is None)
 
 
-def _listed(record: Record, stored: StoredSet) -> CatalogItem:
+def listed(record: Record, stored: StoredSet) -> CatalogItem:
     key = stored.key or record.writer
     return CatalogItem(MemorySetItem.of(record, stored.name, key), stored, key, record.revision_of)

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from flink_memory.errors import InputError
 from flink_memory.memory.admin import catalog
 from flink_memory.memory.admin.catalog import CatalogItem
 from flink_memory.memory.autocommit import AutocommitMemory
+from flink_memory.memory.storage.records import FACT
+from flink_memory.memory.temporal import timeline
+from flink_memory.memory.txn.open_set import SetRef, opened
 from flink_memory.memory.txn.transaction import CLOCK_SKEW
-from flink_memory.memory.types.facts import Fact
+from flink_memory.memory.types.facts import Fact, comparable
+from flink_memory.memory.types.settings import SetSettings
 from flink_memory.memory.types.times import to_micros
+from flink_memory.memory.writing import editing
+from flink_memory.stores.filters import Tagged
 
 
 async def correct(
@@ -19,8 +27,7 @@ async def correct(
         raise InputError("The new value is empty. To get rid of a memory, erase it.")
     handle, item = await found.set.handle(memory, key, write=True), found.item
     if found.set.key is not None:
-        await handle.aupdate(item.id, value, pinned=pinned)
-        return await _read_again(memory, found, item.id)
+        return replace(found, item=await handle.aupdate(item.id, value, pinned=pinned))
     if value is None or pinned is not None or item.attribute is None or not holds_now(memory, found):
         raise InputError(
             "A shared set is append-only. Only a current fact with an attribute can be given a new value."
@@ -30,9 +37,13 @@ async def correct(
     subject = item.subject or "user"
     fact = Fact(item.attribute, value, subject=subject, many=item.many, pinned=item.pinned, kind=item.kind)
     added = await handle.aadd(fact)
-    if added:
+    if added or (
+        item.many
+        and added.reason == "already-known"
+        and comparable(value) != comparable(item.fact_value or "")
+    ):
         await handle.aretract(item.attribute, item.fact_value, subject=subject)
-    return await _read_again(memory, found, added[0] if added else item.id)
+    return await catalog.by_id(memory, found.set, added[0] if added else item.id) or found
 
 
 async def retract(memory: AutocommitMemory, found: CatalogItem, key: str) -> CatalogItem:
@@ -42,12 +53,46 @@ async def retract(memory: AutocommitMemory, found: CatalogItem, key: str) -> Cat
     handle = await found.set.handle(memory, key, write=True)
     if not await handle.aretract(item.attribute, item.fact_value, subject=item.subject or "user"):
         raise InputError("That fact has not begun, and cannot be retracted yet. Erase it instead.")
-    return next((v for v in await catalog.versions(memory, found.set) if v.item.id == item.id), found)
+    return await catalog.as_listed(memory, found.set, item.id) or found
 
 
-async def erase(memory: AutocommitMemory, found: CatalogItem) -> None:
-    """In a shared set, this acts as the key that wrote the memory."""
-    await (await found.set.handle(memory, found.key, write=True)).adelete(found.item.id)
+async def resume(memory: AutocommitMemory, found: CatalogItem, key: str) -> CatalogItem:
+    """Undo `retract`."""
+    async with opened(memory.session(key), _writable(found)) as open_set:
+        facts = [record for record in await open_set.load([found.item.id]) if record.role == FACT]
+        for fact in facts:
+            fact.valid_to = to_micros(found.item.valid_to) if found.item.valid_to else None
+        if not (facts and await timeline.resume(open_set, facts[0])):
+            raise InputError(
+                "Only a fact that was ended, and has no later value, can hold again. Add it anew."
+            )
+    return await catalog.as_listed(memory, found.set, found.item.id) or found
+
+
+async def erase(
+    memory: AutocommitMemory, found: CatalogItem, *, of_all_writers: bool = False
+) -> list[CatalogItem]:
+    """Returns all that a person would have seen of what was erased.
+
+    In a shared set this acts as the memory's writer. A fact there lasts while any key's statement of it does.
+    """
+    statements = {found.key: [found.item.id]}
+    if of_all_writers and found.set.key is None and found.item.fact_value is not None:
+        async with opened(memory.session(catalog.NOBODY), catalog.ref_of(found.set)) as open_set:
+            for fact in await open_set.load([found.item.id]):
+                for twin in await open_set.find(open_set.visible & Tagged({fact.value_tag})):
+                    ends = found.item.valid_to and to_micros(found.item.valid_to)
+                    if twin.role == FACT and fact.valid_from <= twin.valid_from <= (ends or twin.valid_from):
+                        statements.setdefault(twin.writer, []).append(twin.id)
+    erased = []
+    for key, ids in statements.items():
+        async with opened(memory.session(key or catalog.NOBODY), _writable(found)) as open_set:
+            erased += await editing.erase(open_set, list(dict.fromkeys(ids)))
+    return [catalog.listed(record, found.set) for record in erased if record.searched]
+
+
+def _writable(found: CatalogItem) -> SetRef:
+    return SetRef(found.set.name, SetSettings(), shared=found.set.key is None)
 
 
 def holds_now(memory: AutocommitMemory, found: CatalogItem) -> bool:
@@ -62,11 +107,6 @@ def _has_ended(memory: AutocommitMemory, found: CatalogItem) -> bool:
 
 def _now(memory: AutocommitMemory) -> int:
     return to_micros(memory.clock())
-
-
-async def _read_again(memory: AutocommitMemory, found: CatalogItem, record_id: str) -> CatalogItem:
-    """Unpinning an old memory lets it expire at once, and then there is nothing to read."""
-    return await catalog.by_id(memory, found.set, record_id) or found
 
 
 async def announce(memory: AutocommitMemory, key: str) -> None:

@@ -170,6 +170,25 @@ async def retract(
     return ended
 
 
+async def resume(open_set: OpenSet, fact: Record) -> bool:
+    """Undo the retraction that ended a fact. Returns False if there was none, or a later value has come."""
+    tags = {fact.slot_tag if exclusive(open_set, fact) else fact.value_tag, retraction_tag(fact.slot_tag)}
+    others = await open_set.find(open_set.visible & Tagged(tags))
+    notes = [r for r in others if r.role == RETRACTION and r.valid_from == fact.valid_to]
+    notes = [note for note in notes if note.value in (None, fact.value_tag)]
+    later = [r for r in others if r.role == FACT and r.id != fact.id and r.valid_from >= (fact.valid_to or 0)]
+    if open_set.shared:  # Other keys' statements of the same value are this fact too.
+        later = [other for other in later if other.value_tag != fact.value_tag]
+    if not notes or later or fact.revision_of or fact.cancelled:
+        return False
+    for note in notes:
+        open_set.erase(note)
+    if not open_set.shared:
+        fact.valid_to = None
+        open_set.save(fact)
+    return True
+
+
 async def _cancel(open_set: OpenSet, fact: Record) -> None:
     """Take back a fact that was announced for a later date, and let what it would have ended go on."""
     start = fact.valid_from

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from flink_memory.errors import InputError
@@ -107,12 +108,21 @@ async def update(
             _set_content(record, value)
         elif text not in (record.text, record.value):
             _reword(record, text)
+            await _end_twins(open_set, record)
     record.metadata = checked_metadata({**record.metadata, **metadata})
     record.repeat_metadata = {name: v for name, v in record.repeat_metadata.items() if name not in metadata}
     record.pinned = record.pinned if pinned is None else pinned
     record.updated_at = max(now, record.created_at)
     timeline.set_expiry(open_set, record)
     open_set.save(record)
+
+
+async def _end_twins(open_set: OpenSet, fact: Record) -> None:
+    """A fact that is corrected to a value which holds already takes that one's place, and its pin."""
+    for twin in await open_set.find(open_set.visible & Tagged({fact.value_tag})):
+        if twin.role == FACT and twin.id != fact.id and fact.valid_to is None and twin.valid_to is None:
+            twin.mentions, fact.pinned = [], fact.pinned or twin.pinned
+            await timeline.end(open_set, twin, max(fact.valid_from, twin.valid_from))
 
 
 def _reword(record: Record, text: str) -> None:
@@ -122,7 +132,7 @@ def _reword(record: Record, text: str) -> None:
     record.value, record.text = fact.value, fact.readable
 
 
-async def erase(open_set: OpenSet, ids: list[str]) -> None:
+async def erase(open_set: OpenSet, ids: list[str]) -> list[Record]:
     """Erase records with their earlier versions, the words that they came from, and all drawn from them."""
     queue = await open_set.load_any(ids)
     if open_set.tx.outside and not open_set.shared:
@@ -138,13 +148,13 @@ async def erase(open_set: OpenSet, ids: list[str]) -> None:
                 open_set.save(waiting, step=VersionStep.TOUCH)
     for asked_for in ids:
         queue += await _drawn_from(open_set, asked_for)
-    done: set[str] = set()
+    done: dict[str, Record] = {}
     unquoted: set[str] = set()
     while queue:
         record = queue.pop()
         if record.id in done or record.writer not in (None, open_set.tx.key):
             continue
-        done.add(record.id)
+        done[record.id] = replace(record)
         open_set.erase(record)
         related = await open_set.find(
             Scope(open_set.scope) & Tagged({family_tag(record.id), summary_tag(record.id)})
@@ -160,6 +170,7 @@ async def erase(open_set: OpenSet, ids: list[str]) -> None:
                 if sibling.has_stored_quote:
                     sibling.source_text = None
                     open_set.save(sibling, step=VersionStep.UNQUOTE)
+    return list(done.values())
 
 
 async def _drawn_from(open_set: OpenSet, source_id: str) -> list[Record]:

@@ -1,4 +1,4 @@
-"""Keeps the store open only while the page is being used, so that a job can start beside the inspector."""
+"""Keeps the store open only while it is being used, so that any other process can have it in between."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from flink_memory.errors import StoreError
-from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.stores.base import StoreInfo
 
 #: Seconds for which the store stays open after a request. One that is slow to open stays longer.
@@ -17,11 +17,13 @@ _LONGEST_LINGER = 60.0
 
 
 class Holder:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, memory: AutocommitMemory) -> None:
+        self._engine = memory.engine
+        self._is_working = lambda: bool(memory.tasks)
         self._info: StoreInfo | None = None
         self._users = 0
-        self._opening_took = 0.0
+        self._opening_took = self._used_at = 0.0
+        self._flushing: asyncio.Task[None] | None = None
         self._lock = asyncio.Lock()
         self._closing: asyncio.Task[None] | None = None
 
@@ -35,10 +37,20 @@ class Holder:
             yield
         finally:
             self._users -= 1
-            async with self._lock:
-                if self._closing:
-                    self._closing.cancel()
+            self._used_at = time.monotonic()
+            if self._closing is None or self._closing.done():
                 self._closing = asyncio.create_task(self._close_later())
+
+    async def flush(self) -> None:
+        """Make the writes so far durable. Those that end in the same moment share one flush."""
+        if self._flushing is None:
+            self._flushing = asyncio.create_task(self._flush())
+        await asyncio.shield(self._flushing)
+
+    async def _flush(self) -> None:
+        await asyncio.sleep(0)
+        self._flushing = None
+        await self._engine.store.flush()
 
     async def close(self) -> None:
         async with self._lock:
@@ -58,7 +70,9 @@ class Holder:
             return self._info
 
     async def _close_later(self) -> None:
-        await asyncio.sleep(min(max(LINGER, 10 * self._opening_took), _LONGEST_LINGER))
+        linger = min(max(LINGER, 10 * self._opening_took), _LONGEST_LINGER)
+        while self._users or self._is_working() or time.monotonic() < self._used_at + linger:  # noqa: ASYNC110
+            await asyncio.sleep(linger / 4)
         async with self._lock:
             if not self._users:
                 self._info = None

@@ -1,0 +1,139 @@
+"""`serve`, `mcp` and `token`: the memory for other programs."""
+
+from __future__ import annotations
+
+import gc
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from flink_memory.cli import lookup, options
+from flink_memory.cli.job_memory import JobMemory
+from flink_memory.cli.output import note
+from flink_memory.config import values
+from flink_memory.errors import ConfigError, InputError
+from flink_memory.loop import wait
+
+if TYPE_CHECKING:
+    from flink_memory.service.memories import Memories
+
+ReadOnly = Annotated[bool, Option("--read-only", help="Refuse every change.")]
+
+
+def serve(
+    where: options.MemoryOptions,
+    port: Annotated[
+        int, Option("--port", metavar="PORT", min=0, max=65535, help="0 takes a free one.")
+    ] = 8600,
+    host: Annotated[str, Option("--host", metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    read_only: ReadOnly = False,
+    max_rate: Annotated[
+        int, Option("--max-rate", metavar="N", min=1, help="Requests a second that one token may make.")
+    ] = 2000,
+) -> None:
+    """Serve the memory over HTTP and MCP, until Ctrl-C. Callers send the token in FLINK_MEMORY_TOKEN.
+
+    \b
+    Example:
+      FLINK_MEMORY_TOKEN=... flink-memory serve job.yaml --port 8600
+    """
+    import uvicorn
+
+    from flink_memory.service.access import Tokens
+    from flink_memory.service.app import application
+
+    tokens = Tokens()
+    with _listening(host, port) as listener, _served(where, read_only) as memories:
+        app = application(memories, tokens, max_rate)
+        settings = uvicorn.Config(
+            app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=30
+        )
+        server = uvicorn.Server(settings)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
+        gc.freeze()  # Otherwise each full collection walks the libraries' objects, and stalls every caller.
+        note("The API is at this address, and /openapi.json describes it. Ctrl-C stops it.")
+        print(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", flush=True)
+        wait(server.serve([listener]))  # On the memory's own loop, so that a request changes no thread.
+
+
+def mcp(
+    where: options.MemoryOptions,
+    key: options.Key,
+    key_type: options.KeyType = None,
+    read_only: ReadOnly = False,
+) -> None:
+    """Offer one key's memory as MCP tools, over standard input and output.
+
+    \b
+    Example, as the command of an MCP client:
+      flink-memory mcp job.yaml priya
+    """
+    if not find_spec("mcp"):
+        raise ConfigError("This needs the MCP SDK. Install it with: pip install 'mcp>=2.4'")
+    from flink_memory.service import mcp_tools
+
+    with _served(where, read_only) as memories:
+        whose = lookup.find_key(memories.memory, key, key_type, to_change=True)
+        wait(mcp_tools.server(memories, lambda ctx, writes: whose).run_stdio_async())
+
+
+def token(
+    key: Annotated[str | None, Option("--key", metavar="KEY", help="Only for this key.")] = None,
+    key_type: options.KeyType = None,
+    tenant: Annotated[
+        str | None, Option("--tenant", metavar="NAME", help="Only for composite keys that start with this.")
+    ] = None,
+    read_only: ReadOnly = False,
+    expires: Annotated[
+        str | None, Option("--expires", metavar="TIME", help="How long it lasts, such as 12h or 30d.")
+    ] = None,
+) -> None:
+    """Print a token for `serve` that can do less than FLINK_MEMORY_TOKEN, which signs it.
+
+    \b
+    Examples:
+      flink-memory token --key priya --expires 12h
+      flink-memory token --tenant acme --read-only
+    """
+    from flink_memory.service.access import Grant, Tokens
+
+    try:
+        seconds = None if expires is None else values.timeout(expires)
+    except ConfigError as error:
+        raise InputError(f"--expires {error}") from None
+    whose = None if key is None else lookup.typed_key(key, key_type or options.KeyKind.TEXT)
+    print(Tokens().issue(Grant(whose, tenant, read_only), seconds))
+
+
+@contextmanager
+def _listening(host: str, port: int) -> Iterator[socket.socket]:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+    with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield listener
+
+
+@contextmanager
+def _served(where: options.MemoryOptions, read_only: bool) -> Iterator[Memories]:
+    """The embedding model is loaded before the first request."""
+    from flink_memory.service.memories import Memories
+
+    with JobMemory(where, hosts=True) as target:
+        wait(target.open(embeds=True, create=not read_only))
+        wait(target.engine.embedder.aprepare())
+        memories = Memories(target.memory, read_only=read_only)
+        try:
+            yield memories
+        finally:
+            wait(target.memory.close())
+            wait(memories.close())

@@ -1,0 +1,28 @@
+"""Build hooks that take the reader's version, requirements and files from the main package."""
+
+import re
+from pathlib import Path
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from hatchling.metadata.core import load_toml
+from hatchling.metadata.plugin.interface import MetadataHookInterface
+
+ROOT = Path(__file__).parents[1]
+ONLY_FOR_JOBS = {"apache-flink", "find-libpython", "setuptools"}
+
+
+class Requirements(MetadataHookInterface):
+    def update(self, metadata: dict) -> None:
+        main = load_toml(str(ROOT / "pyproject.toml"))["project"]
+        by_name = {re.split(r"[<>=;]", line)[0]: line for line in main["dependencies"]}
+        extras = {name: main["optional-dependencies"][name] for name in ("local", "onnx", "mcp", "langgraph")}
+        metadata["version"] = main["version"]
+        metadata["optional-dependencies"] = extras | {"litellm": [by_name.pop("litellm")]}
+        metadata["dependencies"] = [line for name, line in by_name.items() if name not in ONLY_FOR_JOBS]
+
+
+class Files(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict) -> None:
+        for file in (ROOT / "flink_memory").rglob("*"):
+            if file.is_file() and file.suffix not in (".pyc", ".jar"):
+                build_data["force_include"][str(file)] = str(file.relative_to(ROOT))
