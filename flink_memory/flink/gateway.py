@@ -6,13 +6,14 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyflink.datastream import StreamExecutionEnvironment
 from pyflink.java_gateway import get_gateway
 from pyflink.util.exceptions import JavaException
-from pyflink.util.java_utils import get_j_env_configuration
+from pyflink.util.java_utils import add_jars_to_context_class_loader, get_j_env_configuration
 
 from flink_memory.flink import causes, preflight
 
@@ -21,12 +22,20 @@ _LOG_BYTES = 4 << 20
 
 def java(env: StreamExecutionEnvironment) -> Any:
     """The package `io.flinkmemory.runtime`, with its jar added to the job."""
-    uri = preflight.jar().as_uri()
-    if uri not in setting(env, "pipeline.jars"):
-        env.add_jars(uri)
-        if is_local(env):
-            set_default(env, "python.executable", sys.executable)
+    if add_jar(env, preflight.jar()) and is_local(env):
+        set_default(env, "python.executable", sys.executable)
     return get_gateway().jvm.io.flinkmemory.runtime
+
+
+def add_jar(env: StreamExecutionEnvironment, jar: Path) -> bool:
+    """Returns whether it is new. Under `flink run`, Flink 1.20.0's own `add_jars` garbles the list."""
+    jvm, uri = get_gateway().jvm, jar.as_uri()
+    option = jvm.org.apache.flink.configuration.PipelineOptions.JARS
+    jars = list(_configuration(env).get(option) or ())
+    if uri not in jars:
+        add_jars_to_context_class_loader([uri])
+        _configuration(env).set(option, jvm.java.util.ArrayList([*jars, uri]))
+    return uri not in jars
 
 
 def setting(env: StreamExecutionEnvironment, key: str) -> str:

@@ -10,10 +10,12 @@ from typing import Any
 
 from pyflink.common import Types
 from pyflink.datastream import StreamExecutionEnvironment
+from pyflink.java_gateway import get_gateway
 
 from flink_memory.config.plan import Plan
-from flink_memory.errors import ConfigError
-from flink_memory.flink import config_keys, gateway
+from flink_memory.errors import ConfigError, FlinkMemoryError
+from flink_memory.flink import config_keys, gateway, versions
+from flink_memory.flink.cluster import Cluster
 from flink_memory.runtime.formats.payloads import OutputForm
 from flink_memory.runtime.launch import Launch
 
@@ -28,11 +30,24 @@ def add_agent(
         warnings.warn("With AT_LEAST_ONCE checkpoints, a failover can add a memory twice.", stacklevel=4)
     if gateway.is_local(env):
         _give_checkpoints_a_folder(env)
+    elif gateway.setting(env, "execution.target") == "remote" and gateway.setting(env, "rest.address"):
+        _check_cluster(env)
     launch = Launch.of(plan, output=output, local=gateway.is_local(env)).encode()
     wire_type = Types.PRIMITIVE_ARRAY(Types.BYTE()) if output == "json" else Types.PICKLED_BYTE_ARRAY()
     uid = uid or f"flink-memory.{plan.options.job_identifier or plan.name}"
     _align_when_whole(env)
     return gateway.java(env).AgentStream(records, launch, plan.name, uid, wire_type.get_java_type_info())
+
+
+def _check_cluster(env: StreamExecutionEnvironment) -> None:
+    """Another series fails on the job with an error of its own, before any code of ours can say why."""
+    try:
+        address = f"{gateway.setting(env, 'rest.address')}:{gateway.setting(env, 'rest.port') or 8081}"
+        version = Cluster(address).version()
+    except FlinkMemoryError:
+        return  # Flink's own client may get through, as with TLS.
+    client = get_gateway().jvm.org.apache.flink.runtime.util.EnvironmentInformation.getVersion()
+    versions.check_cluster(version, client)
 
 
 def _align_when_whole(env: StreamExecutionEnvironment) -> None:

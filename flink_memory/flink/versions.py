@@ -25,14 +25,13 @@ def installed() -> str:
     return series(version)
 
 
-def check_cluster(version: str) -> None:
-    """A cluster cannot read a job that another series has built."""
-    if series(version) == installed():
+def check_cluster(version: str, client: str | None = None) -> None:
+    """A cluster cannot read a job that another series has built. `client` is by default this Python's."""
+    if series(version) == (series(client) if client else installed()):
         return
     if series(version) in SUPPORTED:
         advice = f"Run: pip install apache-flink=={version}"
     else:
         advice = f"Agents run on Flink {SUPPORTED[0]} to {SUPPORTED[-1]}, so use another cluster."
-    raise ConfigError(
-        f"The cluster runs Flink {version}, and this Python has {metadata.version('apache-flink')}. {advice}"
-    )
+    client = client or metadata.version("apache-flink")
+    raise ConfigError(f"The cluster runs Flink {version}, and this Python has {client}. {advice}")

@@ -138,9 +138,8 @@ def _explained(trace: str, servers: str, topic: str | None) -> Exception:
 
 def with_connector(env: StreamExecutionEnvironment) -> Any:
     """Our Java package, once the job has the connector's jar."""
-    java, uri = gateway.java(env), connector.jar().as_uri()
-    if uri not in gateway.setting(env, "pipeline.jars"):
-        env.add_jars(uri)
+    java = gateway.java(env)
+    gateway.add_jar(env, connector.jar())
     return java
 
 
