@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable
 from importlib import metadata
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -36,8 +35,8 @@ class _Commands(TyperGroup):
         except exits.DeclinedError as error:
             note(str(error))
             raise typer.Exit(exits.DECLINED) from None
-        except ModuleNotFoundError:
-            if find_spec("pyflink"):
+        except ModuleNotFoundError as error:
+            if error.name not in ("pyflink", "py4j", "find_libpython", "apache-flink"):
                 raise
             note(
                 "Error: This install has no Flink. To run jobs, install flink-memory, not its reader.", "red"

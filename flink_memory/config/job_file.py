@@ -196,8 +196,7 @@ class JobFile:
     @cached_property
     def changes(self) -> Sink | None:
         """Where the change feed goes."""
-        job = str(self.config.get("job-identifier") or self.path.stem)
-        return endpoints.read_sink(self._job.changes, self.folder, feed_of=job) if self._job.changes else None
+        return endpoints.read_sink(self._job.changes, self.folder, feed=True) if self._job.changes else None
 
     @cached_property
     def sinks(self) -> dict[str, Sink]:

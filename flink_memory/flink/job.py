@@ -67,7 +67,7 @@ def build(
     add(outputs, job.sink, "outputs", "sink", terminal.outputs if terminal else None)
     add(agent.failures(), job.failures, "failures", "failures", terminal.failures if terminal else None)
     if job.changes:
-        add(agent.changes(), job.changes, "changes", "changes")
+        add(agent.changes(), _with_prefix(job.changes, plan), "changes", "changes")
     for name, sink in job.sinks.items():
         if isinstance(sink, TableSink) and sink.query:
             tables.write_query(agent, sink, f"sinks.{name}")
@@ -76,6 +76,14 @@ def build(
     if tables:
         tables.finish()
     return env
+
+
+def _with_prefix(feed: Sink, plan: Plan) -> Sink:
+    """One job writes each memory, so its identifier tells its transactions from any other's."""
+    if not isinstance(feed, KafkaSink) or feed.transactional_id_prefix:
+        return feed
+    prefix = f"flink-memory.{plan.options.job_identifier or plan.name}.{feed.topic}"
+    return feed.model_copy(update={"transactional_id_prefix": prefix})
 
 
 def _tables(env: StreamExecutionEnvironment, job: JobFile) -> Any:

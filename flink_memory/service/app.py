@@ -58,9 +58,14 @@ _PROBLEMS: tuple[tuple[type[Exception], int, str], ...] = (
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
+def has_mcp_sdk() -> bool:
+    """Another package may have brought version 1, which lacks this module."""
+    return bool(find_spec("mcp") and find_spec("mcp.server.mcpserver"))
+
+
 def application(memories: Memories, tokens: Tokens, max_rate: int = MAX_RATE) -> ASGIApp:
     over_mcp = None
-    if find_spec("mcp"):
+    if has_mcp_sdk():
         from flink_memory.service.mcp_tools import OverHttp
 
         over_mcp = OverHttp(memories)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from flink_memory.errors import StoreError, StoreInUseError
+from flink_memory.loop import after_fork
 from flink_memory.stores.base import Convert, StoreInfo
 from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.stores.filters import Where
@@ -116,6 +117,7 @@ class SharedFolder(EmbeddedQdrant):
             if guest and not self._keeps and not Folder.is_held_here(self.path):
                 # If the host goes and this store takes the folder, a job must be able to get it back.
                 self._guest, self._hosts = guest, True
+                after_fork(self, lambda store: setattr(store, "_guest", None))  # A child connects anew.
                 return
             if guest:
                 if not Folder.is_held_here(self.path) and await _hands_over(guest):

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from flink_memory.errors import FlinkMemoryError, StoreError
+from flink_memory.loop import after_fork
 
 #: In the socket's name, so that processes which would not understand each other never meet.
 _PROTOCOL = 1
@@ -41,6 +42,7 @@ class Host:
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.setblocking(False)
         self._listens = False
+        after_fork(self, lambda host: host._socket.close())  # Or the name would outlive this process.
         with contextlib.suppress(OSError):
             self._socket.bind(_address(folder))
             self._socket.listen(128)

@@ -1,6 +1,7 @@
 """The example in jobs/profiles, moved to Kafka. Its chat model is scripted."""
 
 import json
+import re
 import shutil
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -21,7 +22,7 @@ IDS = range(6)
 START = datetime(2024, 6, 1, tzinfo=timezone.utc)
 
 
-def move_to_kafka(job, broker):
+def move_to_kafka(job, broker, idle="5min"):
     """Returns the topics, by their roles."""
     topics = {name: broker.topic() for name in ("chats", "customers", "changes", "profiles", "follow-ups")}
     shutil.copy(EXAMPLE / "support.py", job.folder)
@@ -30,6 +31,7 @@ def move_to_kafka(job, broker):
     file["agents"][0]["embedding_model_setups"] = [
         {"name": "embedder", "clazz": "flink_memory.testing.HashingEmbedder"}
     ]
+    file["agent"]["long-term-memory"]["sets"]["profile"]["extract_after"]["idle"] = idle
     file["flink"] |= {"parallelism.default": 2, **ON_REQUEST}
     for name, source in file["sources"].items():
         del source["path"]
@@ -54,6 +56,12 @@ def move_to_kafka(job, broker):
     )
     job.path.write_text(yaml.safe_dump(file))
     return topics
+
+
+def submit(job, flink, *arguments):
+    submitted = command("submit", job.path, "--cluster", flink.address, *arguments)
+    assert submitted.returncode == 0, submitted.stderr
+    job.flink, job.id = flink, submitted.stdout.strip()
 
 
 def customer(n, city):
@@ -82,9 +90,7 @@ def test_the_feed_and_the_table_stay_exact_when_a_task_manager_is_killed(flink, 
 
     flink.resize(1)
     topics = move_to_kafka(job, broker)
-    submitted = command("submit", job.path, "--cluster", flink.address)
-    assert submitted.returncode == 0, submitted.stderr
-    job.flink, job.id = flink, submitted.stdout.strip()
+    submit(job, flink)
 
     send("customers", lambda n: change("c", None, customer(n, "Porto"), 0))
     send("chats", lambda n: chat(n, 0, "vegetarian"))
@@ -107,6 +113,16 @@ def test_the_feed_and_the_table_stay_exact_when_a_task_manager_is_killed(flink, 
         own = [(row["value"], row["previous_value"]) for row in rows if row["key"] == ["acme", n]]
         assert [pair for pair in own if pair[0] in ("Porto", "Graz")] == [("Porto", None), ("Graz", "Porto")]
         assert [pair for pair in own if "veg" in pair[0]] == [("vegetarian", None), ("vegan", "vegetarian")]
+
+    # The last chats wait through a savepoint, and go to another subtask.
+    savepoint = re.search(r"Path: (\S+)", flink.cli("stop", job.id).stdout)[1]
+    job.path.write_text(job.path.read_text().replace("parallelism.default: 2", "parallelism.default: 1"))
+    submit(job, flink, "--from-savepoint", savepoint)
+    send("chats", lambda n: chat(n, 120, "pescatarian"))
+    until(lambda: len(feed()) == 6 * len(IDS))
+    until(lambda: list(profiles().values()) == [("Graz", "pescatarian")] * len(IDS))
+
+    rows = feed()
     job.checkpoint()
     flink.cancel_all()
     flink.resize(0)
@@ -114,3 +130,14 @@ def test_the_feed_and_the_table_stay_exact_when_a_task_manager_is_killed(flink, 
         sets = {("acme", n): client.for_key(("acme", n)).get_memory_set("profile") for n in IDS}
         stored = {(key, "profile", fact.id): fact.fact_value for key in sets for fact in sets[key].get()}
     assert fold(rows) == stored
+
+
+def test_a_conversation_on_a_quiet_topic_ends_by_the_wall_clock(flink, broker, job):
+    flink.resize(1)
+    topics = move_to_kafka(job, broker, idle="3s")
+    submit(job, flink)
+    now = {"time": datetime.now(timezone.utc).isoformat()}
+    broker.write(topics["chats"], [json.dumps(chat(1, 0, "vegan") | now).encode()])
+
+    [message] = until(lambda: job.checkpoint() and broker.read(topics["changes"]))
+    assert (message.key(), json.loads(message.value())["value"]) == (b'["acme",1]', "vegan")

@@ -7,7 +7,6 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -74,7 +73,9 @@ def mcp(
     Example, as the command of an MCP client:
       flink-memory mcp job.yaml priya
     """
-    if not find_spec("mcp"):
+    from flink_memory.service.app import has_mcp_sdk
+
+    if not has_mcp_sdk():
         raise ConfigError("This needs the MCP SDK. Install it with: pip install 'mcp>=2.4'")
     from flink_memory.service import mcp_tools
 

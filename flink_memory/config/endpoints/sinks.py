@@ -74,8 +74,10 @@ def uses_kafka(endpoint: Source | Sink) -> bool:
     return isinstance(endpoint, KafkaSource | KafkaSink)
 
 
-def read_sink(node: Node, folder: Path, section: type[SinkSection] = SinkSection, feed_of: str = "") -> Sink:
-    """With `feed_of`, the job's identifier, Kafka's defaults are those that keep a change feed exact."""
+def read_sink(
+    node: Node, folder: Path, section: type[SinkSection] = SinkSection, *, feed: bool = False
+) -> Sink:
+    """For the change `feed`, Kafka's defaults are those that keep it exact."""
     kind, sink = kind_of(node, section), section.read(node)
     query = getattr(sink, "query", None)
     if kind == "table":
@@ -87,12 +89,8 @@ def read_sink(node: Node, folder: Path, section: type[SinkSection] = SinkSection
         if path.is_file():
             raise node.error(f"{path} is a file, but {node.name} writes a folder of files. Name a folder.")
         return FileSink(path)
-    if feed_of:
-        defaults = {
-            "key": "key",
-            "delivery_guarantee": "exactly-once",
-            "transactional_id_prefix": f"flink-memory.{feed_of}.{kafka.topic}",
-        }
+    if feed:
+        defaults = {"key": "key", "delivery_guarantee": "exactly-once"}
         return kafka.model_copy(update={k: v for k, v in defaults.items() if k not in kafka.model_fields_set})
     if kafka.delivery_guarantee == "exactly-once" and not kafka.transactional_id_prefix:
         raise kafka.given["delivery-guarantee"].error(
