@@ -297,12 +297,15 @@ class World(Job):
         await self.drain()
         self.complete(self.snapshot())
         waiting = [entry for s in self.subtasks for entry in map(Entry.decode, s.state.journal.values())]
-        if any(entry.raised or not all(change.body for change in entry.changes) for entry in waiting):
-            # An erasure that the client cannot see yet would win over the edit, and so come after it.
+        command = self.random.choice(EDITS)
+        erases = any(entry.raised or not all(change.body for change in entry.changes) for entry in waiting)
+        if erases or command == "restate":
+            # An erasure that the client cannot see yet would win over the edit, and so come after it. And a
+            # value that it cannot see yet would stay current beside its own, as the manual says.
             for subtask, number in self.unnotified[-PARALLELISM:]:
                 await self.commit(subtask, number)
             self.unnotified = []
-        entry = self.append(self.random.choice(EDITS))
+        entry = self.append(command)
         entry["outside"] = True
         self.happened[f"{entry['command']} from outside"] += 1
         await workload.edit(self.memory(entry["key"]), entry)
@@ -373,6 +376,7 @@ async def check_feed(world, sets):
     if not world.engine.has_feed:
         return
     await world.hear_of_edits()
+    await world.fire_timers()  # After the clock has gone back, a fact may be waiting for its date.
     await world.settle()
     rows = [change_rows.decode(row) for subtask in world.subtasks for row in subtask.state.changes]
     stored = {
