@@ -61,7 +61,7 @@ RULES = {
     ),
 }
 #: Where the search starts, for a rule that the first seeds do not need.
-FIRST_SEEDS = {"a client's edit overtakes the journal": 19}
+FIRST_SEEDS = {"a client's edit overtakes the journal": 120}
 
 
 @pytest.mark.parametrize("rule", RULES)
