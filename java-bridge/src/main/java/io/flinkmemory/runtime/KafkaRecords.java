@@ -16,10 +16,8 @@ import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
-import org.apache.flink.streaming.api.operators.StreamingRuntimeContext;
 import org.apache.flink.types.Row;
 import org.apache.flink.util.Collector;
-import org.apache.flink.util.IOUtils;
 
 /**
  * The parts that {@code connectors/kafka.py} hands to the Kafka connector. Nothing here names a class of Kafka's
@@ -62,7 +60,7 @@ public final class KafkaRecords {
             long disorderMillis,
             long idleMillis) {
         WatermarkStrategy<Row> times = MessageParser.watermarks(disorderMillis, idleMillis);
-        JobPython python = parser.readsTimes() ? new JobPython(env.getConfiguration()) : null;
+        SourceTimes python = new SourceTimes(parser, env);
         return env.fromSource(source, times, parser.name == null ? "input" : parser.name, MessageParser.TYPE)
                 .uid("flink-memory.source.kafka" + (parser.name == null ? "" : "." + parser.name))
                 .map(new Records(python), AgentStream.RECORD_TYPE)
@@ -128,21 +126,15 @@ public final class KafkaRecords {
     private static final class Records extends RichMapFunction<Row, Row> {
         private static final long serialVersionUID = 1L;
 
-        private final JobPython python;
-        private transient PythonFiles files;
-        private transient PythonTimes times;
+        private final SourceTimes python;
 
-        Records(JobPython python) {
+        Records(SourceTimes python) {
             this.python = python;
         }
 
         @Override
         public void open(OpenContext unused) throws Exception {
-            if (python != null) {
-                files = python.open((StreamingRuntimeContext) getRuntimeContext());
-                times = new PythonTimes(files.createEnvironment().getConfig());
-                times.awaitStart();
-            }
+            python.open(getRuntimeContext());
         }
 
         @Override
@@ -152,7 +144,7 @@ public final class KafkaRecords {
 
         @Override
         public void close() throws Exception {
-            IOUtils.closeAll(times, files == null ? null : (AutoCloseable) files::close);
+            python.close();
         }
     }
 

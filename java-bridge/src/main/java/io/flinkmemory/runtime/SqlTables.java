@@ -15,11 +15,9 @@ import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.Deseriali
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ObjectNode;
 import org.apache.flink.streaming.api.datastream.DataStream;
-import org.apache.flink.streaming.api.operators.StreamingRuntimeContext;
 import org.apache.flink.types.Row;
 import org.apache.flink.types.RowKind;
 import org.apache.flink.util.Collector;
-import org.apache.flink.util.IOUtils;
 
 /** The steps between a job file's SQL tables and its agent. {@code connectors/sql.py} does the SQL. */
 public final class SqlTables {
@@ -39,7 +37,7 @@ public final class SqlTables {
             DataStream<Row> json, MessageParser parser, String name, long disorderMillis, long idleMillis) {
         // With another parallelism than its input's, a key's records would be dealt out and lose their order.
         int parallelism = json.getParallelism();
-        JobPython python = parser.readsTimes() ? new JobPython(json.getExecutionEnvironment().getConfiguration()) : null;
+        SourceTimes python = new SourceTimes(parser, json.getExecutionEnvironment());
         return json.flatMap(new Parse(parser, "The table " + name, python), MessageParser.TYPE)
                 .name("records")
                 .setParallelism(parallelism)
@@ -122,14 +120,12 @@ public final class SqlTables {
 
         private final MessageParser parser;
         private final String where;
-        private final JobPython python;
-        private transient PythonFiles files;
-        private transient PythonTimes times;
+        private final SourceTimes python;
 
         /** Flink sends an update's old row just ahead of its new one. */
         private transient String before;
 
-        Parse(MessageParser parser, String where, JobPython python) {
+        Parse(MessageParser parser, String where, SourceTimes python) {
             this.parser = parser;
             this.where = where;
             this.python = python;
@@ -137,11 +133,7 @@ public final class SqlTables {
 
         @Override
         public void open(OpenContext unused) throws Exception {
-            if (python != null) {
-                files = python.open((StreamingRuntimeContext) getRuntimeContext());
-                times = new PythonTimes(files.createEnvironment().getConfig());
-                times.awaitStart();
-            }
+            python.open(getRuntimeContext());
         }
 
         @Override
@@ -165,7 +157,7 @@ public final class SqlTables {
 
         @Override
         public void close() throws Exception {
-            IOUtils.closeAll(times, files == null ? null : (AutoCloseable) files::close);
+            python.close();
         }
     }
 }
