@@ -14,7 +14,7 @@ from datetime import datetime, timezone
 from benchmarks.peers import workload
 from flink_memory import AgentConfigOptions, LiteLLMChatModel, SentenceTransformerEmbedder
 from flink_memory.loop import wait
-from flink_memory.memory.extraction.prompts import REPLY_SCHEMA, open_prompt
+from flink_memory.memory.extraction.prompts import open_prompt, reply_schema
 from flink_memory.memory.types.facts import KnownFact, Statement
 from flink_memory.runtime.host import freeze_loaded_objects
 
@@ -39,7 +39,7 @@ async def _serve(settings) -> None:
                 await embedder.avectors([record["text"]])
                 statement = Statement(record["text"], datetime.now(timezone.utc))
                 prompt = open_prompt([statement], known[record["key"]][-_SHOWN:], (), None, False)
-                [fact] = json.loads((await chat.achat(prompt, schema=REPLY_SCHEMA)).content)["facts"]
+                [fact] = json.loads((await chat.achat(prompt, schema=reply_schema())).content)["facts"]
                 await embedder.avectors([fact["text"]])
         except Exception:
             source.close()

@@ -24,10 +24,10 @@ from flink_memory.memory.chat_api import (
     bullet,
     chat_model_of,
     dated_item,
-    instructions_of,
     learn,
     read_proposals,
     session_of,
+    settings_of,
     speaker,
 )
 from flink_memory.memory.sets import MemorySet
@@ -354,10 +354,10 @@ class AgentMemoryExtension:
             options["tools"] = [tool.schema() for tool in offered.values()]
             parts += [_USE_TOOLS] if self._offer_memory_tools else []
         if with_facts and turn.statement:
-            options["schema"] = inline.SCHEMA
+            settings = settings_of(self.memory_set)
+            options["schema"] = inline.schema(settings)
             sharing = self._extraction_options().shared_set is not None
-            attributes, of_set = self.memory_set.attributes, instructions_of(self.memory_set)
-            parts.append(inline.instructions(turn.statement, attributes, sharing, of_set))
+            parts.append(inline.instructions(turn.statement, settings, sharing))
         system = "\n\n".join(filter(None, [*parts, turn.memory_prompt]))
         with purpose("reply"):
             return await self.chat_model.achat(list(with_system(turn.messages, system)), **options)

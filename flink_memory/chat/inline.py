@@ -5,21 +5,20 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from flink_memory.errors import ExtractionError
-from flink_memory.memory.chat_api import FACTS_SCHEMA, fact_instructions, read_json, without_thoughts, zone
-from flink_memory.memory.types.facts import Attribute, Statement
+from flink_memory.memory.chat_api import (
+    SetSettings,
+    fact_instructions,
+    read_json,
+    reply_schema,
+    without_thoughts,
+    zone,
+)
+from flink_memory.memory.types.facts import Statement
 from flink_memory.models.messages import ChatMessage
 from flink_memory.models.surrogates import well_formed
-
-SCHEMA: dict[str, Any] = {
-    "type": "object",
-    "properties": {"reply": {"type": "string"}, "facts": FACTS_SCHEMA},
-    "required": ["reply", "facts"],
-    "additionalProperties": False,
-}
 
 _TASK = (
     'Answer with JSON only: {{"reply": "what you say to the user", "facts": [...]}}. The facts go into '
@@ -32,14 +31,17 @@ _REPLY_FIELD = re.compile(r'"reply"\s*:\s*(?=")')
 _OUR_FORM = re.compile(r"""\{\s*["']?(?:reply|facts)["']?\s*:""")
 
 
-def instructions(
-    statement: Statement, attributes: Sequence[Attribute], allow_shared: bool, of_set: str
-) -> str:
+def schema(settings: SetSettings) -> dict[str, Any]:
+    return reply_schema(settings.attributes if settings.only_declared else (), reply={"type": "string"})
+
+
+def instructions(statement: Statement, settings: SetSettings, allow_shared: bool) -> str:
     # The name itself is users' text, which stays out of the system prompt. It stands before their words.
     speaker = ", as the named speaker whose name opens that message" if statement.speaker else ""
     task = _TASK.format(at=statement.at, zone=zone(statement.at), speaker=speaker)
-    of_set = of_set and f"For the facts, and not for the reply:\n{of_set}"
-    return "\n".join(filter(None, [task, fact_instructions([], attributes, allow_shared), of_set]))
+    rules = fact_instructions(settings.attributes, allow_shared, settings.only_declared)
+    of_set = settings.instructions and f"For the facts, and not for the reply:\n{settings.instructions}"
+    return "\n".join(filter(None, [task, rules, of_set]))
 
 
 def read(answer: ChatMessage) -> tuple[str | None, Any]:

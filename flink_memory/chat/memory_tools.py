@@ -10,7 +10,7 @@ from pydantic import Field
 
 from flink_memory.chat import recall
 from flink_memory.errors import InputError
-from flink_memory.memory.chat_api import day_of, masked, min_reusability_of
+from flink_memory.memory.chat_api import day_of, masked, settings_of
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.facts import Fact
@@ -99,7 +99,7 @@ class MemoryTools:
 
     async def _save(self, memory_set: MemorySet, fact: Fact, metadata: dict[str, Any]) -> dict[str, Any]:
         fact = masked(fact, self.mask)
-        if (fact.reusability or 0) < max(self.min_reusability, min_reusability_of(memory_set)):
+        if (fact.reusability or 0) < max(self.min_reusability, settings_of(memory_set).min_reusability):
             return {"saved": False, "reason": "Its reusability is too low to keep."}
         if self.source_texts is not None:
             user_words = recall.UserWords("\n".join(self.source_texts), self.recalled)

@@ -15,8 +15,7 @@ from typing import Any
 
 from flink_memory.errors import ConfigError, FlinkMemoryError
 from flink_memory.memory.autocommit import AutocommitMemory
-from flink_memory.memory.extraction.extractor import FACTS_SCHEMA, fact_instructions, set_instructions
-from flink_memory.memory.extraction.prompts import zone
+from flink_memory.memory.extraction.prompts import fact_instructions, reply_schema, zone
 from flink_memory.memory.extraction.replies import read_json, read_proposals, without_thoughts
 from flink_memory.memory.items import DatetimeRange, MemorySetItem
 from flink_memory.memory.long_term import LongTermMemory
@@ -38,11 +37,11 @@ from flink_memory.models.chat import ChatModel
 from flink_memory.models.messages import ChatMessage
 
 __all__ = [
-    "FACTS_SCHEMA",
     "Engine",
     "ExtractionOptions",
     "KeyForgottenError",
     "Session",
+    "SetSettings",
     "SingleGenerationSession",
     "all_documents",
     "autocommit_session",
@@ -53,19 +52,19 @@ __all__ = [
     "day_of",
     "expiry_clock",
     "fact_instructions",
-    "instructions_of",
     "keywords",
     "learn",
     "mask_of",
     "masked",
-    "min_reusability_of",
     "one_line",
     "pack",
     "pinned_items",
     "read_document",
     "read_json",
     "read_proposals",
+    "reply_schema",
     "session_of",
+    "settings_of",
     "speaker",
     "without_thoughts",
     "write_documents",
@@ -147,13 +146,8 @@ def _apply_mask(settings: SetSettings, text: str) -> str:
     return adding.mask_of(SetRef("", settings), settings)(text)
 
 
-def instructions_of(memory_set: MemorySet) -> str:
-    """What the set asks of extraction."""
-    return set_instructions(memory_set._settings)
-
-
-def min_reusability_of(memory_set: MemorySet) -> int:
-    return memory_set._settings.min_reusability
+def settings_of(memory_set: MemorySet) -> SetSettings:
+    return memory_set._settings
 
 
 def day_of(item: MemorySetItem) -> str:

@@ -73,6 +73,20 @@ def test_what_only_the_assistant_said_is_not_learned(way, client, model):
     assert learn(way, client, [ChatMessage("assistant", "You live in Graz."), "Thanks"]).get() == []
 
 
+@pytest.mark.parametrize("way", ["inline", "out_of_band", "block"])
+@pytest.mark.parametrize("only", [False, True])
+def test_a_model_may_invent_attributes_only_if_the_set_would_keep_them(way, only, client, model):
+    prompts = script(model, Fact("home_town", "Graz"), Fact("other", "newt"))
+    profile = learn(
+        way, client, ["My newt and I are from Graz"], attributes=["Home Town"], only_declared=only
+    )
+    (schema,) = [options["schema"] for options in model.options if "schema" in options]
+    attribute = schema["properties"]["facts"]["items"]["properties"]["attribute"]
+    assert attribute.get("enum") == (["home_town", "other"] if only else None)
+    assert ("others of your own" in prompts[0], "Leave out" in prompts[0]) == (not only, only)
+    assert {item.attribute for item in profile.get()} == {"home_town", *([] if only else ["other"])}
+
+
 def test_a_block_has_the_question_from_an_earlier_overflow_and_both_instructions(memory, model):
     prompts = script(model, Fact("food", "Thai", subject="Ines"))
     memory.get_memory_set("facts", instructions="Keep only tastes.")

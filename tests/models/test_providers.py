@@ -9,7 +9,7 @@ import pytest
 from flink_memory import AgentMemoryExtension, ExtractionError, MemoryClient, ModelError
 from flink_memory.errors import is_outage
 from flink_memory.loop import wait
-from flink_memory.memory.extraction.prompts import FACTS_SCHEMA, REPLY_SCHEMA, fact_instructions
+from flink_memory.memory.extraction.prompts import fact_instructions, reply_schema
 from flink_memory.models.litellm import LiteLLMChatModel
 from flink_memory.models.providers.requests import is_strict
 from flink_memory.testing import HashingEmbedder
@@ -31,7 +31,7 @@ PROVIDERS = {
 }
 OPENAI, ANTHROPIC, GEMINI = "openai/gpt-6-luna", "anthropic/claude-haiku-5-5", "gemini/gemini-3.8-flash"
 OLLAMA = "ollama_chat/qwen3"
-PROMPT_ORDER = re.findall(r"^(\w+): ", fact_instructions([], [], allow_shared=True), re.MULTILINE)
+PROMPT_ORDER = re.findall(r"^(\w+): ", fact_instructions([], True, False), re.MULTILINE)
 FIELDS = {
     "text": "Ines lives in Graz",
     "attribute": "city",
@@ -58,10 +58,10 @@ def connect(tmp_path):
 
 
 def test_the_schema_has_the_prompts_order_and_is_strict():
-    assert list(FACTS_SCHEMA["items"]["properties"]) == PROMPT_ORDER
-    assert is_strict(REPLY_SCHEMA)
-    assert not is_strict(REPLY_SCHEMA | {"required": []})
-    assert not is_strict(REPLY_SCHEMA | {"properties": {"facts": {"$ref": "#/$defs/Fact"}}})
+    assert list(reply_schema()["properties"]["facts"]["items"]["properties"]) == PROMPT_ORDER
+    assert is_strict(reply_schema())
+    assert not is_strict(reply_schema() | {"required": []})
+    assert not is_strict(reply_schema() | {"properties": {"facts": {"$ref": "#/$defs/Fact"}}})
 
 
 @pytest.mark.parametrize("name", PROVIDERS)
@@ -72,6 +72,17 @@ def test_extraction_is_one_request_with_a_schema_and_keeps_the_subject(connect, 
     assert [(item.subject, item.fact_value) for item in profile.get()] == [("Ines", "Graz")]
     (request,) = server.requests
     assert '"reusability": {"type": "integer"}' in json.dumps(request)
+    assert ('"strict": true' in json.dumps(request)) >= name.startswith("openai")
+
+
+@pytest.mark.parametrize("name", PROVIDERS)
+def test_the_only_attributes_of_a_set_reach_the_provider_in_its_schema(connect, name):
+    server, _, memory = connect(name, {"facts": [FACT]})
+    profile = memory.get_memory_set("profile", attributes=["city", "other"], only_declared=True)
+    profile.add("My sister Ines lives in Graz")
+    assert values(profile.get()) == ["Ines lives in Graz"]
+    (request,) = server.requests
+    assert '"enum": ["city", "other"]' in json.dumps(request)
     assert ('"strict": true' in json.dumps(request)) >= name.startswith("openai")
 
 

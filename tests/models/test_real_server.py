@@ -8,7 +8,7 @@ import pytest
 
 from flink_memory import LiteLLMChatModel, MemoryClient
 from flink_memory.loop import wait
-from flink_memory.memory.extraction.prompts import REPLY_SCHEMA, open_prompt
+from flink_memory.memory.extraction.prompts import open_prompt, reply_schema
 from flink_memory.memory.types.facts import Statement
 from flink_memory.testing import HashingEmbedder
 from tests.conftest import day
@@ -26,8 +26,8 @@ def model(request):
 
 
 def test_the_server_holds_its_model_to_the_schema(model):
-    reply = model.chat(open_prompt([Statement(SAID, day(0))], [], [], None, False), schema=REPLY_SCHEMA)
-    jsonschema.validate(json.loads(reply.content), REPLY_SCHEMA)
+    reply = model.chat(open_prompt([Statement(SAID, day(0))], [], [], None, False), schema=reply_schema())
+    jsonschema.validate(json.loads(reply.content), reply_schema())
     assert not any("schema" in line for line in model.advice())
 
 

@@ -6,13 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from flink_memory.memory.extraction import judging
-from flink_memory.memory.extraction.prompts import (
-    FACTS_SCHEMA,
-    REPLY_SCHEMA,
-    fact_instructions,
-    open_prompt,
-    set_instructions,
-)
+from flink_memory.memory.extraction.prompts import open_prompt, reply_schema, set_instructions
 from flink_memory.memory.extraction.replies import read_json, read_proposals
 from flink_memory.memory.extraction.small_model import candidates
 from flink_memory.memory.extraction.wording import DEFAULT_ATTRIBUTES
@@ -22,9 +16,7 @@ from flink_memory.models.chat import ChatModel
 
 __all__ = [
     "DEFAULT_ATTRIBUTES",
-    "FACTS_SCHEMA",
     "extract",
-    "fact_instructions",
     "read_json",
     "read_proposals",
     "set_instructions",
@@ -39,6 +31,7 @@ async def extract(
     *,
     instructions: str | None = None,
     allow_shared: bool = False,
+    only_declared: bool = False,
 ) -> Extraction:
     """What the model proposes to remember. `instructions` are added to the prompt.
 
@@ -49,8 +42,8 @@ async def extract(
         return Extraction()
     if model.small:
         return await _one_by_one(model, statements, known, attributes or DEFAULT_ATTRIBUTES, instructions)
-    prompt = open_prompt(statements, known, attributes, instructions, allow_shared)
-    reply = await model.achat(prompt, schema=REPLY_SCHEMA)
+    prompt = open_prompt(statements, known, attributes, instructions, allow_shared, only_declared)
+    reply = await model.achat(prompt, schema=reply_schema(attributes if only_declared else ()))
     extraction = read_proposals(read_json(reply), statements, known, attributes)
     said = [p for p in extraction.proposals if p.ended or not _is_echo(p.fact, statements[p.statement])]
     slips = extraction.slips + len(extraction.proposals) - len(said)

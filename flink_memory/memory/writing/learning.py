@@ -108,6 +108,7 @@ async def propose(
                 settings.attributes,
                 instructions=set_instructions(settings, options.instructions),
                 allow_shared=options.shared_set is not None,
+                only_declared=settings.only_declared,
             )
         if model.judge and settings.keep_sources != "none":
             for source in sources:
