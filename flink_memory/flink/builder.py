@@ -192,7 +192,9 @@ class AgentBuilder:
         Raises:
             ConfigError: As for `changes`.
         """
-        return self._job.table_environment().from_changelog_stream(DataStream(self._java("facts")))
+        from flink_memory.flink.connectors.sql import facts_table
+
+        return facts_table(self._job.table_environment(), self._java("facts"))
 
     def _list(self, side: str) -> list[Any]:
         self._require_agent()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from flink_memory import MemoryClient
+from flink_memory import Fact, MemoryClient
 from tests.cluster.jobs import ON_REQUEST
 from tests.cluster.processes import command, until
 from tests.streams.jobs import change
@@ -22,7 +22,7 @@ IDS = range(6)
 START = datetime(2024, 6, 1, tzinfo=timezone.utc)
 
 
-def move_to_kafka(job, broker, idle="5min"):
+def move_to_kafka(job, broker, store=None, idle="5min"):
     """Returns the topics, by their roles."""
     topics = {name: broker.topic() for name in ("chats", "customers", "changes", "profiles", "follow-ups")}
     shutil.copy(EXAMPLE / "support.py", job.folder)
@@ -31,6 +31,8 @@ def move_to_kafka(job, broker, idle="5min"):
     file["agents"][0]["embedding_model_setups"] = [
         {"name": "embedder", "clazz": "flink_memory.testing.HashingEmbedder"}
     ]
+    if store:
+        file["agents"][0]["vector_stores"] = [{"name": "store", "clazz": "qdrant", **store}]
     file["agent"]["long-term-memory"]["sets"]["profile"]["extract_after"]["idle"] = idle
     file["flink"] |= {"parallelism.default": 2, **ON_REQUEST}
     for name, source in file["sources"].items():
@@ -73,7 +75,7 @@ def chat(n, minutes, diet):
     return {"tenant": "acme", "user": {"id": n}, "time": time, "text": f"I am {diet}."}
 
 
-def test_the_feed_and_the_table_stay_exact_when_a_task_manager_is_killed(flink, broker, job):
+def test_the_feed_and_the_table_stay_exact_when_a_task_manager_is_killed(flink, broker, server, job):
     def send(topic, make):
         for n in IDS:
             broker.write(topics[topic], [json.dumps(make(n)).encode()], partition=n % 3)
@@ -89,7 +91,7 @@ def test_the_feed_and_the_table_stay_exact_when_a_task_manager_is_killed(flink, 
         }
 
     flink.resize(1)
-    topics = move_to_kafka(job, broker)
+    topics = move_to_kafka(job, broker, server.options)
     submit(job, flink)
 
     send("customers", lambda n: change("c", None, customer(n, "Porto"), 0))
@@ -122,11 +124,14 @@ def test_the_feed_and_the_table_stay_exact_when_a_task_manager_is_killed(flink, 
     until(lambda: len(feed()) == 6 * len(IDS))
     until(lambda: list(profiles().values()) == [("Graz", "pescatarian")] * len(IDS))
 
-    rows = feed()
     job.checkpoint()
-    flink.cancel_all()
-    flink.resize(0)
     with MemoryClient.from_yaml(job.path) as client:
+        # What a client changes beside the job reaches the table too, with no record of those keys.
+        client.for_key(("acme", 0)).forget()
+        client.for_key(("acme", 1)).get_memory_set("profile").add(Fact("city", "Lima"))
+        wanted = {"1": ("Lima", "pescatarian")} | {str(n): ("Graz", "pescatarian") for n in IDS[2:]}
+        until(lambda: job.checkpoint() and profiles() == wanted)
+        rows = feed()
         sets = {("acme", n): client.for_key(("acme", n)).get_memory_set("profile") for n in IDS}
         stored = {(key, "profile", fact.id): fact.fact_value for key in sets for fact in sets[key].get()}
     assert fold(rows) == stored
@@ -139,5 +144,7 @@ def test_a_conversation_on_a_quiet_topic_ends_by_the_wall_clock(flink, broker, j
     now = {"time": datetime.now(timezone.utc).isoformat()}
     broker.write(topics["chats"], [json.dumps(chat(1, 0, "vegan") | now).encode()])
 
+    # The sources are idle by then, and the table's mini-batch must end all the same, with no checkpoint.
+    assert json.loads(until(lambda: broker.read(topics["profiles"]), 45)[-1].value())["diet"] == "vegan"
     [message] = until(lambda: job.checkpoint() and broker.read(topics["changes"]))
     assert (message.key(), json.loads(message.value())["value"]) == (b'["acme",1]', "vegan")

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
+from pyflink.common import WatermarkStrategy
 from pyflink.datastream import DataStream, StreamExecutionEnvironment
 from pyflink.java_gateway import get_gateway
 from pyflink.table import ChangelogMode, DataTypes, Schema, StreamTableEnvironment, Table
@@ -27,18 +28,18 @@ _CAUSE = re.compile(
 _TEXT_COLUMNS = ("key", "set", "id", "kind", "subject", "attribute", "value", "previous_id", "previous_value")
 
 
-def changes_table(t_env: StreamTableEnvironment, agent: Any) -> Table:
-    """The change feed of a Java `AgentStream`, as a table that only grows."""
+def changes_table(t_env: StreamTableEnvironment, changes: Any) -> Table:
+    """The Java stream of the change feed, as a table that only grows."""
     columns = {"version": DataTypes.INT(), **dict.fromkeys(_TEXT_COLUMNS, DataTypes.STRING())}
     columns |= {"event_time": DataTypes.TIMESTAMP_LTZ(6), "cause": DataTypes.STRING()}
     columns |= {"source": DataTypes.STRING(), "sequence": DataTypes.BIGINT()}
     row = DataTypes.ROW([DataTypes.FIELD(name, kind) for name, kind in columns.items()])
-    return _from_json(t_env, agent.changes(), _to_java_data_type(row))
+    return _from_json(t_env, changes, _to_java_data_type(row))
 
 
-def facts_table(t_env: StreamTableEnvironment, agent: Any) -> Table:
-    """The current facts of a Java `AgentStream`, as a table that changes."""
-    return t_env.from_changelog_stream(DataStream(agent.facts()))
+def facts_table(t_env: StreamTableEnvironment, facts: Any) -> Table:
+    """The Java stream of current facts, as a table that changes."""
+    return t_env.from_changelog_stream(_never_idle(facts))
 
 
 def to_stream(t_env: StreamTableEnvironment, table: Table) -> tuple[DataStream, bool]:
@@ -90,7 +91,7 @@ class Tables:
         with _blamed(section):
             for view, make in (("changes", changes_table), ("facts", facts_table)):
                 if view in str(sink.query) and view not in self._t_env.list_temporary_views():
-                    self._t_env.create_temporary_view(view, make(self._t_env, agent))
+                    self._t_env.create_temporary_view(view, make(self._t_env, getattr(agent, view)()))
             self._insert(_quoted(self._create(sink.ddl)), self._t_env.sql_query(str(sink.query)))
 
     def finish(self) -> None:
@@ -125,7 +126,12 @@ def _from_json(t_env: StreamTableEnvironment, json: Any, row: Any) -> Table:
         jvm.java.util.ArrayList([name for name in roots if roots[name] == root])
         for root in ("TIMESTAMP_WITH_LOCAL_TIME_ZONE", "TIMESTAMP_WITHOUT_TIME_ZONE")
     )
-    return t_env.from_data_stream(DataStream(jvm.io.flinkmemory.runtime.SqlTables.rows(json, rows, *times)))
+    return t_env.from_data_stream(_never_idle(jvm.io.flinkmemory.runtime.SqlTables.rows(json, rows, *times)))
+
+
+def _never_idle(rows: Any) -> DataStream:
+    """The agent writes while its sources are idle, and Flink ends no mini-batch on a stream marked so."""
+    return DataStream(rows).assign_timestamps_and_watermarks(WatermarkStrategy.no_watermarks())
 
 
 def _quoted(name: str) -> str:
