@@ -47,7 +47,7 @@ services:
       topics: {condition: service_completed_successfully}
 
   qdrant:
-    image: qdrant/qdrant:v1.18.3
+    image: qdrant/qdrant:v1.19.0
     environment:
       QDRANT__TELEMETRY_DISABLED: "true"
     ports: ["127.0.0.1:6333:6333"]

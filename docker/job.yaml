@@ -33,7 +33,7 @@ flink:
   execution.checkpointing.interval: 5s
 
 source:
-  kafka: {bootstrap-servers: "kafka:19092", topics: [chats], group: assistant, start: committed}
+  kafka: {bootstrap-servers: "kafka:19092", topics: [chats], group: assistant}
   key: user
   time: time
   idleness: 1 min
@@ -43,8 +43,6 @@ sink:
     bootstrap-servers: kafka:19092
     topic: replies
     key: user
-    delivery-guarantee: exactly-once
-    transactional-id-prefix: assistant
 
 failures:
   kafka: {bootstrap-servers: "kafka:19092", topic: failed}

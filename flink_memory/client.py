@@ -16,6 +16,7 @@ from flink_memory.config.plan import Plan
 from flink_memory.config.resources import Resources
 from flink_memory.errors import ConfigError
 from flink_memory.loop import Lease, blocking, on_loop, wait
+from flink_memory.memory.admin import tenants
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.txn.engine import Engine
@@ -78,6 +79,20 @@ class KeyMemory(LongTermMemory):
         from flink_memory.chat.memory import Memory
 
         return Memory(self, *arguments, **options)
+
+    @on_loop
+    async def alift_forget(self) -> bool:
+        """Let a job learn again from the key's records that are dated before it was forgotten.
+
+        Nothing that was erased comes back by this. The job must read those records again, as in a backfill.
+
+        Returns:
+            Whether a `forget` of the key, or of its tenant, was in force.
+        """
+        async with self._session.operation() as tx:
+            return await tx.lift_cutoff()
+
+    lift_forget = blocking(alift_forget)
 
 
 class MemoryClient:
@@ -178,8 +193,7 @@ class MemoryClient:
             An open client. Closing it closes the store and the models.
 
         Raises:
-            ConfigError: The file cannot be read or has a mistake, it sets up no long-term memory, or there is
-                no job identifier.
+            ConfigError: The file cannot be read or has a mistake, or it sets up no long-term memory.
             StoreInUseError: Another process holds the embedded store, and does not share it.
             StoreError: The store cannot be opened, or was made with another embedding model.
             ModelError: The store is new, and the embedding model failed when it was asked for a first vector.
@@ -211,15 +225,10 @@ class MemoryClient:
             An open client. Closing it closes the store and the models.
 
         Raises:
-            ConfigError: The plan has no long-term memory, or there is no job identifier.
+            ConfigError: The plan has no long-term memory.
             StoreError: The store cannot be opened, or was made with another embedding model.
         """
-        job = job_identifier or plan.options.job_identifier
-        if job is None:
-            raise ConfigError(
-                "The job has no agent.job-identifier, so each start keeps its memory under its Flink job id. "
-                "Set the option, or give that id as job_identifier."
-            )
+        job = job_identifier or plan.job
         modules.use_folder(plan.folder)
         metrics = Metrics()
         resources = Resources(plan, metrics)
@@ -253,6 +262,34 @@ class MemoryClient:
             InputError: The key is of another type, or is longer than 1,024 characters.
         """
         return KeyMemory(self._memory.session(canonical_key(key)))
+
+    @on_loop
+    async def aforget_tenant(self, tenant: str | int) -> int:
+        """Forget every composite key that starts with this part, even one that a job has not stored yet.
+
+        Args:
+            tenant: The first part of the keys. `7` and `"7"` are the same tenant.
+
+        Returns:
+            How many of its keys the store had.
+        """
+        name = tenants.name_of(tenant)
+        return await tenants.forget(self._memory, name, await tenants.keys(self._memory, name))
+
+    @on_loop
+    async def alift_forget_tenant(self, tenant: str | int) -> bool:
+        """Let a job learn again from the records that are dated before `forget_tenant`.
+
+        Args:
+            tenant: The first part of the keys. A key that was also forgotten by itself stays so.
+
+        Returns:
+            Whether a `forget_tenant` was in force.
+        """
+        return await tenants.lift(self._memory, tenants.name_of(tenant))
+
+    forget_tenant = blocking(aforget_tenant)
+    lift_forget_tenant = blocking(alift_forget_tenant)
 
     @on_loop
     async def aflush(self) -> None:

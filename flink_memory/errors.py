@@ -21,10 +21,10 @@ class ModelError(FlinkMemoryError):
 
 
 class ModelUnavailableError(ModelError):
-    """The model failed for a reason that another input would not change: it is down, or refuses the key.
+    """The model failed for a reason that another input would not change.
 
-    Raise this from a model of your own when its service is down, and let it leave your action. The job then
-    waits for the model, for up to `model-outage-timeout`.
+    It is down, is out of credit, refuses the key, or does not exist. Raise this from a model of your own in
+    those cases, and let it leave your action. The job then waits for up to `model-outage-timeout`.
 
     Attributes:
         status: The HTTP status, or 0 if there was none.
@@ -36,7 +36,7 @@ class ModelUnavailableError(ModelError):
 
     @property
     def outage(self) -> bool:
-        """Whether waiting may help: there was no answer, or a rate limit, or an error of the server."""
+        """Whether it may pass unaided: there was no answer, or a rate limit, or an error of the server."""
         return self.status in (0, 408, 409, 429) or self.status >= 500
 
 
@@ -83,5 +83,5 @@ class RunClosedError(FlinkMemoryError):
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether a model is down, so that no record is at fault."""
-    return isinstance(error, ModelUnavailableError) and error.outage
+    """Whether no record is at fault for a model's failure, so that a job holds its work."""
+    return isinstance(error, ModelUnavailableError)

@@ -19,6 +19,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 MAIN = ROOT / "java-bridge" / "src" / "main"
+#: The two types of Kafka's that the sources need by name. The connector brings them when a job runs.
+DECLARED = ROOT / "java-bridge" / "src" / "declared"
 JAR = ROOT / "flink_memory" / "flink" / "flink-memory.jar"
 RELEASE = 17
 
@@ -49,6 +51,7 @@ def compile_into(classes: Path, *flags: str) -> None:
         sys.exit(f"There are no Java sources in {MAIN / 'java'}.")
     command = [find_javac(), "--release", str(RELEASE), "-parameters", "-proc:none", "-encoding", "UTF-8"]
     command += ["-g", *flags, "-cp", os.pathsep.join(map(str, flink_jars())), "-d", str(classes)]
+    command += ["-sourcepath", str(DECLARED), "-implicit:none"]
     if subprocess.run([*command, *map(str, sources)], check=False).returncode:
         sys.exit("javac refused the Java sources; its messages are above.")
 

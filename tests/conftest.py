@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import subprocess
@@ -12,8 +13,8 @@ from flink_memory.testing import HashingEmbedder, ManualClock, ScriptedChatModel
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-#: The commit whose programs and stored data must keep working.
-RELEASED = "27f7f23"
+#: The commits whose programs and stored data must keep working, by their format.
+RELEASED = {1: "27f7f23", 2: "38387b7"}
 
 
 def pytest_configure():
@@ -91,11 +92,23 @@ def own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """A folder with the released source."""
-    archive = subprocess.run(["git", "archive", RELEASED], cwd=Path(__file__).parents[1], capture_output=True)
-    if archive.returncode:
-        pytest.skip("needs the project's Git history")
-    folder = tmp_path_factory.mktemp("release")
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    return folder
+def releases(tmp_path_factory):
+    """Gives a folder with the source of a format's release."""
+
+    @functools.cache
+    def unpacked(version):
+        archive = subprocess.run(
+            ["git", "archive", RELEASED[version]], cwd=Path(__file__).parents[1], capture_output=True
+        )
+        if archive.returncode:
+            pytest.skip("needs the project's Git history")
+        folder = tmp_path_factory.mktemp("release")
+        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+        return folder
+
+    return unpacked
+
+
+@pytest.fixture(scope="session")
+def release(releases):
+    return releases(1)

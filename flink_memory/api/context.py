@@ -137,8 +137,8 @@ class RunnerContext(ABC):
         """Have a `TimerEvent` start a run of this key later. It replaces the key's timer of the same name.
 
         The timer is kept in Flink's state, and fires once, crashes included. It follows event time: it
-        fires before the key's first record that is dated at or after it, or when the watermark passes it.
-        If the stream is quiet, it fires when as much real time has passed. When a bounded input ends, the
+        fires before the key's first record that is dated at or after it. Other keys' records do not count.
+        If the key is quiet, it fires when as much real time has passed. When a bounded input ends, the
         timers fire whose time has come by the wall clock. Forgetting the key deletes its timers.
 
         Args:

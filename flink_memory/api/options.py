@@ -28,8 +28,8 @@ class AgentConfigOptions:
     bytes, or text with `kb`, `mb` or `gb`.
 
     Attributes:
-        JOB_IDENTIFIER: The name under which the store keeps the job's memory. The default is Flink's job id,
-            so without this option each fresh start begins with no memory.
+        JOB_IDENTIFIER: The name under which the store keeps the job's memory. The default is the agent's
+            name.
         ERROR_HANDLING_STRATEGY: What happens to a run that has used up its retries. `"fail"`, the default,
             fails the job. `"dead-letter"` sends the record to the failure output.
         MAX_RETRIES: How many more times a failed run is tried. The default is 2.

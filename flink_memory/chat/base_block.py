@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 from flink_memory.errors import ConfigError
 from flink_memory.memory.chat_api import SingleGenerationSession
 from flink_memory.memory.long_term import LongTermMemory
+from flink_memory.memory.types.masking import Mask
 from flink_memory.memory.types.times import local_time
 from flink_memory.models.messages import ChatMessage, with_speaker
 from flink_memory.models.tokens import clip_tokens, count_tokens
@@ -26,6 +27,8 @@ class BlockContext:
 
     session: SingleGenerationSession
     session_id: str | None
+    #: Gives the history's mask.
+    mask: Callable[[], Awaitable[Mask]]
     #: The event times of the messages that the block is being given, by `id(message)`.
     times: dict[int, int] = field(default_factory=dict)
 

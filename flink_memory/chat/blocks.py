@@ -22,6 +22,7 @@ from flink_memory.memory.chat_api import (
     dated_item,
     day_of,
     learn,
+    with_mask,
 )
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
@@ -80,7 +81,7 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
         prompt: What to extract, in place of the default rule. It does not change the form of the model's
             reply. It can also be given as `fact_extraction_prompt_template`.
         fields: Names or `Attribute` objects for the model to fill in, to be read from `field_values`. They
-            become the set's `attributes`, and so are fixed when the key's set is made.
+            become the set's `attributes`.
 
     Example:
         ```python
@@ -136,10 +137,12 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
 
     async def _aput(self, messages: list[ChatMessage]) -> None:
         context, memory_set = self._bound_context, await self._set()
+        memory_set = with_mask(memory_set, await context.mask())
         model = chat_model_of(context.session.engine, self.llm)
         options = ExtractionOptions(instructions=self._instructions(model))
         turns = [for_extraction(m, context.local_time_of(m)) for m in messages if m.role in _SPEAKING]
-        await learn(memory_set, turns, _session_metadata(context.session_id), options, model=model)
+        metadata = _session_metadata(context.session_id)
+        await learn(memory_set, turns, metadata, options, model=model, despite_refusals=True)
         try:
             await condense(memory_set, model, self.max_facts)
         except ModelError as error:
@@ -151,7 +154,9 @@ class FactExtractionMemoryBlock(BaseMemoryBlock[str]):
         chat_model_of(self._bound_context.session.engine, self.llm)
 
     async def _refresh(self) -> None:
-        self._items = await (await self._set()).aget()
+        # A text that the provider has refused is no fact, and would get every prompt refused.
+        items = await (await self._set()).aget()
+        self._items = [item for item in items if "extraction_failed" not in (item.additional_metadata or {})]
 
     async def _set(self) -> MemorySet:
         return await self.long_term_memory.aget_memory_set(self.name, attributes=self._attributes() or None)

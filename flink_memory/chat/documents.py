@@ -16,8 +16,9 @@ FORMAT = 2
 class Documents:
     """Reads a key's chat documents, and collects changes until `save` writes them all or none."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, *, own_mask: bool = False) -> None:
         self._session = session
+        self._own_mask = own_mask
         self._stored: dict[str, Any] = {}
         self._changed: dict[str, Any] = {}
         self._expiries: dict[str, int | None] = {}
@@ -48,7 +49,7 @@ class Documents:
 
     async def save(self) -> None:
         if self._changed:
-            await write_documents(self._session, self._changed, self._expiries)
+            await write_documents(self._session, self._changed, self._expiries, own_mask=self._own_mask)
             self.pass_over_changes()
 
 

@@ -62,29 +62,37 @@ class RecentInstructions:
     this_turn: list[str] = field(default_factory=list)
     before: list[str] = field(default_factory=list)
 
-    def add(self, entries: list[Entry], entry: Entry) -> None:
-        """Append an entry. A system message that is there already moves to the end, or stays at the opening.
+    def add(self, entries: Sequence[Entry], new: Sequence[Entry]) -> list[Entry]:
+        """Append entries. A system message that is there already moves to the end, or stays at the opening.
 
         An opening one is stated a second time only to take over again from another that had replaced it.
         """
-        if (instruction := entry.instruction) is None:
-            entries.append(entry)
-            if (
-                self.this_turn
-                and entry.message.role == MessageRole.ASSISTANT
-                and not entry.message.tool_calls
-            ):
-                self.this_turn, self.before = [], self.this_turn
-            return
-        opening = opening_length(entries)
-        first = next((e for e in entries[:opening] if e.instruction == instruction), None)
-        later = {e.instruction for e in entries[opening:]} - {None}
-        recent = [*self.before, *self.this_turn]
-        replaced = later - {instruction} and (instruction in later or (recent and instruction not in recent))
-        entries[:] = [e for e in entries if e is first or e.instruction != instruction]
-        if first is None or replaced:
-            entries.append(entry)
-        self.this_turn = [*dict.fromkeys([*self.this_turn, instruction])][-_MOST_RECENT:]
+        kept = dict.fromkeys(entries)
+        length = opening_length(entries)
+        #: The system messages by what they say: those at the opening, and those after it.
+        opening: dict[str, list[Entry]] = {}
+        later: dict[str, list[Entry]] = {}
+        for index, entry in enumerate(entries):
+            if entry.instruction:
+                (opening if index < length else later).setdefault(entry.instruction, []).append(entry)
+        place = opening if length == len(entries) else later
+        for entry in new:
+            if (instruction := entry.instruction) is None:
+                kept[entry], place = None, later
+                message = entry.message
+                if self.this_turn and message.role == MessageRole.ASSISTANT and not message.tool_calls:
+                    self.this_turn, self.before = [], self.this_turn
+                continue
+            first, repeats = opening.get(instruction, []), later.pop(instruction, [])
+            recent = [*self.before, *self.this_turn]
+            replaced = later and (repeats or (recent and instruction not in recent))
+            for repeat in (*first[1:], *repeats):
+                del kept[repeat]
+            del first[1:]
+            if not first or replaced:
+                kept[entry], place[instruction] = None, [entry]
+            self.this_turn = [*dict.fromkeys([*self.this_turn, instruction])][-_MOST_RECENT:]
+        return list(kept)
 
 
 def opening_length(entries: Sequence[Entry]) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 from flink_memory.chat import inline, recall, tools
 from flink_memory.chat.memory_tags import tagged, without_tagged
 from flink_memory.chat.memory_tools import MemoryTools
-from flink_memory.chat.messages import latest_exchange, masked, with_content, with_system
+from flink_memory.chat.messages import latest_exchange, with_content, with_system
 from flink_memory.chat.tools import Tool
 from flink_memory.errors import ConfigError, ExtractionError, InputError, ModelError, is_outage
 from flink_memory.loop import blocking, on_loop
@@ -25,23 +25,27 @@ from flink_memory.memory.chat_api import (
     chat_model_of,
     dated_item,
     learn,
+    mask_of,
     read_proposals,
     session_of,
     settings_of,
     speaker,
+    with_mask,
 )
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.facts import Extraction, KnownFact, Statement
-from flink_memory.memory.types.limits import MAX_TEXT, checked_count, checked_text
+from flink_memory.memory.types.limits import MAX_TEXT, checked_count, checked_message, checked_text
 from flink_memory.memory.types.metadata import checked_metadata
 from flink_memory.memory.types.times import local_time
 from flink_memory.models.chat import ChatModel, blocking_stream
 from flink_memory.models.messages import ChatMessage, MessageRole, as_messages
+from flink_memory.models.surrogates import well_formed
 from flink_memory.models.usage import purpose
 
 log = logging.getLogger(__name__)
 
 Messages = Sequence[ChatMessage | str] | ChatMessage | str
+_TOO_LONG = '{"error": "The result is too long. Ask for less."}'
 _USE_TOOLS = "Before a task that needs background which you lack, look for it with find_memories."
 
 
@@ -162,6 +166,7 @@ class AgentMemoryExtension:
         self.shared_set = shared_set
         self.extraction_mode = MemoryExtractionMode.DISABLED if memory_set.read_only else modes[mode]
         self.min_reusability = min_reusability
+        self._mask = mask_of(memory_set, shared_set)
         self._engine = session_of(memory_set).engine
         self.chat_model = chat_model_of(self._engine, chat_model)
         self._given_model = chat_model
@@ -304,7 +309,7 @@ class AgentMemoryExtension:
 
     @on_loop
     async def _begin(self, given: Messages, metadata: Mapping[str, Any] | None) -> _Turn:
-        messages = [masked(message, self._mask) for message in as_messages(given)]
+        messages = [self._mask.message(checked_message(message)) for message in as_messages(given)]
         if not messages:
             raise InputError("There is nothing to reply to. Pass at least one message.")
         session = await SingleGenerationSession.begin(session_of(self.memory_set))
@@ -340,7 +345,9 @@ class AgentMemoryExtension:
             answer = await self._ask(turn, with_facts=with_facts, offered=toolbox)
             if not answer.tool_calls:
                 return answer
-            turn.messages.append(answer)
+            # A provider needs its own reasoning back, unchanged.
+            shown = self._mask.message(answer).model_copy(update={"extra_args": answer.extra_args})
+            turn.messages.append(shown)
             for call in answer.tool_calls:
                 turn.messages.append(result := await self._result(toolbox, call))
                 if result.extra_args["name"] in own and turn.tools.source_texts is not None:
@@ -371,17 +378,16 @@ class AgentMemoryExtension:
             result = '{"error": "This user\'s memory has just been erased."}'
         # Memories were masked when they were saved, and a mask could spoil their ids.
         if any(tool.name == name for tool in self._own_tools):
-            too_long = len(result) > MAX_TEXT
-            result = '{"error": "The result is too long. Ask for less."}' if too_long else self._mask(result)
+            result = _TOO_LONG if len(result) > MAX_TEXT else self._mask.text(well_formed(result))
         return ChatMessage(
             MessageRole.TOOL, result, extra_args={"tool_call_id": call.get("id"), "name": name}
         )
 
     def _memory_tools(self, session: SingleGenerationSession | None, metadata: dict[str, Any]) -> MemoryTools:
-        own, shared = self.memory_set, self.shared_set
+        own, shared = self.memory_set, self.shared_set and with_mask(self.shared_set, self._mask)
         if session:
             own, shared = session.bind(own), shared and session.bind(shared)
-        return MemoryTools(own, shared, self.min_reusability, metadata, self._mask)
+        return MemoryTools(own, shared, self.min_reusability, metadata)
 
     def _toolbox(self, memory: MemoryTools, with_memory: bool) -> dict[str, Tool]:
         functions = memory.functions(writing=self._learning_enabled) if with_memory else []
@@ -390,10 +396,6 @@ class AgentMemoryExtension:
         if len(toolbox) < len(listed):
             raise ConfigError("Two tools have the same name. Rename one of your functions.")
         return toolbox
-
-    def _mask(self, given: str) -> str:
-        text = self.memory_set.mask(given)
-        return self.shared_set.mask(text) if self.shared_set else text
 
     # Learning
 

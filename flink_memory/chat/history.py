@@ -60,9 +60,7 @@ class History:
         numbers = self.segments[:] if any(entry.instruction for entry in entries) else self.segments[-1:]
         by_segment = [await self.entries([number]) for number in numbers]
         before = list(itertools.chain.from_iterable(by_segment))
-        after = before[:]
-        for entry in entries:
-            self.instructions.add(after, entry)
+        after = self.instructions.add(before, entries)
         kept = set(after)
         new = [entry for entry in entries if entry in kept]
         for number, group in zip(numbers, by_segment, strict=True):

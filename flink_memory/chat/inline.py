@@ -60,7 +60,7 @@ def read(answer: ChatMessage) -> tuple[str | None, Any]:
         with contextlib.suppress(ValueError):
             reply, end = json.JSONDecoder(strict=False).raw_decode(text, field.end())
             # A quotation mark that the model did not escape would otherwise end the reply early.
-            if re.match(r'\s*(?:,\s*"facts"|\}|,?\s*$)', text[end:]):
+            if re.match(r'\s*(?:,\s*(?:"facts"|$)|\}|$)', text[end:]):
                 return _usable(reply), None
     return None, None
 

@@ -21,20 +21,22 @@ from flink_memory.chat.entries import Entry, eviction_range
 from flink_memory.chat.history import History
 from flink_memory.chat.in_process import InProcessMemory
 from flink_memory.chat.memory_tags import tagged
-from flink_memory.chat.messages import masked, with_content, with_system
+from flink_memory.chat.messages import with_content, with_system
 from flink_memory.chat.retention import microseconds
-from flink_memory.errors import ConfigError, FlinkMemoryError, RunClosedError
+from flink_memory.errors import ConfigError, FlinkMemoryError, RunClosedError, is_outage
 from flink_memory.loop import blocking, on_loop, wait
 from flink_memory.memory.chat_api import (
     KeyForgottenError,
     Session,
+    SetSettings,
     SingleGenerationSession,
     expiry_clock,
-    mask_of,
+    masks_of_key,
     session_of,
 )
 from flink_memory.memory.long_term import LongTermMemory
-from flink_memory.memory.types.limits import checked_name
+from flink_memory.memory.types.limits import checked_message, checked_name
+from flink_memory.memory.types.masking import Mask
 from flink_memory.memory.types.times import to_micros
 from flink_memory.models.messages import ChatMessage, MessageRole, as_messages
 from flink_memory.models.tokens import count_tokens
@@ -74,9 +76,10 @@ class Memory:
             blocks, the history gets the whole limit.
         token_flush_size: How many tokens of room an overflow makes below the history's share. By default
             it is a tenth of that share.
-        redact: Masks messages and their tool arguments as they are put. True masks e-mail addresses, phone
+        redact: Masks messages as they are put, and what the blocks keep. True masks e-mail addresses, phone
             numbers and card numbers. A function from text to text, or its name as `"module:function"`, is
-            a mask of your own.
+            a mask of your own. By default the history has the masks of the key's own sets and of the sets
+            in the job file. False masks nothing.
         retention: How long a message lasts from its event time, as a `timedelta` or as text such as `"30d"`,
             or `"forever"`. Opening system messages last as long as the newest message. The session stores
             it at the next `put` or `flush`, for the messages that it has too. By default it is the option
@@ -141,11 +144,16 @@ class Memory:
             raise ConfigError("Two memory blocks have the same name. Give each its own.")
         self._history_limit = int(token_limit * chat_history_token_ratio) if self._copies else token_limit
         self._flush_size = self._history_limit // 10 if token_flush_size is None else token_flush_size
-        self._mask = mask_of(redact)
+        self._given_mask = None if redact is None else Mask(SetSettings.given({"redact": redact})["redact"])
         retention = self._session.engine.chat_retention if retention is None else retention
         self._keeps_stored_retention = retention is None
         self._retention = None if retention is None else microseconds(retention)
         self._in_process = long_term_memory if isinstance(long_term_memory, InProcessMemory) else None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_mask" in state:  # A pickle of format 2 has the options of a set, bound to a function.
+            state["_given_mask"] = Mask(state.pop("_mask").args[0].redact)
+        vars(self).update(state)
 
     @property
     def _session(self) -> Session:
@@ -221,12 +229,12 @@ class Memory:
 
         Raises:
             InputError: A message is malformed or too long.
-            ConfigError: A block cannot work here, such as a fact block that has no chat model.
+            ConfigError: A block cannot work here, such as a fact block that has no chat model, or a set of
+                the key was made with a `redact` function that this process was not given.
         """
-        now = self._session.now
+        now, given = self._session.now, list(map(checked_message, as_messages(messages)))
         entries = [
-            Entry.of(masked(message, self._mask), to_micros(message.at) if message.at else now)
-            for message in as_messages(messages)
+            Entry.of(m, to_micros(m.at) if m.at else now) for m in map((await self._mask()).message, given)
         ]
         with suppress(KeyForgottenError):
             async with self._open_history() as history:
@@ -260,7 +268,9 @@ class Memory:
         Raises:
             InputError: `input` is malformed or too long.
         """
-        asked = [masked(m, self._mask) for m in as_messages(() if input is None else input)]
+        asked = list(map(checked_message, as_messages(() if input is None else input)))
+        if asked and self._copies:
+            asked = list(map((await self._mask(to_store=False)).message, asked))
         with suppress(KeyForgottenError):
             async with self._open_history(reading=True) as history:
                 entries = await history.entries(history.segments)
@@ -352,9 +362,11 @@ class Memory:
         engine = self._session.engine
         async with _LOCKS.setdefault((engine.job, self._session.key), asyncio.Lock()):
             session = await SingleGenerationSession.begin(self._session)
-            documents = Documents(session)
+            session.for_blocks = self._given_mask is None
+            documents = Documents(session, own_mask=self._given_mask is not None)
             for copy in self._copies:
-                copy.bind(BlockContext(await self._session_for(copy.block, session), self.session_id))
+                own = await self._session_for(copy.block, session)
+                copy.bind(BlockContext(own, self.session_id, self._mask))
                 copy.load(await documents.read("block", copy.name) or {})
             try:
                 history = await History.load(documents, self.session_id)
@@ -367,6 +379,11 @@ class Memory:
                 # After a failure, changes that were not saved must not pass for the user's assignments.
                 for copy in self._copies:
                     copy.rollback()
+
+    async def _mask(self, *, to_store: bool = True) -> Mask:
+        if self._given_mask is not None:
+            return self._given_mask
+        return await masks_of_key(self._session, to_store=to_store)
 
     async def _expire(self, history: History) -> None:
         retention = history.retention if self._keeps_stored_retention else self._retention
@@ -387,8 +404,15 @@ class Memory:
 
     async def _save(self, documents: Documents) -> None:
         for copy in self._copies:
-            if (state := copy.commit() or None) != await documents.read("block", copy.name):
-                documents.write("block", copy.name, data=state)
+            stored = await documents.read("block", copy.name) or {}
+            if (state := copy.commit()) != stored:
+                mask = await self._mask()
+                new = {
+                    n: mask.json(v, numbers=False) for n, v in state.items() if mask and v != stored.get(n)
+                }
+                if state | new != state:
+                    copy.restore(state | new)
+                documents.write("block", copy.name, data=copy.commit() or None)
         await documents.save()
 
     def _receivers(self) -> list[BlockCopy]:
@@ -409,6 +433,8 @@ class Memory:
                     raise
                 except Exception as error:
                     copy.rollback()
+                    if self._session.engine.waits_for_models and is_outage(error):
+                        raise
                     failures.append(error)
                     self._report(copy.name, error)
                     break

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from flink_memory.chat import recall
 from flink_memory.errors import InputError
-from flink_memory.memory.chat_api import day_of, masked, settings_of
+from flink_memory.memory.chat_api import day_of, settings_of
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.facts import Fact
@@ -33,7 +33,6 @@ class MemoryTools:
     shared: MemorySet | None
     min_reusability: int
     metadata: dict[str, Any]
-    mask: Callable[[str], str]
     #: What the user and the user's own tools have said. None outside a turn, where nothing is checked.
     source_texts: list[str] | None = None
     recalled: list[MemorySetItem] = field(default_factory=list)
@@ -98,7 +97,6 @@ class MemoryTools:
         raise InputError("This user has no memory with that id. Take an id from find_memories.")
 
     async def _save(self, memory_set: MemorySet, fact: Fact, metadata: dict[str, Any]) -> dict[str, Any]:
-        fact = masked(fact, self.mask)
         if (fact.reusability or 0) < max(self.min_reusability, settings_of(memory_set).min_reusability):
             return {"saved": False, "reason": "Its reusability is too low to keep."}
         if self.source_texts is not None:

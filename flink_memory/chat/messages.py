@@ -1,24 +1,18 @@
-"""Messages as chat memory keeps them: masked and counted."""
+"""Messages as chat memory keeps and counts them."""
 
 from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 from flink_memory.chat.memory_tags import without_tagged
-from flink_memory.memory.types.limits import MAX_TEXT
-from flink_memory.models.messages import REASONING, ChatMessage, MessageRole, with_speaker
+from flink_memory.models.messages import ChatMessage, MessageRole, with_speaker
 from flink_memory.models.tokens import count_tokens
-
-Mask = Callable[[str], str]
 
 #: What an image or a file counts for. Providers differ widely, and charge at least about this.
 _ATTACHMENT_TOKENS = 100
-#: The keys under which attachments and reasoning hold prose, as against addresses, bytes and signatures.
-_PROSE = {"text", "content", "thinking", "summary", "reasoning", "reasoning_content"}
 
 
 def with_system(messages: list[ChatMessage], text: str) -> list[ChatMessage]:
@@ -58,56 +52,6 @@ def latest_exchange(messages: Sequence[ChatMessage], now: datetime) -> list[Chat
     # A reply that has no time of its own came before its answer.
     reply = messages[replies[-1]]
     return [for_extraction(reply, reply.at or joined[0].at or now), *joined]
-
-
-def masked(message: ChatMessage, mask: Mask) -> ChatMessage:
-    """A copy with its text, its speaker's name, its reasoning and its tool calls' arguments masked."""
-    copy = message.model_copy(deep=True)
-    copy.content, extra = mask(message.content), copy.extra_args
-    if message.name and message.role != MessageRole.TOOL:
-        extra["name"] = mask(message.name)
-    for name in extra.keys() & {"other_parts", *REASONING}:
-        changed = _masked_prose(extra[name], mask, name)
-        if name in ("other_parts", "reasoning_content"):
-            extra[name] = changed
-        elif changed != extra[name]:
-            del extra[name]  # It is signed, and a provider refuses it once it is changed.
-    for call in copy.tool_calls:
-        if isinstance(function := call.get("function"), dict) and "arguments" in function:
-            function["arguments"] = _masked_arguments(function["arguments"], mask)
-    return copy
-
-
-def _masked_prose(value: Any, mask: Mask, key: str) -> Any:
-    if isinstance(value, dict):
-        return {name: _masked_prose(part, mask, name) for name, part in value.items()}
-    if isinstance(value, list):
-        return [_masked_prose(part, mask, key) for part in value]
-    if isinstance(value, str) and key in _PROSE:
-        # A mask takes no more than one text's worth, and reasoning can be longer.
-        return "".join(mask(value[start : start + MAX_TEXT]) for start in range(0, len(value), MAX_TEXT))
-    return value
-
-
-def _masked_arguments(arguments: Any, mask: Mask) -> Any:
-    if not isinstance(arguments, str):
-        return _masked_values(arguments, mask)
-    try:
-        values = json.loads(arguments)
-        changed = _masked_values(values, mask)
-    except (json.JSONDecodeError, RecursionError):
-        return mask(arguments)
-    return arguments if changed == values else json.dumps(changed, ensure_ascii=False)
-
-
-def _masked_values(value: Any, mask: Mask) -> Any:
-    if isinstance(value, dict):
-        return {name: _masked_values(part, mask) for name, part in value.items()}
-    if isinstance(value, list):
-        return [_masked_values(part, mask) for part in value]
-    if isinstance(value, str | int) and (changed := mask(str(value))) != str(value):
-        return changed
-    return value
 
 
 def tokens_of(message: ChatMessage) -> int:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import errno
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from flink_memory.cli.options import JobOptions
-from flink_memory.cli.output import note
+from flink_memory.cli.options import JobOptions, StartOptions
 from flink_memory.errors import ConfigError, DiskFullError
+from flink_memory.flink import config_keys
 
 if TYPE_CHECKING:
     from flink_memory.config.job_file import JobFile
     from flink_memory.config.plan import Plan
+    from flink_memory.flink.known_files import KnownFiles
     from flink_memory.flink.spool import Spool
 
 
@@ -22,13 +24,10 @@ def load(chosen: JobOptions, input: Path | None = None) -> tuple[JobFile, Plan]:
     file = JobFile.load(
         chosen.job, store=chosen.store, model=chosen.model, input=input, encoding=chosen.encoding
     )
-    plan = file.plan(chosen.agent)
-    if plan.options.has_memory and plan.options.job_identifier is None:
-        note("Warning: without agent.job-identifier, each fresh start has a memory of its own.", "yellow")
-    return file, plan
+    return file, file.plan(chosen.agent)
 
 
-def spooled(file: JobFile, plan: Plan, folder: Path) -> Spool | None:
+def spooled(file: JobFile, plan: Plan, folder: Path, known: KnownFiles | None = None) -> Spool | None:
     from flink_memory.flink import spool
 
     if file.source is None:
@@ -38,15 +37,31 @@ def spooled(file: JobFile, plan: Plan, folder: Path) -> Spool | None:
     if not file.file_sources:
         return None
     try:
-        return spool.write(
-            file.file_sources, folder, keep_malformed=plan.options.error_handling_strategy == "dead-letter"
-        )
+        keep_malformed = plan.options.error_handling_strategy == "dead-letter"
+        return spool.write(file.file_sources, folder, keep_malformed=keep_malformed, known=known)
     except OSError as error:
         if error.errno != errno.ENOSPC:
             raise
         raise DiskFullError(
             f"The disk that holds {folder} is full, so the input cannot be copied there. Nothing was run."
         ) from None
+
+
+def restore_settings(chosen: StartOptions) -> dict[str, str]:
+    if not (path := chosen.from_savepoint):
+        return {}
+    return {config_keys.RESTORE_PATH: os.path.abspath(path) if os.path.exists(path) else path}
+
+
+def advice_for(cause: str) -> str:
+    """A line to add if Flink has refused a restore because the job has changed, and otherwise nothing."""
+    if "Cannot map checkpoint" not in cause:
+        return ""
+    return (
+        "\nIf you have changed a query, or taken a source or a sink out of the job, set "
+        "execution.state-recovery.ignore-unclaimed-state: true under 'flink:' for one start. "
+        "To start over instead, add --fresh."
+    )
 
 
 def total(file: JobFile, spool: Spool | None) -> int | None:

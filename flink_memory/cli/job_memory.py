@@ -11,9 +11,7 @@ from flink_memory.config import modules
 from flink_memory.config.job_file import JobFile
 from flink_memory.config.memory import build_engine
 from flink_memory.config.resources import Resources
-from flink_memory.errors import ConfigError
 from flink_memory.loop import Lease, wait
-from flink_memory.memory.admin import catalog
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.metrics import Metrics
 from flink_memory.stores.base import StoreInfo
@@ -24,12 +22,13 @@ class JobMemory:
 
     def __init__(self, where: MemoryOptions, *, hosts: bool = False) -> None:
         """One that `hosts` stays for long, so it lets other processes use an embedded store through it."""
-        plan = JobFile.load(where.job, store=where.store, import_actions=False).plan(where.agent)
+        file = JobFile.load(where.job, store=where.store, import_actions=False)
+        plan = file.plan(where.agent)
+        self._file, self._runs = file.path, (where.store, plan.options.job_identifier)
         modules.use_folder(plan.folder)
         metrics = Metrics()
         self._resources = Resources(plan, metrics)
-        self._identifier = where.job_identifier or plan.options.job_identifier
-        self.engine = build_engine(plan, self._resources, self._identifier or "", metrics)
+        self.engine = build_engine(plan, self._resources, where.job_identifier or plan.job, metrics)
         self.engine.store._hosts = hosts
         self.memory = AutocommitMemory(self.engine)
 
@@ -38,24 +37,28 @@ class JobMemory:
         """Where the store is, for messages. A server's address may hold a secret, and is left out."""
         return f"at {self.engine.store.path}" if hasattr(self.engine.store, "path") else "on the server"
 
-    async def open(self, *, embeds: bool = False, create: bool = False, any_job: bool = False) -> StoreInfo:
+    async def open(self, *, embeds: bool = False, create: bool = False) -> StoreInfo:
         """Only a command that `embeds` needs the store to be made with the file's embedding model."""
         store = self.engine.store
         info = await store.open()
         if info is None and not create:
             raise NoStoreError(f"There is no store {self.place} yet. Run the job, or import into it.")
-        if self._identifier is None and not any_job:
-            known = await catalog.jobs(store) if info else []
-            choices = f" The store has: {', '.join(known[:10])}." if known else ""
-            raise ConfigError(
-                "The job has no agent.job-identifier, so each start keeps its memory under its Flink job id. "
-                f"Give one with --job-identifier.{choices}"
-            )
         if info is None or embeds:
             await self.engine.open()
         info = info or await store.open()
         assert info is not None
         return info
+
+    def delete_leftovers(self, *, stopped: bool) -> None:
+        """Delete the input and outputs that a killed `run` has left, and a `stopped` job's spools."""
+        from flink_memory.flink import leftovers
+        from flink_memory.flink.resuming import JobFolder
+        from flink_memory.runtime.standing.standing import Standing
+
+        JobFolder(self._file, *self._runs).clean_up()
+        if stopped:
+            job = self.engine.job
+            leftovers.delete_spools(self._file, job, wait(Standing.load(self.engine.store, job)))
 
     def __enter__(self) -> JobMemory:
         self._lease = Lease()
@@ -67,7 +70,9 @@ class JobMemory:
 
 
 @contextmanager
-def opened(where: MemoryOptions, *, embeds: bool = False) -> Iterator[AutocommitMemory]:
+def opened(where: MemoryOptions, *, embeds: bool = False, erases: bool = False) -> Iterator[AutocommitMemory]:
     with JobMemory(where) as target:
         wait(target.open(embeds=embeds))
+        if erases:
+            target.delete_leftovers(stopped=False)
         yield target.memory

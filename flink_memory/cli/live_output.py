@@ -18,7 +18,7 @@ from flink_memory.cli.progress import Progress, counts_of
 from flink_memory.inputs import exact_json
 
 if TYPE_CHECKING:
-    from flink_memory.flink.job import Terminal
+    from flink_memory.flink.sinks import Terminal
 
 
 _POLL_SECONDS = 0.5

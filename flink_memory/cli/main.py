@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperGroup
 
 from flink_memory.cli import exits
-from flink_memory.cli.commands import check, edit, init, run, serve, store, submit, ui, view
+from flink_memory.cli.commands import check, edit, forget, init, run, serve, store, submit, ui, view
 from flink_memory.cli.options import expand_groups
 from flink_memory.cli.output import note
 from flink_memory.errors import FlinkMemoryError
@@ -79,7 +79,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Run a job": [init.init, run.run, submit.submit, check.check, submit.prepare_cluster],
     "Look at memories": [view.keys, view.show, view.search, view.history, ui.ui],
     "Let other programs use them": [serve.serve, serve.mcp, serve.token],
-    "Change them": [edit.correct, edit.forget],
+    "Change them": [edit.correct, forget.forget],
     "Look after the store": [store.export, store.import_, store.reindex, store.purge, edit.announce],
 }
 for _panel, _commands in _PANELS.items():

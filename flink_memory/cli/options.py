@@ -78,10 +78,16 @@ class JobOptions:
 
 
 @dataclass
-class RunOptions(JobOptions):
+class StartOptions(JobOptions):
     fresh: Annotated[
-        bool, Option("--fresh", help="Start at the first record, even if an earlier run was interrupted.")
+        bool, Option("--fresh", help="Read the input from its start, even if the memory has read it before.")
     ] = False
+    from_savepoint: Annotated[
+        str | None,
+        Option(
+            "--from-savepoint", "-s", metavar="PATH", help="Go on from this savepoint or kept checkpoint."
+        ),
+    ] = None
 
 
 @dataclass

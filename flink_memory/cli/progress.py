@@ -18,7 +18,10 @@ _RAREST_LINE_SECONDS = 60
 _RATE_SECONDS = 30
 _WAITS = {
     "waiting_for_checkpoint": "The journal is at agent.max-journal-size, so runs wait for each checkpoint.",
-    "waiting_for_model": "A model does not answer. The job waits for it, up to agent.model-outage-timeout.",
+    "waiting_for_model": (
+        "A model is down, is out of credit, or refuses its key or its name. The job waits for it, up to "
+        "agent.model-outage-timeout."
+    ),
     "waiting_for_store": "The store does not answer. The job waits for it, up to agent.commit-timeout.",
 }
 
@@ -44,7 +47,7 @@ class Progress:
     def update(self, counts: Counter[str]) -> None:
         if not counts:
             return  # The job has not begun.
-        now, done = time.monotonic(), counts["records"]
+        now, done = time.monotonic(), counts["records"] + (counts["passed_over"] if self._total else 0)
         if self._samples and done < self._samples[-1][1]:
             self._samples.clear()  # It has gone back to a checkpoint.
         if done:
@@ -109,11 +112,29 @@ def conclude(counts: Counter[str], sink: object) -> None:
     parts = [counted(counts["outputs"], "output") + where, f"{counts['set_aside']:,} set aside"]
     if counts["failed_tasks"]:
         parts.append(counted(counts["failed_tasks"], "failed background task"))
+    if counts["passed_over"]:
+        parts.append(f"{counts['passed_over']:,} passed over as read before")
+    if counts["unfit_rows"]:
+        parts.append(counted(counts["unfit_rows"], "row") + " that a table could not take")
     if counts["changes"]:
         parts.append(counted(counts["changes"], "change"))
     parts.append(counted(counts["model_calls"], "model call"))
     for line in usage_lines(counts):
         note(line)
+    if late := counts["records.forgotten"]:
+        note(
+            f"{counted(late, 'record')} left no memory, being dated before a `forget` of the key. "
+            "To learn from such records again, run `forget --lift`."
+        )
     note(f"Finished {counted(counts['records'], 'record')}: {', '.join(parts)}.")
+    failed, reread = counts["extractions.texts_failed"], counts["extractions.texts_reread"]
+    if failed:
+        note(
+            f"Extraction failed for {counted(failed, 'text')}. Until a later try succeeds, such a text is an "
+            "item with the metadata extraction_failed. Running the job again tries it again.",
+            "yellow",
+        )
+    if reread:
+        note(f"A later try has read {counted(reread, 'text')} whose extraction had failed.")
     if 0 < counts["records"] == counts["set_aside"]:
         raise JobFailedError("Every record was set aside. The failure output has the cause of each.")

@@ -34,7 +34,7 @@ def print_memories(memories: Sequence[CatalogItem], *, until: bool = False) -> N
 def print_messages(key: str, messages: Sequence[StoredMessage]) -> None:
     columns = {
         "Session": [m.session or "" for m in messages],
-        "Time": [f"{m.at:%Y-%m-%d %H:%M}" for m in messages],
+        "Time": [f"{_day(m.at)} {m.at:%H:%M}" for m in messages],
         "Role": [m.message.role.value for m in messages],
         "Name": [m.message.name or "" for m in messages],
         "Message": [m.message.content for m in messages],

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flink_memory.api.options import AgentConfiguration, LongTermMemoryOptions
 from flink_memory.api.resources import ResourceDescriptor, ResourceType
-from flink_memory.config import descriptors, endpoints, overrides, values, wiring
+from flink_memory.config import descriptors, endpoints, overrides, secrets, values, wiring
 from flink_memory.config.agent_section import option_layer
 from flink_memory.config.descriptors import ResourceError
 from flink_memory.config.endpoints import FileSink, FileSource, Sink, Source, absolute
@@ -126,8 +126,13 @@ class JobFile:
 
     @cached_property
     def flink(self) -> dict[str, str]:
-        """The `flink:` section, with dotted keys."""
-        return endpoints.flat(self._job.flink) if self._job.flink else {}
+        """The `flink:` section, with dotted keys. Flink reads no secret itself, so they are filled in."""
+        return secrets.filled(self.flink_as_written)
+
+    @cached_property
+    def flink_as_written(self) -> dict[str, str]:
+        """The same, with references in place of the secrets."""
+        return endpoints.flat(self._job.flink.guarded()) if self._job.flink else {}
 
     @cached_property
     def sources(self) -> tuple[Source, ...]:
@@ -216,10 +221,6 @@ class JobFile:
     def has_feed(self) -> bool:
         """Whether anything reads the change feed."""
         return wiring.has_feed(self._job)
-
-    def check_together(self, *, checkpoints: bool) -> None:
-        """Refuse sources and sinks that a job with or without checkpoints could not honour."""
-        endpoints.check_together(self.sources, None, None, checkpoints=checkpoints, others=self.all_sinks)
 
     def with_endpoints(self, plan: Plan) -> Plan:
         """The plan with the names of the sources and sinks, and an action for each `facts:` section."""

@@ -43,7 +43,7 @@ def _event_types(node: Node) -> tuple[str, ...]:
 
 
 def _plain_mapping(node: Node) -> dict[str, Any]:
-    return {key: child.plain() for key, child in node.items().items()}
+    return {key: child.plain() for key, child in node.guarded().items().items()}
 
 
 Entries = Annotated[tuple[T, ...], BeforeValidator(lambda node: node.named_elements())]
@@ -63,7 +63,7 @@ class ResourceEntry(Section):
     @property
     def arguments(self) -> dict[str, Node]:
         """Every key but `name`. They stay unread, since the command line may replace the resource."""
-        return {key: node for key, node in self.given.items() if key != "name"}
+        return {key: node.guarded() for key, node in self.given.items() if key != "name"}
 
 
 ResourceEntries = dict[tuple[ResourceType, str], ResourceEntry]

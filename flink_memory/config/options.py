@@ -74,7 +74,7 @@ class Options(MemoryOptions):
     model_config = ConfigDict(alias_generator=_key, populate_by_name=True, protected_namespaces=())
 
     job_identifier: Text | None = None
-    """Names the job's memory. The default is Flink's job id, so the next start would begin with none."""
+    """Names the job's memory. The default is the agent's name."""
     error_handling_strategy: Annotated[str, choice("fail", "dead-letter")] = "fail"
     """Whether a failed run fails the job, or sends its record to the failure output."""
     max_retries: Count = 2
@@ -102,7 +102,7 @@ class Options(MemoryOptions):
     tombstone_ttl: Timeout = 3600
     """How long the store keeps the tombstone of an erased or expired item. Keep it above run-timeout."""
     allow_store_mismatch: Boolean = False
-    """Whether to go on with a restore that does not fit the store."""
+    """Whether to go on with a start or a restore that cannot be exact."""
 
     @property
     def has_memory(self) -> bool:

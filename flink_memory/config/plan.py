@@ -17,8 +17,10 @@ from flink_memory.api.resources import ResourceDescriptor, ResourceType
 from flink_memory.config import descriptors, modules
 from flink_memory.config.descriptors import Descriptors
 from flink_memory.config.layers import MEMORY, Layer, OptionError, merge
+from flink_memory.config.message_limit import MessageLimit
 from flink_memory.config.options import Options, flink_layer
 from flink_memory.errors import ConfigError
+from flink_memory.inputs.origin import Origin
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,16 @@ class Plan:
     sources: dict[str, tuple[str | None, tzinfo | None]] = field(default_factory=dict)
     #: The names in its `sinks:` that an output can be sent to.
     sinks: tuple[str, ...] = ()
+    #: What each of its Kafka sinks takes, by the sink's section.
+    limits: dict[str, MessageLimit] = field(default_factory=dict)
+    #: By the name of the source, what a job file's job is really reading.
+    origins: dict[str | None, Origin] = field(default_factory=dict)
+
+    @property
+    def job(self) -> str:
+        """The job identifier, which names the memory in the store."""
+        # `name` is in the operator's id, where savepoints know every lone function as "function".
+        return self.options.job_identifier or (self.actions[0].name if self.name == "function" else self.name)
 
     @classmethod
     def of(

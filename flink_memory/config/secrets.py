@@ -13,6 +13,29 @@ from flink_memory.errors import ConfigError
 #: A doubled dollar sign makes it plain text.
 REFERENCE = re.compile(r"\$(\$?)\{secret:([A-Za-z_]\w*|/[^{}:\n]+)\}")
 
+_CREDENTIAL = re.compile(
+    r"(key|key.?id|token|secret|pass(word|wd|phrase)|credentials?|authorization|cookie|user.?info"
+    r"|connection.?string|(?<![a-z])(pass|auth|pat|dsn|sig)|[_.-]pwd)[\d_]*$|jaas|headers\.|account\.key\.",
+    re.IGNORECASE,
+)
+#: The names that a longer text gives to what comes next: `password="`, `?token=` and `'password' = '`.
+_NAMED = re.compile(r"""([\w.-]+)\s*=\s*"?$"""), re.compile(r"'([^']+)'\s*=\s*'(?:[^']|'')*$")
+_BEFORE_PASSWORD = re.compile(r"(://[^/@\s:]*:|\b(bearer|basic) )$", re.IGNORECASE)
+_HOLDS_PASSWORD = re.compile(
+    r"://[^/@\s:]*:[^/\s]+@|(key|token|secret|password|pwd|sig)=|PRIVATE KEY-----", re.IGNORECASE
+)
+
+
+def is_credential(setting: str, before: str, variable: str, value: str) -> bool:
+    """Whether a variable, which follows the text `before` in the dotted `setting`, looks like one."""
+    before = before[-500:]
+    names = [setting, variable, *(found[1] for pattern in _NAMED if (found := pattern.search(before)))]
+    return bool(
+        any(map(_CREDENTIAL.search, names))
+        or _BEFORE_PASSWORD.search(before)
+        or _HOLDS_PASSWORD.search(value)
+    )
+
 
 def named_in(value: Any) -> list[str]:
     """The variables and files that a text, or the texts in lists and dicts, refer to."""

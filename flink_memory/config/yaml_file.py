@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,7 +23,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 50_000
 
 _TAG = "tag:yaml.org,2002:"
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^{}\n]*))?\}")
+_VARIABLE = re.compile(r"\$(\$?)\{(plain:)?([A-Za-z_]\w*)(?::-([^{}\n]*))?\}")
 #: Only plain decimals are numbers. YAML 1.1 would also read 007 as 7, and 12:30 as 750.
 _NUMBER = re.compile(r"-?(0|[1-9][\d_]{0,30})(\.\d+)?([eE][-+]?\d{1,3})?")
 #: A variable's punctuation hides behind noncharacters during parsing, so `{key: ${KEY}}` needs no quotes.
@@ -79,6 +79,8 @@ class Node:
     name: str
     line: int
     node: yaml.Node
+    #: After `guarded`, the dotted name from there on.
+    setting: str | None = None
 
     @classmethod
     def load(cls, path: Path) -> Node:
@@ -108,6 +110,10 @@ class Node:
         except ConfigError as error:
             raise self.error(str(error)) from error.__cause__
 
+    def guarded(self) -> Node:
+        """The same, in which a credential's `${NAME}` becomes `${secret:NAME}`, and so stays out of a job."""
+        return replace(self, setting=self.name)
+
     @property
     def is_empty(self) -> bool:
         return self.node.tag == f"{_TAG}null"
@@ -129,7 +135,8 @@ class Node:
         merged: dict[str, Node] = {}
         own: dict[str, Node] = {}
         for key, value in self.node.value:
-            child = Node(self.path, str(key.value), key.start_mark.line + 1, value)
+            setting = self.setting and f"{self.setting}.{key.value}"
+            child = Node(self.path, str(key.value), key.start_mark.line + 1, value, setting)
             if not isinstance(key, yaml.ScalarNode):
                 raise child.error(
                     "A name must be plain text. Put quotes around a value that starts with '{'."
@@ -167,7 +174,7 @@ class Node:
         """A list's values. A single value stands for a list of one."""
         if not self.is_list:
             return [] if self.is_empty else [self]
-        return [Node(self.path, self.name, item.start_mark.line + 1, item) for item in self.node.value]
+        return [replace(self, line=item.start_mark.line + 1, node=item) for item in self.node.value]
 
     def named_elements(self) -> list[Node]:
         """The entries of a list, each of which has a `name` of its own."""
@@ -190,16 +197,19 @@ class Node:
         return _VARIABLE.sub(self._variable, self.node.value)
 
     def _variable(self, found: re.Match[str]) -> str:
-        escaped, name, default = found.groups()
+        escaped, plain, name, default = found.groups()
         if escaped:
             return found[0][1:]
-        if default is not None:
-            return os.environ.get(name) or default
-        if name not in os.environ:
+        if default is None and name not in os.environ:
             raise self.error(
                 f"The environment variable {name} is not set. Set it, or write ${{{name}:-default}}."
             )
-        return os.environ[name]
+        if not (value := os.environ.get(name)):
+            return default or ""
+        before = found.string[: found.start()]
+        if self.setting and not plain and secrets.is_credential(self.setting, before, name, value):
+            return f"${{secret:{name}}}"
+        return value
 
     def word(self) -> str:
         """A single value that is not empty."""

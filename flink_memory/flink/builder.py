@@ -5,7 +5,6 @@ from __future__ import annotations
 import pickle
 import sys
 import threading
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from pyflink.table import Schema, Table
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {"changes": change_rows.decode}
+_UNREAD_FAILURES = "With dead-letter, nobody would see the failed records. Call failures(), and keep them."
 
 
 class AgentBuilder:
@@ -153,7 +153,7 @@ class AgentBuilder:
         """Take the failure output: the records that `dead-letter` sets aside, and failed background tasks.
 
         Each entry is a dict of `key`, `record`, `timestamp`, `error` and `traceback`. With `dead-letter`, a
-        job that does not take them prints them.
+        job that does not take them is refused.
 
         Returns:
             After `from_list`, an empty list that `execute` fills. Otherwise a DataStream.
@@ -192,8 +192,9 @@ class AgentBuilder:
         Raises:
             ConfigError: As for `changes`.
         """
-        from flink_memory.flink.connectors.sql import facts_table
+        from flink_memory.flink.connectors.sql import facts_table, keep_runs_whole
 
+        keep_runs_whole(self._job.env)
         return facts_table(self._job.table_environment(), self._java("facts"))
 
     def _list(self, side: str) -> list[Any]:
@@ -213,6 +214,8 @@ class AgentBuilder:
                     print(f"flink-memory will download {download}", file=sys.stderr)
             self._stream = add_agent(env, self._records, plan, self._output, self._uid)
             self._dead_letters = plan.options.error_handling_strategy == "dead-letter"
+            if self._dead_letters:
+                self._stream.requireFailures(_UNREAD_FAILURES)
             self._has_memory = plan.options.has_memory
         if side in ("changes", "facts") and not self._has_memory:
             raise ConfigError("This agent has no long-term memory, so it has no change feed.")
@@ -230,8 +233,7 @@ class AgentBuilder:
                 get_gateway().jvm.org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink()
             )
         if self._dead_letters and "failures" not in self._consumed:
-            warnings.warn("Nothing takes failures(), so failed records are only printed.", stacklevel=4)
-            DataStream(self._java("failures")).print("failed")
+            raise ConfigError(_UNREAD_FAILURES)
         preload(self._job.env, self._models)
         return collectors
 

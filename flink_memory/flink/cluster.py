@@ -15,7 +15,12 @@ from flink_memory.flink.resuming import checkpoint_folder
 
 _ADDRESS = re.compile(r"(?:http://)?([\w.-]+|\[[\da-f:]+\])(?::(\d{1,5}))?/?(?:#.*)?", re.IGNORECASE)
 #: What `flink run` would take from the cluster's config.yaml, and a job cannot take from the cluster itself.
-_INHERITED = ("python.executable", "parallelism.default", config_keys.CHECKPOINT_INTERVAL)
+_INHERITED = (
+    *("python.executable", "parallelism.default"),
+    *(config_keys.CHECKPOINT_INTERVAL, config_keys.CHECKPOINT_RETENTION, config_keys.CHECKPOINT_STORAGE),
+)
+#: The states that a job does not leave.
+ENDED = ("FINISHED", "FAILED", "CANCELED")
 
 
 @dataclass(frozen=True)
@@ -69,12 +74,13 @@ class Cluster:
         """A job's Flink options for this cluster, with its own on top."""
         cluster = self.config
         defaults = {key: cluster[key] for key in _INHERITED if key in cluster}
-        if checkpoint_folder(cluster | own):
-            # The store goes on from the last checkpoint, so a job that has failed needs that one to resume.
-            retention = config_keys.CHECKPOINT_RETENTION
-            defaults[retention] = cluster.get(retention, "RETAIN_ON_CANCELLATION")
+        if folder := checkpoint_folder(cluster | own):
+            defaults[config_keys.CHECKPOINT_DIR] = folder
         target = {"execution.target": "remote", "rest.address": self.host, "rest.port": str(self.port)}
         return defaults | own | target
+
+    def unfinished_jobs(self) -> set[str]:
+        return {job["id"] for job in self.get("/jobs")["jobs"] if job["status"] not in ENDED}
 
     def free_slots(self) -> int:
         return self.get("/overview")["slots-available"]

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from pyflink.common import TypeInformation, Types
 from pyflink.datastream import DataStream, StreamExecutionEnvironment
 
 from flink_memory.api.options import AgentConfiguration
@@ -17,6 +16,7 @@ from flink_memory.flink import gateway, spool
 from flink_memory.flink.builder import AgentBuilder
 from flink_memory.flink.job_setup import JobSetup
 from flink_memory.flink.keying import ChangeKeying, Keying, Selector, keyed
+from flink_memory.flink.operator import no_records, record_type
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.runtime.formats.payloads import pickled_record
 
@@ -159,9 +159,9 @@ class AgentsExecutionEnvironment:
         # By default PyFlink holds a record for up to a second in each Python function, such as this one.
         gateway.set_default(self._job.env, "python.fn-execution.bundle.time", str(_BUNDLE_MILLIS))
         if changes:
-            records = input.flat_map(ChangeKeying(key_selector), _record_type())
+            records = input.flat_map(ChangeKeying(key_selector), record_type())
         else:
-            records = input.map(Keying(key_selector), _record_type())
+            records = input.map(Keying(key_selector), record_type())
         # With another parallelism than its input's, a key's records would be dealt out and lose their order.
         if (parallelism := input._j_data_stream.getParallelism()) != records._j_data_stream.getParallelism():
             records.set_parallelism(parallelism)
@@ -212,7 +212,7 @@ class AgentsExecutionEnvironment:
             java_env = self._job.env._j_stream_execution_environment
             records = gateway.java(self._job.env).SpoolSource.of(java_env, lines)
         else:
-            records = self._job.env.from_collection([], _record_type())._j_data_stream
+            records = no_records(self._job.env)
         return self._add(AgentBuilder(self._job, records, "pickle" if key_selector else "keyed", listed=True))
 
     def execute(self, job_name: str | None = None) -> JobExecutionResult:
@@ -253,10 +253,6 @@ class AgentsExecutionEnvironment:
     def _add(self, builder: AgentBuilder) -> AgentBuilder:
         self._builders.append(builder)
         return builder
-
-
-def _record_type() -> TypeInformation:
-    return Types.ROW([Types.STRING(), Types.PRIMITIVE_ARRAY(Types.BYTE())])
 
 
 def _pair(entry: Any, number: int) -> tuple[str, bytes]:

@@ -15,7 +15,7 @@ from pyflink.java_gateway import get_gateway
 from pyflink.util.exceptions import JavaException
 from pyflink.util.java_utils import add_jars_to_context_class_loader, get_j_env_configuration
 
-from flink_memory.flink import causes, preflight
+from flink_memory.flink import causes, config_keys, preflight
 
 _LOG_BYTES = 4 << 20
 
@@ -45,6 +45,33 @@ def setting(env: StreamExecutionEnvironment, key: str) -> str:
 def set_default(env: StreamExecutionEnvironment, key: str, value: str) -> None:
     if not _configuration(env).containsKey(key):
         _configuration(env).setString(key, value)
+
+
+def restore_path(env: StreamExecutionEnvironment) -> str:
+    """The savepoint that the job has been given, by a job file or by Flink's own flags."""
+    return setting(env, config_keys.RESTORE_PATH) or setting(env, config_keys.OLD_RESTORE_PATH)
+
+
+def restore(env: StreamExecutionEnvironment, checkpoint: str) -> None:
+    """The job owns the checkpoint, and deletes it once it has a newer one."""
+    _configuration(env).setString(config_keys.RESTORE_PATH, checkpoint)
+    _configuration(env).setString(config_keys.CLAIM_MODE, "CLAIM")
+
+
+def folders_with(folder: str, file: str) -> list[str]:
+    """The names of the subfolders that have a file, on any file system that Flink reaches here."""
+    path = get_gateway().jvm.org.apache.flink.core.fs.Path
+    try:
+        files = path(folder).getFileSystem()
+        listed = [status.getPath() for status in files.listStatus(path(folder)) or ()]
+        return [one.getName() for one in listed if files.exists(path(one, file))]
+    except (Py4JJavaError, JavaException):
+        return []
+
+
+def is_highly_available(env: StreamExecutionEnvironment) -> bool:
+    modes = get_gateway().jvm.org.apache.flink.runtime.jobmanager.HighAvailabilityMode
+    return bool(modes.isHighAvailabilityModeActivated(_configuration(env)))
 
 
 def is_local(env: StreamExecutionEnvironment) -> bool:

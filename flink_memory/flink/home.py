@@ -29,7 +29,8 @@ def prepare(home: Path, slots: int, task_managers: int = 1) -> None:
         shutil.copytree(wheel / folder, home / folder)
     for folder in ("lib", "opt", "plugins"):
         shutil.copytree(wheel / folder, home / folder, copy_function=os.symlink)
-    (home / "log").mkdir()
+    for folder in ("log", "checkpoints", "savepoints"):
+        (home / folder).mkdir(mode=0o700)  # They hold records' text.
     # Python can be loaded once in a process, so its bridge must belong to Flink and not to any one job.
     for jar in (wheel / "opt").glob("flink-python*.jar"):
         (home / "lib" / jar.name).symlink_to(jar)

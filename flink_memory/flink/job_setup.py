@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 from pyflink.datastream import StreamExecutionEnvironment
@@ -27,7 +26,7 @@ class JobSetup:
         self.resources: dict[tuple[ResourceType, str], ResourceDescriptor] = {}
         self.files: list[JobFile] = []
         #: The job identifiers that agents of this job already write under.
-        self.writers: set[str | None] = set()
+        self.writers: set[str] = set()
 
     @property
     def env(self) -> StreamExecutionEnvironment:
@@ -59,17 +58,10 @@ class JobSetup:
             folder=self.files[-1].modules if self.files else None,
         )
         if plan.options.has_memory:
-            identifier = plan.options.job_identifier
-            if identifier in self.writers:
+            if plan.job in self.writers:
                 raise ConfigError(
                     "Two agents of one job need two job identifiers, because a key's memory has one writer. "
                     "Set AgentConfigOptions.JOB_IDENTIFIER anew before the second agent's to_datastream()."
                 )
-            if identifier is None:
-                warnings.warn(
-                    "JOB_IDENTIFIER is not set, so the memory is kept under this start's Flink job id, "
-                    "and the next fresh start will not find it.",
-                    stacklevel=4,
-                )
-            self.writers.add(identifier)
+            self.writers.add(plan.job)
         return plan

@@ -8,7 +8,7 @@ import tempfile
 import warnings
 from typing import Any
 
-from pyflink.common import Types
+from pyflink.common import TypeInformation, Types
 from pyflink.datastream import StreamExecutionEnvironment
 from pyflink.java_gateway import get_gateway
 
@@ -18,25 +18,42 @@ from flink_memory.flink import config_keys, gateway, versions
 from flink_memory.flink.cluster import Cluster
 from flink_memory.runtime.formats.payloads import OutputForm
 from flink_memory.runtime.launch import Launch
+from flink_memory.runtime.standing.inputs import Start
 
 
 def add_agent(
-    env: StreamExecutionEnvironment, records: Any, plan: Plan, output: OutputForm, uid: str | None
+    env: StreamExecutionEnvironment,
+    records: Any,
+    plan: Plan,
+    output: OutputForm,
+    uid: str | None,
+    start: Start | None = None,
 ) -> Any:
     """Put the operator behind a Java stream of keyed records. Returns the Java `AgentStream`."""
     if gateway.setting(env, "execution.runtime-mode").upper() == "BATCH":
         raise ConfigError("An agent cannot run in BATCH mode. Use STREAMING; bounded input works there too.")
     if gateway.setting(env, "execution.checkpointing.mode").upper() == "AT_LEAST_ONCE":
         warnings.warn("With AT_LEAST_ONCE checkpoints, a failover can add a memory twice.", stacklevel=4)
-    if gateway.is_local(env):
-        _give_checkpoints_a_folder(env)
-    elif gateway.setting(env, "execution.target") == "remote" and gateway.setting(env, "rest.address"):
+    if gateway.setting(env, "execution.target") == "remote" and gateway.setting(env, "rest.address"):
         _check_cluster(env)
-    launch = Launch.of(plan, output=output, local=gateway.is_local(env)).encode()
+    launch = Launch.of(plan, output=output, local=gateway.is_local(env), start=start).encode()
     wire_type = Types.PRIMITIVE_ARRAY(Types.BYTE()) if output == "json" else Types.PICKLED_BYTE_ARRAY()
     uid = uid or f"flink-memory.{plan.options.job_identifier or plan.name}"
     _align_when_whole(env)
-    return gateway.java(env).AgentStream(records, launch, plan.name, uid, wire_type.get_java_type_info())
+    agent = gateway.java(env).AgentStream(records, launch, plan.name, uid, wire_type.get_java_type_info())
+    if gateway.is_local(env):
+        _give_checkpoints_a_folder(env)
+    return agent
+
+
+def record_type() -> TypeInformation:
+    """A canonical key, and a record's bytes."""
+    return Types.ROW([Types.STRING(), Types.PRIMITIVE_ARRAY(Types.BYTE())])
+
+
+def no_records(env: StreamExecutionEnvironment) -> Any:
+    """A Java stream that ends at once."""
+    return env.from_collection([], record_type())._j_data_stream
 
 
 def _check_cluster(env: StreamExecutionEnvironment) -> None:
@@ -52,10 +69,11 @@ def _check_cluster(env: StreamExecutionEnvironment) -> None:
 
 def _align_when_whole(env: StreamExecutionEnvironment) -> None:
     """What is added after the agent may forbid unaligned checkpoints. PyFlink has no hook for a whole job."""
+    plain = env._generate_stream_graph
 
     def generate(*arguments: Any, **options: Any) -> Any:
         gateway.java(env).Alignment.choose(env._j_stream_execution_environment)
-        return type(env)._generate_stream_graph(env, *arguments, **options)
+        return plain(*arguments, **options)
 
     env._generate_stream_graph = generate
 
@@ -72,7 +90,10 @@ def preload(env: StreamExecutionEnvironment, models: bytes) -> None:
 
 
 def _give_checkpoints_a_folder(env: StreamExecutionEnvironment) -> None:
-    """Without one, Flink keeps checkpoints in memory and caps them at 5 MB. Ours ends with the process."""
+    """Without one, Flink keeps checkpoints in memory and caps them at 5 MB. Ours ends with the process.
+
+    A job whose input does not end has a lasting one by now, from `Checkpoints.java`.
+    """
     chosen = (
         *(config_keys.CHECKPOINT_DIR, config_keys.CHECKPOINT_STORAGE),
         *(config_keys.OLD_CHECKPOINT_DIR, config_keys.OLD_CHECKPOINT_STORAGE),

@@ -1,7 +1,7 @@
 """What `flink-memory run` keeps on disk, so that the same command can go on with an interrupted job.
 
-A job's folder has a folder for each input that is under way, named by the input's content, and an empty
-file for each input that was run to its end. An input's folder holds `run.json` and the checkpoints.
+A job's folder has a folder for each input that is under way, named by the input's content. That holds
+`run.json` and the checkpoints.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -23,8 +23,8 @@ from flink_memory.errors import RestoreError, StoreInUseError
 from flink_memory.flink import config_keys
 from flink_memory.memory.types.hashing import digest
 
-#: The version of `run.json`, as written by this release.
-FORMAT = 1
+#: The version of `run.json`, as written by this release. The store knows nothing of a run of format 1.
+FORMAT = 2
 _JOB_ID = "$internal.pipeline.job-id"
 
 
@@ -33,6 +33,22 @@ def checkpoint_folder(settings: dict[str, str]) -> str | None:
     storage = settings.get(config_keys.CHECKPOINT_STORAGE) or settings.get(config_keys.OLD_CHECKPOINT_STORAGE)
     folder = settings.get(config_keys.CHECKPOINT_DIR) or settings.get(config_keys.OLD_CHECKPOINT_DIR)
     return None if storage == "jobmanager" else folder
+
+
+def latest_checkpoint(folder: str) -> int | None:
+    """The number of one start's last checkpoint. Flink writes its `_metadata` last, and in one step."""
+    if path := _local(folder):
+        complete = [file.parent.name for file in path.glob("chk-*/_metadata")]
+    else:
+        from flink_memory.flink import gateway
+
+        complete = gateway.folders_with(folder, "_metadata")
+    return max((int(name[4:]) for name in complete if name.startswith("chk-")), default=None)
+
+
+def _local(folder: str) -> Path | None:
+    place = urlparse(folder)
+    return Path(unquote(place.path)).absolute() if place.scheme in ("", "file") else None
 
 
 class JobFolder:
@@ -48,7 +64,7 @@ class JobFolder:
         self.path = base / "runs" / name[:16]
 
     @contextmanager
-    def run_of(self, input_id: str, *, bounded: bool) -> Iterator[LocalRun]:
+    def run_of(self, input_id: str) -> Iterator[LocalRun]:
         """Hold the folder of one input."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.path.parent / ".gitignore").write_text("*\n")
@@ -58,25 +74,25 @@ class JobFolder:
         except filelock.Timeout:
             raise StoreInUseError("This job is running on this input already. Stop that run first.") from None
         try:
-            yield LocalRun(self.path / input_id, bounded)
+            yield LocalRun(self.path / input_id)
         finally:
             lock.release()
 
-    def drop_others(self) -> int:
-        """Delete the interrupted runs that nobody holds, which a new start outdates. Returns how many."""
-        dropped = [run.parent for run in self.path.glob("*/run.json") if not self._is_held(run.parent.name)]
-        for folder in dropped:
-            LocalRun(folder, bounded=True).discard()
-        return len(dropped)
-
-    def forget_finished(self) -> None:
-        for marker in self.path.glob("*.finished"):
-            marker.unlink()
+    def drop_outdated(self, needed: Callable[[], Collection[str]]) -> None:
+        """Delete the runs that later starts have taken over. `needed` gives the folders still in use."""
+        runs = [LocalRun(file.parent) for file in self.path.glob("*/run.json")]
+        runs = [run for run in runs if run.is_in_store and not self._is_held(run.folder.name)]
+        starts = {Path(folder).name for folder in needed()} if runs else set()
+        for run in runs:
+            if starts.isdisjoint(run.job_ids):
+                run.discard()
 
     def clean_up(self) -> None:
         """Delete the spools and logs, a killed run's too, unless another run is using them."""
         if not any(self._is_held(lock.stem) for lock in self.path.glob("*.lock")):
-            shutil.rmtree(self.temporary, ignore_errors=True)
+            noted = (LocalRun(file.parent).temporary for file in self.path.glob("*/run.json"))
+            for folder in {self.temporary, *filter(None, noted)}:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _lock(self, input_id: str) -> filelock.BaseFileLock:
         return filelock.FileLock(self.path / f"{input_id}.lock", blocking=False)
@@ -89,8 +105,10 @@ class JobFolder:
 
 @dataclass
 class _Saved:
+    format: int = FORMAT
     #: In the name of each output file, so that the half-written ones of a killed process can be found.
     id: str = field(default_factory=lambda: secrets.token_hex(4))
+    #: A path in the run's temporary folder, which its checkpoints name if it reads files.
     spool: str | None = None
     #: The checkpoint folder of each start, oldest first.
     starts: list[str] = field(default_factory=list)
@@ -101,15 +119,13 @@ class _Saved:
 class LocalRun:
     """One pass over one input, through however many starts it takes."""
 
-    def __init__(self, folder: Path, bounded: bool) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._bounded = bounded
         self._file = folder / "run.json"
-        self._finished = folder.with_suffix(".finished")
         self._saved = _Saved()
         if self._file.exists():
             fields = orjson.loads(self._file.read_bytes())
-            if (version := fields.pop("format")) > FORMAT:
+            if (version := fields["format"]) > FORMAT:
                 raise RestoreError(f"{self._file} has format {version}, from a later flink-memory. Upgrade.")
             self._saved = _Saved(**fields)
 
@@ -118,68 +134,48 @@ class LocalRun:
         return self._saved.id
 
     @property
-    def interrupted(self) -> bool:
-        return bool(self._saved.starts)
+    def is_in_store(self) -> bool:
+        """Whether it began with positions in its spool, and its starts noted in the store."""
+        return self._saved.format > 1
 
     @property
-    def finished_before(self) -> bool:
-        return self._finished.exists()
+    def job_ids(self) -> list[str]:
+        return [Path(start).name for start in self._saved.starts]
 
     @property
-    def reached_its_end(self) -> bool:
-        """Whether Flink finished the last start, and deleted its checkpoints, before `finish` was called."""
-        if not self.interrupted or not self._bounded or _latest_checkpoint(self._saved.starts[-1]):
-            return False
-        ended = [marker.name for marker in self._markers(self._saved.starts[-1]).glob("*-of-*")]
-        return bool(ended) and len(ended) == int(ended[0].rpartition("-")[2])
+    def temporary(self) -> Path | None:
+        """The temporary folder of its first start. That differs from today's if TMPDIR has changed."""
+        return Path(self._saved.spool).parent if self._saved.spool else None
 
-    def checkpoint(self) -> Path | None:
+    def checkpoint(self) -> str | None:
         """The latest that any start has completed."""
-        return next(filter(None, map(_latest_checkpoint, reversed(self._saved.starts))), None)
+        found = ((start, latest_checkpoint(start)) for start in reversed(self._saved.starts))
+        return next((f"{start}/chk-{number}" for start, number in found if number is not None), None)
 
-    def place_spool(self, spool: Path) -> Path:
-        """Put the spool where the checkpoints expect it, which differs if TMPDIR has changed."""
-        wanted = Path(self._saved.spool or spool)
-        if wanted != spool:
-            wanted.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            shutil.move(spool, wanted)
-        self._saved.spool = str(wanted)
-        return wanted
-
-    def start(self, own: dict[str, str], sinks: list[Path]) -> dict[str, str]:
-        """Note a start, and return its Flink options: the job file's `own`, and what resuming needs.
-
-        A job file that names a checkpoint to restore, or keeps none on this machine, is not resumed.
-        """
+    def settings(self, own: dict[str, str]) -> dict[str, str]:
+        """The Flink options of a new start: the job file's `own`, and a place for its checkpoints."""
         folder = checkpoint_folder(own) or (self.folder / "checkpoints").as_uri()
-        defaults = {
-            config_keys.CHECKPOINT_INTERVAL: "5 s",
-            config_keys.CHECKPOINT_DIR: folder,
-            config_keys.CHECKPOINT_RETENTION: "RETAIN_ON_CANCELLATION",
-        }
-        settings = defaults | {_JOB_ID: secrets.token_hex(16)} | own
-        place = urlparse(folder)
-        kept = settings[config_keys.CHECKPOINT_RETENTION].upper() == "RETAIN_ON_CANCELLATION"
-        if not kept or place.scheme not in ("", "file") or config_keys.RESTORE_PATH in own:
-            return settings
-        if checkpoint := self.checkpoint():
-            settings[config_keys.RESTORE_PATH] = str(checkpoint)
-        start = Path(unquote(place.path), settings[_JOB_ID]).absolute()
-        settings[config_keys.CHECKPOINT_DIR] = f"file://{start.parent}"
-        self._saved.starts.append(str(start))
+        path = _local(folder)
+        return (
+            {_JOB_ID: secrets.token_hex(16)}
+            | own
+            | {config_keys.CHECKPOINT_DIR: f"file://{path}" if path else folder}
+        )
+
+    def start(self, settings: dict[str, str], scratch: Path, sinks: list[Path], *, restores: bool) -> None:
+        """Note a start, whose temporary folder holds `scratch`. Unless it restores, it outdates the rest."""
+        if not restores:
+            self.discard()
+        if path := _local(settings[config_keys.CHECKPOINT_DIR]):
+            self._saved.starts.append(str(path / settings[_JOB_ID]))
+        self._saved.spool = str(scratch)
         self._saved.sinks = sorted({*self._saved.sinks, *map(str, sinks)})
-        markers = self._markers(str(start))
-        markers.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(exist_ok=True)
         with (draft := self._file.with_suffix(".new")).open("wb") as out:
-            out.write(orjson.dumps({"format": FORMAT, **asdict(self._saved)}))
+            out.write(orjson.dumps(asdict(self._saved)))
             out.flush()
             os.fsync(out.fileno())
         draft.replace(self._file)
-        return settings | {"flink-memory.ended-markers": str(markers)}
-
-    def finish(self) -> None:
-        self._finished.touch()
-        self.discard()
 
     def discard(self) -> None:
         """Delete the checkpoints, and the output files that no checkpoint came to publish."""
@@ -189,14 +185,4 @@ class LocalRun:
                 unfinished.unlink()
         for folder in (*self._saved.starts, str(self.folder)):
             shutil.rmtree(folder, ignore_errors=True)
-        self._saved = _Saved()
-
-    def _markers(self, start: str) -> Path:
-        """`Progress.java` leaves a file here for each subtask that has come to the end of its input."""
-        return self.folder / "ended" / Path(start).name
-
-
-def _latest_checkpoint(start: str) -> Path | None:
-    """Flink writes a checkpoint's `_metadata` last, and in one step."""
-    complete = [file.parent for file in Path(start).glob("chk-*/_metadata")]
-    return max(complete, key=lambda folder: int(folder.name[4:]), default=None)
+        self._saved = _Saved(id=self.id)

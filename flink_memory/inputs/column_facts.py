@@ -89,7 +89,8 @@ class ColumnFacts:
                     had = await _current(memory_set, attribute)
                 else:
                     had = await _current(memory_set, attribute) if change["op"] == "u" and not many else []
-                ended = [value for value in had if comparable(value) not in map(comparable, values)]
+                staying = set(map(comparable, values))
+                ended = [value for value in had if comparable(value) not in staying]
             for value in ended:
                 await memory_set.aretract(attribute, value)
         if facts:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from flink_memory.inputs.formats import read_rows
 from flink_memory.inputs.rows import BadRecord, Row
 from flink_memory.inputs.source import FileSource, Source
 from flink_memory.inputs.times import AmbiguousDateError, TimeReader, epoch_millis, order_shown_by
+from flink_memory.memory.types.keys import as_type
 
 __all__ = ["BadRecord", "SourceRecord", "read_records"]
 
@@ -113,10 +115,10 @@ def _changes(
 
 def _key(value: dict[str, Any], source: Source) -> Key:
     parts = []
-    for field_name in source.keys:
+    for field_name, key_type in zip_longest(source.keys, source.key_types):
         holder, name = _required(value, "key", field_name)
         _check_key(holder[name], field_name)
-        parts.append(str(holder[name]) if source.keys_as_text else holder[name])
+        parts.append(as_type(holder[name], key_type))
     return tuple(parts) if len(parts) > 1 else parts[0]
 
 

@@ -27,8 +27,8 @@ class Source(_Fields):
 
     #: Its name in `sources:`.
     name: str | None = None
-    #: Whether the key 42 counts as the key "42".
-    keys_as_text: bool = False
+    #: For each field of the key, its `key-type`. Empty if the source gives none.
+    key_types: tuple[str, ...] = ()
     #: Whether each record is a Debezium change event, with the key and the time in its row.
     changes: bool = False
     facts: ColumnFacts | None = None

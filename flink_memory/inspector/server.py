@@ -7,6 +7,7 @@ import hashlib
 import logging
 import re
 import secrets
+import socket
 import socketserver
 import sys
 from http import HTTPStatus
@@ -21,11 +22,14 @@ from flink_memory import errors
 from flink_memory.inspector.calls import Calls
 from flink_memory.loop import Lease, wait
 from flink_memory.memory.autocommit import AutocommitMemory
+from flink_memory.service.connections import Connections
 from flink_memory.service.memories import ChangedError, GoneError
 
 log = logging.getLogger(__name__)
 
 MAX_BODY = 1 << 20
+#: Each has a thread. A browser opens six.
+MAX_CONNECTIONS = 128
 #: Any port, since a tunnel may forward from another. A name that only resolves to loopback is refused.
 _is_loopback = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE).fullmatch
 _STYLES = ("page.css", "timeline.css")
@@ -51,10 +55,22 @@ class Inspector(socketserver.ThreadingTCPServer):
         self.calls = Calls(memory, read_only=read_only)
         self.token = secrets.token_urlsafe(24)
         self.page, self.policy = _page()
+        self.connections = Connections(MAX_CONNECTIONS)
         self._lease = Lease()
         super().__init__(("127.0.0.1", port), _Handler)
         self.origin = f"http://127.0.0.1:{self.server_address[1]}"
         self.url = f"{self.origin}/?token={self.token}"
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self.connections.opened(request, lambda: request.shutdown(socket.SHUT_RDWR))
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        self.connections.closed(request)
+        super().shutdown_request(request)
+
+    def service_actions(self) -> None:
+        self.connections.drop_stalled()
 
     def server_close(self) -> None:
         super().server_close()
@@ -87,7 +103,6 @@ def _page() -> tuple[bytes, str]:
 
 class _Handler(BaseHTTPRequestHandler):
     server: Inspector
-    timeout = 30
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
@@ -106,6 +121,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(length))
         if not self._admit(self._bearer):
             return
+        self.server.connections.works(self.request)
         try:
             result = wait(self.server.calls.answer(self.path.removeprefix("/api/"), body))
         except errors.FlinkMemoryError as error:
@@ -139,6 +155,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(status, message.encode(), "text/plain; charset=utf-8")
 
     def _send(self, status: HTTPStatus, body: bytes, content_type: str) -> None:
+        self.server.connections.waits(self.request)
         self.send_response(status)
         headers = {
             "Content-Type": content_type,

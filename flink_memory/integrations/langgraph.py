@@ -25,10 +25,12 @@ from flink_memory.client import MemoryClient
 from flink_memory.errors import InputError
 from flink_memory.loop import on_loop, wait
 from flink_memory.memory.admin import catalog
+from flink_memory.memory.chat_api import mask_of
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.txn.open_set import DOCUMENTS
 from flink_memory.memory.types.keys import key_value
+from flink_memory.memory.types.masking import MASKED_NUMBERS, RANGE_OVER_MASKED, Mask
 
 Namespace = tuple[str, ...]
 
@@ -46,7 +48,8 @@ class LangGraphStore(BaseStore):
     key. A search never leaves its key: its prefix is a whole namespace, or a key alone for all of its sets.
 
     A fact that the job has learned is an item whose value has `text`, `attribute`, `value` and `subject`.
-    `put` stores a value as it is, of up to 16 KiB, with no extraction. A `ttl` is the set's `retention`.
+    `put` stores a value of up to 16 KiB, with no extraction, and masked if the set has `redact`.
+    A `ttl` is the set's `retention`.
 
     Args:
         client: The memory. Close it yourself when you are done.
@@ -100,10 +103,13 @@ class LangGraphStore(BaseStore):
         hits = []
         for namespace in await self._under(op.namespace_prefix):
             memories = await self._set(namespace)
+            wanted = _masked(mask := mask_of(memories), op.filter or {})
             limit = await memories.asize() + op.limit if op.filter else op.offset + op.limit
             found = await (memories.asearch(op.query, limit) if op.query else memories.aget(limit=limit))
-            hits += [SearchItem(**_fields(namespace, item), score=item.score) for item in found]
-        hits = [hit for hit in hits if _matches(hit.value, op.filter or {})]
+            items = [SearchItem(**_fields(namespace, item), score=item.score) for item in found]
+            for item in items if mask else ():
+                _check_ranges(mask, item.value, wanted)
+            hits += [item for item in items if _matches(item.value, wanted)]
         hits.sort(key=lambda hit: -(hit.score or 0))
         return hits[op.offset : op.offset + op.limit]
 
@@ -168,6 +174,29 @@ def _fields(namespace: Namespace, item: MemorySetItem) -> dict[str, Any]:
         }
     times = {"created_at": item.created_at, "updated_at": item.updated_at}
     return {"namespace": namespace, "key": item.id, "value": value, **times}
+
+
+def _masked(mask: Mask, wanted: Any) -> Any:
+    """A filter for values as the set's mask has left them. Bounds stay."""
+    if not isinstance(wanted, Mapping):
+        return mask.operands([wanted])[-1]
+    return {
+        name if name.startswith("$") else mask.at_hand.name(name): (
+            part if name.startswith(("$g", "$l")) else _masked(mask, part)
+        )
+        for name, part in wanted.items()
+    }
+
+
+def _check_ranges(mask: Mask, value: Any, wanted: Any, field: str = "") -> None:
+    """A number that was masked is in no range, so its item would be left out unnoticed."""
+    for name, part in wanted.items() if isinstance(wanted, Mapping) else ():
+        if isinstance(value, Mapping):
+            _check_ranges(mask, value.get(name), part, name)
+        elif name.startswith(("$g", "$l")) and isinstance(part, int | float):
+            masked = value in MASKED_NUMBERS if mask.is_built_in else isinstance(value, str)
+            if masked:
+                raise InputError(RANGE_OVER_MASKED.format(field))
 
 
 def _matches(value: Any, wanted: Any) -> bool:

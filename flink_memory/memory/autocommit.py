@@ -10,11 +10,12 @@ from contextlib import asynccontextmanager
 from datetime import datetime
 from weakref import WeakValueDictionary
 
-from flink_memory.errors import RunClosedError
-from flink_memory.loop import after_fork
+from flink_memory.errors import ModelError, RunClosedError
+from flink_memory.loop import LOOP, after_fork
 from flink_memory.memory.txn.commit import commit
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.transaction import Task, Transaction
+from flink_memory.memory.types.timers import Timer
 from flink_memory.memory.types.times import offset_of, to_micros, utc_now
 from flink_memory.memory.writing import background
 
@@ -26,7 +27,7 @@ os.register_at_fork(after_in_child=_LOCKS.clear)
 
 
 class AutocommitMemory:
-    """An engine, a clock, and the background tasks that are under way."""
+    """An engine, a clock, the background tasks that are under way, and those that wait for their time."""
 
     def __init__(self, engine: Engine, clock: Callable[[], datetime] = utc_now) -> None:
         self.engine = engine
@@ -39,12 +40,24 @@ class AutocommitMemory:
 
     def _become_idle(self) -> None:
         self.tasks: dict[str, dict[Task, None]] = {}
+        self.timers: dict[str, dict[Task, Timer]] = {}
+        self._alarms: dict[str, asyncio.TimerHandle] = {}
         self._workers: set[asyncio.Task[None]] = set()
 
     def session(self, key: str) -> AutocommitSession:
         return AutocommitSession(self, key)
 
-    def note_tasks(self, key: str, tasks: dict[Task, None]) -> None:
+    def note_work(self, key: str, tasks: dict[Task, None], timers: dict[Task, Timer]) -> None:
+        """A timer that is due becomes the task of its name."""
+        if alarm := self._alarms.pop(key, None):
+            alarm.cancel()
+            del self.timers[key]
+        if timers:
+            now = to_micros(self.clock())
+            tasks |= {task: None for task, timer in timers.items() if timer.wall_time <= now}
+            if later := {task: timer for task, timer in timers.items() if timer.wall_time > now}:
+                wait = min(timer.wall_time for timer in later.values()) - now
+                self.timers[key], self._alarms[key] = later, LOOP.call_later(wait / 10**6, self._wake, key)
         if key in self.tasks:
             self.tasks[key] = tasks
         elif tasks:
@@ -53,7 +66,12 @@ class AutocommitMemory:
             self._workers.add(worker)
             worker.add_done_callback(self._workers.discard)
 
+    def _wake(self, key: str) -> None:
+        self.note_work(key, dict(self.tasks.get(key, {})), self.timers[key])
+
     async def drain(self) -> None:
+        for key in list(self.timers):
+            self._wake(key)
         while self._workers:
             await asyncio.wait(self._workers)
 
@@ -64,6 +82,8 @@ class AutocommitMemory:
         for lock in [lock for (job, _), lock in _LOCKS.items() if job == self.engine.job]:
             async with lock:
                 pass
+        for key in list(self.timers):
+            self.note_work(key, dict(self.tasks.get(key, {})), {})
         await self.drain()
 
     async def _work(self, key: str) -> None:
@@ -71,7 +91,11 @@ class AutocommitMemory:
         try:
             while self.tasks[key]:
                 task = next(iter(self.tasks[key]))
-                await background.finish(session, task, await background.prepare(session, task))
+                outcome = await background.prepare(session, task)
+                try:
+                    await background.finish(session, task, outcome)
+                except ModelError as error:  # The embedder's, on a fact.
+                    await background.finish(session, task, background.failed(error))
         except Exception as error:
             self.engine.metrics.count("background.failures")
             log.warning("Background work stopped, and resumes with the set's next task: %s", error)
@@ -101,10 +125,11 @@ class AutocommitSession:
             tx = Transaction(self.engine, self.key, self.now)
             tx.offset = self.offset
             tx.tasks = dict(self._memory.tasks.get(self.key, {}))
+            tx.timers = dict(self._memory.timers.get(self.key, {}))
             async with tx.operation():
                 yield tx
             if entry := await tx.finish():
                 if not self._memory.may_commit():
                     return
                 await commit(self.engine.store, [entry])
-            self._memory.note_tasks(self.key, tx.tasks)
+            self._memory.note_work(self.key, tx.tasks, tx.timers)

@@ -7,10 +7,9 @@ those classes need no public methods for chat's sake.
 from __future__ import annotations
 
 import copy
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from flink_memory.errors import ConfigError, FlinkMemoryError
@@ -25,13 +24,14 @@ from flink_memory.memory.storage.keywords import keywords
 from flink_memory.memory.storage.records import PINNED
 from flink_memory.memory.txn.documents import all_documents, read_document, write_documents
 from flink_memory.memory.txn.engine import Engine
-from flink_memory.memory.txn.open_set import SetRef, opened
+from flink_memory.memory.txn.open_set import opened, own_settings
 from flink_memory.memory.txn.transaction import Session, Transaction
 from flink_memory.memory.types.facts import Extraction
-from flink_memory.memory.types.settings import SetSettings
+from flink_memory.memory.types.masking import Mask
+from flink_memory.memory.types.settings import SetSettings, missing_mask
 from flink_memory.memory.types.times import local_time, to_micros
-from flink_memory.memory.writing import adding, compaction
-from flink_memory.memory.writing.adding import AddCall, masked
+from flink_memory.memory.writing import adding, compaction, refusals
+from flink_memory.memory.writing.adding import AddCall
 from flink_memory.memory.writing.learning import ExtractionOptions, speaker
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.messages import ChatMessage
@@ -55,7 +55,7 @@ __all__ = [
     "keywords",
     "learn",
     "mask_of",
-    "masked",
+    "masks_of_key",
     "one_line",
     "pack",
     "pinned_items",
@@ -66,6 +66,7 @@ __all__ = [
     "session_of",
     "settings_of",
     "speaker",
+    "with_mask",
     "without_thoughts",
     "write_documents",
     "zone",
@@ -86,6 +87,8 @@ class SingleGenerationSession:
         self.engine = session.engine
         self.key = session.key
         self.generation = generation
+        #: Whether it serves memory blocks that follow the masks of the key's sets.
+        self.for_blocks = False
         self._session = session
 
     @classmethod
@@ -106,7 +109,11 @@ class SingleGenerationSession:
         async with self._session.operation() as tx:
             if await tx.generation() != self.generation:
                 raise KeyForgottenError("The key was forgotten during this call.")
-            yield tx
+            tx.recorder.for_block = self.for_blocks
+            try:
+                yield tx
+            finally:
+                tx.recorder.for_block = False
 
     def bind(self, memory_set: MemorySet) -> MemorySet:
         """A copy of a handle that works within this session."""
@@ -137,13 +144,43 @@ def chat_model_of(engine: Engine, given: ChatModel | str | None) -> ChatModel:
     return model
 
 
-def mask_of(redact: Any) -> Callable[[str], str]:
-    """The mask of a set that has this `redact` option."""
-    return partial(_apply_mask, SetSettings.from_options({"redact": redact}))
+def mask_of(*sets: MemorySet | None) -> Mask:
+    """The masks of all these sets."""
+    return Mask(*(function for one in sets if one for function in one._ref.mask(one._settings).functions))
+
+
+def with_mask(memory_set: MemorySet, mask: Mask) -> MemorySet:
+    """A copy of a handle that applies this mask beside the set's own."""
+    masked = copy.copy(memory_set)
+    masked._ref = replace(memory_set._ref, masks=mask.functions)
+    return masked
+
+
+async def masks_of_key(session: Session, *, to_store: bool) -> Mask:
+    """The masks of the key's own sets, also of those erased under the session, and of the job's sets.
+
+    What is to be stored needs them all. A query makes do with those that this process has.
+    """
+    engine = session.engine
+    seen = engine.masks_seen.setdefault(session, {})
+    async with session.operation() as tx:
+        seen |= {name: settings.redact for name, settings in (await own_settings(tx)).items()}
+    functions = seen | {name: engine.given(name, {}).get("redact", seen.get(name)) for name in engine.sets}
+    for name, function in functions.items():
+        if function is missing_mask:
+            functions[name] = engine.masks.get(name)
+            if to_store and name not in engine.masks:
+                raise ConfigError(
+                    f"A chat history has the masks of its key's sets, and the set {name!r} was made with its "
+                    "own redact function. Pass it again: chat_memory(redact=...), or name it under "
+                    "long-term-memory.sets. To keep the history unmasked, pass redact=False."
+                )
+    return Mask(*(functions[name] for name in sorted(functions)))
 
 
 def _apply_mask(settings: SetSettings, text: str) -> str:
-    return adding.mask_of(SetRef("", settings), settings)(text)
+    """A stored pickle of a `Memory` may name this function."""
+    return Mask(settings.redact).text(text)
 
 
 def settings_of(memory_set: MemorySet) -> SetSettings:
@@ -183,6 +220,7 @@ async def learn(
     background: bool = False,
     model: ChatModel | None = None,
     extraction: Extraction | None = None,
+    despite_refusals: bool = False,
 ) -> None:
     """Like `add`, with the caller's own options and `model`, or with an `extraction` that is made already."""
     memory_set._check_writable()
@@ -190,7 +228,7 @@ async def learn(
     call = replace(
         call, infer=True, background=background, options=options, model=model, extraction=extraction
     )
-    await adding.add(memory_set._session, memory_set._ref, call)
+    await (refusals.add if despite_refusals else adding.add)(memory_set._session, memory_set._ref, call)
 
 
 async def condense(memory_set: MemorySet, model: ChatModel, max_facts: int) -> None:

@@ -97,10 +97,10 @@ class LongTermMemory:
                 summaries. It must be above the `limit` of `compaction_config`. By default there is none.
             compaction_config (CompactionConfig | dict): The chat model setup that writes the summaries,
                 and how many it may write. By default, the memory's own model writes one.
-            redact (bool | Callable[[str], str] | str): Masks texts, facts and queries before a model or
-                the store sees them, but not metadata. True masks e-mail addresses, phone numbers and card
-                numbers. A function of your own, or its name as `"module:function"`, is not stored: give it
-                to every handle that adds to the set. By default nothing is masked.
+            redact (bool | Callable[[str], str] | str): Masks texts, facts, metadata and queries before a
+                model or the store sees them. True masks e-mail addresses, phone numbers and card numbers.
+                A function of your own, or its name as `"module:function"`, is not stored: give it to every
+                handle that adds to the set. By default nothing is masked.
             read_only (bool): The handle refuses changes, and a missing set is not made. The default is
                 False.
 
@@ -222,8 +222,11 @@ class LongTermMemory:
         """Erase all that the key has, for good.
 
         That is its sets, its short-term and chat memory, its background tasks, and what it wrote to shared
-        sets. In an action the erasure is part of the run, so a run that fails erases nothing. The job's
-        input is not erased: the key's later records are learned from as new.
+        sets. In an action the erasure is part of the run, so a run that fails erases nothing.
+
+        The key's records that are dated before the call leave no memory from now on, so no replay or backfill
+        brings the key back. In an action, the call is dated by the run's record. Later records are learned
+        from as usual, unless they have the very time of a memory that was erased.
 
         Returns:
             Whether the key had anything: a set, even an empty one, chat memory, a write to a shared set, or

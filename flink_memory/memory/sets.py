@@ -31,7 +31,7 @@ from flink_memory.memory.types.facts import Attribute, attribute_name
 from flink_memory.memory.types.limits import checked_count, checked_id, checked_name, checked_text
 from flink_memory.memory.types.metadata import checked_metadata
 from flink_memory.memory.types.results import AddResult
-from flink_memory.memory.types.settings import CompactionConfig, SetSettings, missing_mask
+from flink_memory.memory.types.settings import CompactionConfig, SetSettings
 from flink_memory.memory.types.times import to_micros
 from flink_memory.memory.writing import adding, editing
 from flink_memory.memory.writing.adding import AddCall, Item, id_list
@@ -408,7 +408,7 @@ class MemorySet:
             if not found or found[0].role not in (FACT, ITEM):
                 raise InputError(f"The set {self.name!r} has no fact or item with that id.")
             if value is not None:
-                value = adding.masked(value, adding.mask_of(self._ref, open_set.settings))
+                value = adding.checked_item(value)
             await editing.update(open_set, found[0], value, checked_metadata(metadata), pinned)
         return MemorySetItem.of(found[0], self.name, self._session.key)
 
@@ -437,10 +437,13 @@ class MemorySet:
         """
         self._check_writable()
         attribute, subject = well_formed_values([attribute, subject])
-        name, moment = attribute_name(checked_name(attribute, "An attribute")), self._time(at)
-        subject = self.mask(checked_name(subject, "A subject"))
-        value = None if value is None else self.mask(str(value))
+        attribute, moment = checked_name(attribute, "An attribute"), self._time(at)
+        subject = checked_name(subject, "A subject")
+        value = None if value is None else checked_text(str(value))
         async with opened(self._session, self._ref) as open_set:
+            mask = open_set.mask
+            name, subject = attribute_name(mask.attribute(attribute)), mask.text(subject)
+            value = value and mask.text(value)
             ending = []
             if open_set.shared:
                 tag = slot_tag(subject, name) if value is None else value_tag(subject, name, value)
@@ -512,7 +515,7 @@ class MemorySet:
             InputError: `text` is not text, or is too long.
             ConfigError: The set was made with a `redact` function that this handle was not given.
         """
-        return adding.mask_of(self._ref, self._settings)(text)
+        return self._ref.mask(self._settings).text(checked_text(text))
 
     async def _hits(
         self,
@@ -531,8 +534,7 @@ class MemorySet:
             raise InputError("min_similarity is a cosine: a number from -1 to 1.")
         engine, wanted, reusable = self._session.engine, Filter(filters), self._floor(min_reusability)
         # Without the set's own mask, a handle may still read: its query is stored nowhere.
-        unmasked = (self._ref.wanted.redact or self._settings.redact) is missing_mask
-        text = checked_text(text, "A query") if unmasked else self.mask(checked_text(text, "A query"))
+        text = self._ref.mask(self._settings).at_hand.text(checked_text(text, "A query"))
         with engine.metrics.timed("search.latency_ms"):
             query = await Query.of(engine, text) if text.strip() and limit else None
             async with opened(self._session, self._ref) as open_set:

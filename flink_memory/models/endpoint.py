@@ -12,7 +12,7 @@ import re
 import threading
 import uuid
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -255,13 +255,14 @@ class Endpoint:
         return await asyncio.wait_for(getattr(_library, function)(**arguments), self.timeout)
 
     @contextlib.contextmanager
-    def translated(self, arguments: Iterable[str] = ()) -> Any:
-        """Raise our errors in place of litellm's. `arguments` are the names of the request's."""
+    def translated(self, arguments: Mapping[str, Any]) -> Any:
+        """Raise our errors in place of litellm's. `arguments` are the request's."""
         try:
             yield
         except Exception as error:
             parameters = set(arguments) - {"model", "messages", "input", "timeout", "max_retries"}
-            raise explained(error, self.model, self.timeout, parameters) from None
+            prompt = str(arguments.get("messages") or arguments.get("input"))
+            raise explained(error, self.model, self.timeout, parameters, prompt) from None
 
 
 async def _disconnect() -> None:

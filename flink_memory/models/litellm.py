@@ -15,7 +15,7 @@ from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.endpoint import Endpoint
 from flink_memory.models.messages import REASONING, ChatMessage, MessageRole, as_message, with_speaker
-from flink_memory.models.providers.failures import RefusedError, TooLongError
+from flink_memory.models.providers.failures import RefusedError, TooLongError, blamed
 from flink_memory.models.providers.input_types import input_types
 from flink_memory.models.providers.requests import OLLAMA_CONTEXT, ChatRequests
 from flink_memory.models.surrogates import well_formed_values
@@ -143,7 +143,7 @@ class LiteLLMChatModel(ChatModel):
             request = {"messages": [_turn(message) for message in messages], "stream": True}
             chunks = await self._requests.send(request | {"stream_options": {"include_usage": True}})
             try:
-                with endpoint.translated():
+                with endpoint.translated(request):
                     while chunk := await asyncio.wait_for(anext(chunks, None), endpoint.timeout):
                         self._count_tokens(*_usage(chunk).values())
                         if chunk.choices and chunk.choices[0].delta.content:
@@ -291,7 +291,7 @@ class LiteLLMEmbeddingModel(EmbeddingModel):
             request[self._types.parameter] = kind
         try:
             async with self._endpoint.slots:
-                response = await self._endpoint.call("aembedding", request)
+                response = await self._call_provider(request)
         except (TooLongError, RefusedError):
             # Servers have no common way to say "too long", and their limits differ.
             if len(texts) > 1 or len(texts[0]) < 256:
@@ -299,3 +299,10 @@ class LiteLLMEmbeddingModel(EmbeddingModel):
             return await self._encode([texts[0][: len(texts[0]) // 2]], query)
         self._count_tokens(_usage(response)["prompt_tokens"])
         return [row["embedding"] for row in sorted(response.data, key=lambda row: row["index"])]
+
+    async def _call_provider(self, request: dict[str, Any]) -> Any:
+        try:
+            return await self._endpoint.call("aembedding", request)
+        except RefusedError as refusal:
+            harmless = self._endpoint.call("aembedding", request | {"input": ["Hello"]})
+            raise await blamed(refusal, harmless) from None

@@ -13,6 +13,7 @@ import orjson
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
 from flink_memory.config.options import Options
+from flink_memory.config.plan import Plan
 from flink_memory.errors import RestoreError, StoreUnavailableError
 from flink_memory.memory.storage import tombstones
 from flink_memory.memory.storage.records import Record
@@ -23,12 +24,16 @@ from flink_memory.memory.txn.fencing import Writer
 from flink_memory.memory.txn.journal import Entry, Journal
 from flink_memory.memory.txn.lineage import Lineage
 from flink_memory.runtime.runs import outage
+from flink_memory.runtime.runs.replay import Replay
+from flink_memory.runtime.standing import rules
+from flink_memory.runtime.standing.place import Place
+from flink_memory.runtime.standing.standing import Standing
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-#: The version of the identity's bytes, as written by this release.
-FORMAT = 2
+#: The version of the identity's bytes, as written by this release. From 3, the state has records' positions.
+FORMAT = 3
 #: How long a checkpoint with nothing to commit waits for the store, in seconds.
 _IDLE_CHECK_SECONDS = 2
 
@@ -41,9 +46,12 @@ class Identity:
     #: The subtask that saved this, and how many commits it had made. Format 1 has neither.
     subtask: int = 0
     commits: int = 0
+    #: `Replay.covered`. Formats 1 and 2 lack it.
+    covered: int = 0
 
     def encode(self) -> bytes:
         fields = {**asdict(self.lineage), "subtask": self.subtask, "commits": self.commits}
+        fields["covered"] = self.covered
         return orjson.dumps({"format": FORMAT, **fields})
 
     @classmethod
@@ -56,29 +64,39 @@ class Identity:
                 f"This savepoint has format {version}, from a later flink-memory. Upgrade to it."
             )
         subtask, commits = fields.pop("subtask", 0), fields.pop("commits", 0)
-        return cls(Lineage(**fields), subtask, commits)
+        covered = fields.pop("covered", 0)
+        return cls(Lineage(**fields), subtask, commits, covered)
 
 
-def choose_job(options: Options, identity: Identity | None, flink_job_id: str) -> str:
-    configured, restored = options.job_identifier, identity.lineage if identity else None
-    if restored and configured not in (None, restored.job) and not options.allow_store_mismatch:
+def choose_job(plan: Plan, identity: Identity | None) -> str:
+    configured, restored = plan.options.job_identifier, identity.lineage if identity else None
+    if restored and configured not in (None, restored.job) and not plan.options.allow_store_mismatch:
         raise RestoreError(
             f"The restored state belongs to the job identifier {restored.job!r}, not {configured!r}. Set "
             "agent.job-identifier back, or accept the change with agent.allow-store-mismatch: true."
         )
-    if configured is None and restored is None:
-        log.warning(
-            "agent.job-identifier is not set. Memory is kept under the Flink job id, %s.", flink_job_id
-        )
-    return configured or (restored.job if restored else flink_job_id)
+    return configured or (restored.job if restored else plan.job)
 
 
 class Committer:
-    """One subtask's commits. `start_id` names the submission, and stays the same through its failovers."""
+    """One subtask's commits. `start_id` names the submission, and stays the same through its failovers.
+
+    Without a `place`, as in the test harness, a start takes its input as new.
+    """
 
     def __init__(
-        self, engine: Engine, journal: Journal, options: Options, start_id: str, subtask: int
+        self,
+        engine: Engine,
+        journal: Journal,
+        options: Options,
+        start_id: str,
+        subtask: int,
+        place: Place | None = None,
     ) -> None:
+        self._place = place
+        #: Whether the store may hold what Flink's state does not know: after no restore, or after one
+        #: since whose checkpoint another input has been read.
+        self.state_is_behind = True
         self._engine = engine
         self._journal = journal
         self._options = options
@@ -86,10 +104,12 @@ class Committer:
         self._lineage: Lineage
         self._last_checkpoint_at = engine.wall_time()
         self._next_removal_at = 0
+        self.replay = Replay()
 
     @property
     def identity(self) -> bytes:
-        return Identity(self._lineage, self._writer.subtask, self._writer.commits).encode()
+        covered = self.replay.covered(self._engine.wall_time())
+        return Identity(self._lineage, self._writer.subtask, self._writer.commits, covered).encode()
 
     async def open(self, restored: Identity | None, checkpoint: int) -> None:
         """Check a restored checkpoint against the store, and become the memory's writer."""
@@ -99,14 +119,30 @@ class Committer:
             # A restore that is refused must not stop the job that is running, so the check comes first.
             await self._find_lineage(restored, checkpoint)
             await self._writer.claim()
+            await self.replay.begin(
+                self._engine, self._writer.start_id, restored.covered if restored else None
+            )
             await notices.switch(self._engine.store, self._engine.job, self._engine.has_feed)
-            return await self._find_lineage(restored, checkpoint)
+            lineage, standing = await self._find_lineage(restored, checkpoint)
+            if self._place:
+                await self._place.enter(standing, self._writer.start_id, lineage.id, restored=checkpoint > 0)
+            return lineage
 
         self._lineage = await self._with_retries(steps)
+
+    async def opened(self, checkpoint: int, restored: list[tuple[str, int, int]], report: bytes) -> bytes:
+        """Note the subtask's place, after `recover`. Returns the records that it is to pass over."""
+        place = self._place
+        assert place is not None
+        finished = place.recall(restored)
+        await self._with_retries(lambda: place.note(checkpoint, report))
+        return finished
 
     async def recover(self, encoded: Sequence[bytes], checkpoint: int) -> None:
         """Apply a restored journal. Vectors that do not fit the store, as after a reindex, are made again."""
         entries, engine = [Entry.decode(data) for data in encoded], self._engine
+        if self.state_is_behind and not self._options.allow_store_mismatch:
+            return await self._with_retries(lambda: self._require_committed(entries))
         stale = [
             c
             for e in entries
@@ -120,11 +156,14 @@ class Committer:
                 change.vector = vector
         await self._write(entries, checkpoint, durable=True)
 
-    async def commit(self, through: int, checkpoint: int, *, durable: bool) -> None:
-        """Returns only once the store has acknowledged every entry up to `through`."""
-        if entries := self._journal.through(through):
+    async def commit(self, through: int, checkpoint: int, *, durable: bool, report: bytes = b"") -> None:
+        """Returns only once the store has acknowledged every entry up to `through`.
+
+        `report` says how far the subtask had read at the checkpoint.
+        """
+        if (entries := self._journal.through(through)) or (self._place and self._place.has_moved(report)):
             with self._engine.metrics.timed("commit.latency_ms"):
-                await self._write(entries, checkpoint, durable=durable)
+                await self._write(entries, checkpoint, durable=durable, report=report)
             self._journal.release(through)
             await self._remove_old_tombstones()
         else:
@@ -133,26 +172,51 @@ class Committer:
                 await asyncio.wait_for(self._writer.check(), _IDLE_CHECK_SECONDS)
         self._last_checkpoint_at = self._engine.wall_time()
 
-    async def _find_lineage(self, restored: Identity | None, checkpoint: int) -> Lineage:
+    async def _find_lineage(self, restored: Identity | None, checkpoint: int) -> tuple[Lineage, Standing]:
         store, job, start_id = self._engine.store, self._engine.job, self._writer.start_id
+        allowed, standing = self._options.allow_store_mismatch, Standing()
+        if self._place:
+            standing = await self._place.look(start_id, checks=not checkpoint and not allowed)
         if restored is None or restored.lineage.job != job:
-            return await Lineage.begin(store, job, start_id)
-        return await restored.lineage.resume(
+            return await Lineage.begin(store, job, start_id), standing
+        paused = standing.pass_of(restored.lineage.id)
+        lineage = await restored.lineage.resume(
             store,
             checkpoint,
             start_id,
             lacks_commits=await self._writer.stored_commits(restored.subtask) < restored.commits,
-            allow_mismatch=self._options.allow_store_mismatch,
+            allow_mismatch=allowed,
+            paused_at=paused.checkpoint if paused else None,
         )
+        self.state_is_behind = lineage.epoch != restored.lineage.epoch
+        if self._place and paused and not allowed and standing.start_id != start_id:
+            rules.check_restore(standing, self._place.start, paused)
+        return lineage, standing
 
-    async def _write(self, entries: Sequence[Entry], checkpoint: int, *, durable: bool) -> None:
-        store = self._engine.store
+    async def _require_committed(self, entries: Sequence[Entry]) -> None:
+        """The other input's runs did not see what was only in this journal."""
+        changes = [change for entry in entries for change in entry.changes]
+        stored = {point.id: point.version for point in await self._engine.store.get({c.id for c in changes})}
+        if any(stored.get(change.id, 0) < change.version for change in changes):
+            raise RestoreError(
+                "Cannot restore this checkpoint: it has changes that were not yet committed when another "
+                f"input was read into the store. To commit them all the same, set {rules.OVERRIDE}."
+            )
+
+    async def _write(
+        self, entries: Sequence[Entry], checkpoint: int, *, durable: bool, report: bytes = b""
+    ) -> None:
+        store, place = self._engine.store, self._place
 
         async def steps() -> None:
+            if place and entries:
+                await place.announce(checkpoint)
             await self._writer.begin_commit()
             if self._lineage.checkpoint < checkpoint:
                 self._lineage = await self._lineage.record(store, checkpoint)
             await commit(store, entries)
+            if place and report:
+                await place.note(checkpoint, report)
 
         await self._with_retries(steps)
         await self._with_retries(self._writer.end_commit)

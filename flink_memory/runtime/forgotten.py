@@ -11,6 +11,7 @@ from flink_memory.loop import LOOP
 from flink_memory.memory.storage import generations
 from flink_memory.memory.storage.ids import BOOKKEEPING, FORGOTTEN_AT, owner_of
 from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.types.keys import tenant_of
 from flink_memory.stores.filters import Compare, Scope
 
 #: The least pause between two looks at the store, in seconds.
@@ -32,7 +33,7 @@ class ForgottenKeys:
         self.compared = asyncio.Event()
 
     def __contains__(self, key: str) -> bool:
-        return owner_of(self._engine.job, key) in self._owners
+        return any(one and owner_of(self._engine.job, one) in self._owners for one in (key, tenant_of(key)))
 
     async def look(self) -> bool:
         """Whether any key has been forgotten since the last look."""

@@ -25,10 +25,11 @@ from flink_memory.runtime import code, edited, logs, preload
 from flink_memory.runtime.committer import Committer, Identity, choose_job
 from flink_memory.runtime.forgotten import ForgottenKeys
 from flink_memory.runtime.formats import wire
-from flink_memory.runtime.launch import Launch
-from flink_memory.runtime.runs import failures
+from flink_memory.runtime.launch import Launch, start_of
+from flink_memory.runtime.runs import failures, take_up
 from flink_memory.runtime.runs.run import Environment
 from flink_memory.runtime.runs.runner import JobFailure, Runner
+from flink_memory.runtime.standing.place import Place
 
 T = TypeVar("T")
 
@@ -54,12 +55,16 @@ class Host:
         self._metrics = Metrics()
         self._totals_reported: dict[str, int] = {}
         self._resources: Resources | None = None
+        self._written_at: dict[str, int] = {}
 
     def start(self, data: bytes) -> bytes:
         """Load the agent and its models, and open the store. Returns the limits, and the identity."""
         reader = wire.Reader(data)
-        launch, flink_job_id, start_id = Launch.decode(reader.blob()), reader.text(), reader.text()
+        launch, start_id = Launch.decode(reader.blob()), reader.text()
+        key_groups = (reader.long(), reader.long(), reader.long())
+        start, checkpoint_folder = start_of(launch, endless=bool(reader.long())), reader.text()
         restored, checkpoint, subtask = Identity.decode(reader.blob()), reader.long(), reader.long()
+        self._written_at = start.written_at
         with preload.loading:
             plan, self._claim = launch.load(reader.text().split(os.pathsep), Path(reader.text()))
         options, has_feed = plan.options, bool(reader.long())
@@ -68,14 +73,16 @@ class Host:
         pool = ThreadPoolExecutor(4 * options.max_in_flight, "flink-memory-action")
         engine = None
         if options.has_memory:
-            engine = build_engine(plan, resources, choose_job(options, restored, flink_job_id), self._metrics)
+            engine = build_engine(plan, resources, choose_job(plan, restored), self._metrics)
             engine.has_feed = has_feed
             engine.store._keeps = engine.store._hosts = True
         self._environment = environment = Environment(
             plan, resources, self._metrics, pool, launch.output, Journal(), engine
         )
         if engine:
-            self._committer = Committer(engine, environment.journal, options, start_id, subtask)
+            place = Place(engine.store, engine.job, start, key_groups, checkpoint_folder or None)
+            self._committer = Committer(engine, environment.journal, options, start_id, subtask, place)
+            environment.replay = self._committer.replay
             try:
                 self._wait(self._committer.open(restored, checkpoint))
             except StoreInUseError as error:
@@ -116,6 +123,26 @@ class Host:
         self._wait(self._committer.recover(entries, checkpoint))
         return self._identity()
 
+    def take_up(self, data: bytes) -> bytes:
+        """The payload of an entry `TAKE_UP`, and the keys that need one. Nothing, if the state is level."""
+        reader, engine = wire.Reader(data), self._environment and self._environment.engine
+        has_view, view_is_new = bool(reader.long()), bool(reader.long())
+        if not (engine and self._committer and (self._committer.state_is_behind or view_is_new)):
+            return b""
+        keys = self._wait(take_up.keys(engine, for_view=has_view))
+        payload = (
+            self._wait(take_up.view_payload(self._environment)) if has_view and self._environment else b""
+        )
+        return wire.blob(payload) + wire.blobs(key.encode() for key in keys)
+
+    def opened(self, data: bytes) -> bytes:
+        """Note the subtask's place in its inputs. Returns the records that an earlier start has finished."""
+        reader = wire.Reader(data)
+        checkpoint, restored, report = reader.long(), orjson.loads(reader.blob()), reader.blob()
+        if self._committer is None:
+            return wire.blob(b"{}")
+        return wire.blob(self._wait(self._committer.opened(checkpoint, restored, report)))
+
     def forgotten(self, data: bytes) -> bytes:
         """For each key, one byte: whether a client has forgotten it. No keys at all end the questions."""
         assert self._forgotten is not None
@@ -138,14 +165,14 @@ class Host:
         return self._wait(look(environment)) if environment and environment.engine else b""
 
     def submit(self, data: bytes) -> bytes:
-        LOOP.call_soon_threadsafe(self._start_runs, list(wire.requests(data)))
+        LOOP.call_soon_threadsafe(self._start_runs, list(wire.requests(data, self._written_at)))
         return b""
 
     def commit(self, data: bytes) -> bytes:
         reader = wire.Reader(data)
         through, checkpoint, durable = reader.long(), reader.long(), bool(reader.long())
         if self._committer:
-            self._wait(self._committer.commit(through, checkpoint, durable=durable))
+            self._wait(self._committer.commit(through, checkpoint, durable=durable, report=reader.blob()))
         return self._identity()
 
     def take(self, _: bytes) -> bytes:

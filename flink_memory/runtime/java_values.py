@@ -81,8 +81,6 @@ def to_java(value: Any) -> Any:
 def described(error: BaseException) -> dict[str, Any]:
     """An error for Java: the nearest of our kinds, then it and its causes, each with its frames."""
     kind = next((base for base in type(error).__mro__ if base.__module__ == errors.__name__), None)
-    if kind is errors.ModelUnavailableError and not errors.is_outage(error):
-        kind = errors.ModelError
     chain: list[dict[str, Any]] = []
     link: BaseException | None = error
     while link is not None and len(chain) < _MAX_CAUSES:

@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import cast
 
 import cloudpickle
 import msgpack
@@ -17,6 +18,7 @@ from flink_memory.errors import ConfigError
 from flink_memory.runtime import code
 from flink_memory.runtime.formats.payloads import OutputForm
 from flink_memory.runtime.java_plan import JavaLaunch
+from flink_memory.runtime.standing.inputs import Start
 
 
 @dataclass
@@ -29,9 +31,11 @@ class Launch:
     import_paths: list[str]
     #: The job file's modules as a zip file, when it does not.
     bundle: bytes | None
+    #: A job file's `Start`, pickled. A program has none.
+    start: bytes | None = None
 
     @classmethod
-    def of(cls, plan: Plan, *, output: OutputForm, local: bool) -> Launch:
+    def of(cls, plan: Plan, *, output: OutputForm, local: bool, start: Start | None = None) -> Launch:
         try:
             pickled = cloudpickle.dumps(plan)
         except Exception as error:
@@ -39,12 +43,15 @@ class Launch:
                 f"The agent {plan.name!r} cannot be sent to Flink: {error}. Make connections, locks and "
                 "models inside an action, or declare them as resources."
             ) from None
+        told = pickle.dumps(start) if start else None
         if local:
-            return cls(pickled, output, code.import_paths(plan.folder), None)
-        return cls(pickled, output, [], code.bundle(plan.folder) if plan.folder else None)
+            return cls(pickled, output, code.import_paths(plan.folder), None, told)
+        return cls(pickled, output, [], code.bundle(plan.folder) if plan.folder else None, told)
 
     def encode(self) -> bytes:
-        return msgpack.packb((_versions(), self.plan, self.output, self.import_paths, self.bundle))
+        return msgpack.packb(
+            (_versions(), self.plan, self.output, self.import_paths, self.bundle, self.start)
+        )
 
     @classmethod
     def decode(cls, data: bytes) -> Launch | JavaLaunch:
@@ -69,6 +76,12 @@ class Launch:
                 "env.add_python_file() or `flink run -pyfs`."
             ) from None
         return (plan.found_in(folder) if folder else plan), claim
+
+
+def start_of(launch: Launch | JavaLaunch, *, endless: bool) -> Start:
+    if isinstance(launch, Launch) and launch.start:
+        return cast(Start, pickle.loads(launch.start))
+    return Start.of_program(endless=endless)
 
 
 def _versions() -> str:

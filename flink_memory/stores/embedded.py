@@ -13,7 +13,7 @@ import numpy as np
 import qdrant_edge as edge
 
 from flink_memory.errors import ConfigError, FlinkMemoryError, StoreError, StoreInUseError
-from flink_memory.stores import disk, schema
+from flink_memory.stores import schema
 from flink_memory.stores.base import Convert, StoreInfo, VectorStore
 from flink_memory.stores.filters import All, Scope, Where, conjuncts
 from flink_memory.stores.folder import Folder
@@ -49,7 +49,7 @@ class EmbeddedQdrant(VectorStore):
 
     Any number of these objects may share a folder within one process, but only one process can hold it. A job
     that uses it must therefore fit in one TaskManager. A write needs 96 MB of free disk, and opening needs 48
-    MB.
+    MB; on a tmpfs, each needs more. Other accounts cannot read the folder.
 
     Args:
         path: The folder, on a local disk. It must be new, be empty, or hold a store.
@@ -237,7 +237,7 @@ class EmbeddedQdrant(VectorStore):
             with self._explained:
                 # The engine optimises by writing the shard once more.
                 written = sum(file.stat().st_blocks * 512 for file in (folder.path / name).rglob("*"))
-                disk.require_room(self.path, disk.FREE_FOR_WRITING + written)
+                folder.require_room(written)
                 shard.optimize()
                 folder.adopt(name, shard, info)
         finally:
@@ -271,9 +271,7 @@ class EmbeddedQdrant(VectorStore):
     def _require_room(self, points: Sequence[Point]) -> None:
         """A body goes to the log and to a segment, at up to four bytes a character."""
         with self._explained:
-            disk.require_room(
-                self._live()[0].path, disk.FREE_FOR_WRITING + 8 * sum(len(p.body) for p in points)
-            )
+            self._live()[0].require_room(8 * sum(len(p.body) for p in points))
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[tuple[Folder, edge.EdgeShard]]:

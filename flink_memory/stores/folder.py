@@ -7,11 +7,13 @@ of the manifest appears before a new shard does, which tells an unfinished store
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import os
 import re
 import shutil
+import stat
 import uuid
 from pathlib import Path
 from typing import Any, ClassVar
@@ -33,6 +35,9 @@ _DRAFT = "store.json.new"
 _LOCK = "store.lock"
 #: Only a flush trims the write-ahead log, which the next load would otherwise replay in full.
 _FLUSH_EVERY = 20_000
+#: With so many bytes to spare, a write does not take the time to measure the shard's holes.
+_PLENTY = 1 << 30
+_SHARED_WITH_GROUP = stat.S_ISGID | stat.S_IWGRP
 _is_shard = re.compile(r"shard-[0-9a-f]{32}").fullmatch
 
 
@@ -52,6 +57,7 @@ class Folder:
         #: Whether the shard has the indexes for sorted reads. One of format 1 gets them when it is rebuilt.
         self.sorts = False
         self._live = ""
+        self._holes_take_room = disk.reading_fills_holes(path)
         #: What answers other processes, and those of the holders that `shared_folder` manages.
         self.host: Host | None = None
         self.stores: set[Any] = set()
@@ -102,11 +108,38 @@ class Folder:
             self.host.close()
         self._lock.release()
 
+    def require_room(self, more: int = 0) -> None:
+        """For a write of `more` bytes, after which the store must still open."""
+        needed = disk.FREE_FOR_WRITING + more
+        if disk.free_space(self.path) < needed + _PLENTY:
+            disk.require_room(self.path, needed + self._room_for_loading(self.path))
+
+    def _room_for_loading(self, shards: Path) -> int:
+        return disk.holes(shards) if self._holes_take_room else 0
+
+    def _keep_others_out(self) -> None:
+        """The engine makes its files by the umask, so the folders above them are closed instead.
+
+        Each shard's is closed too, since the store's own may be somebody else's, as the top of a volume is. A
+        folder that is set up for a group to write in stays open to that group.
+        """
+        shared = self.path.stat().st_mode & _SHARED_WITH_GROUP == _SHARED_WITH_GROUP
+        others = stat.S_IRWXO if shared else stat.S_IRWXO | stat.S_IRWXG
+        for folder in (self.path, *(entry for entry in self.path.iterdir() if _is_shard(entry.name))):
+            mode = stat.S_IMODE(folder.stat().st_mode)
+            if mode & others and not mode & stat.S_ISVTX:  # A sticky folder is everybody's, as /tmp is.
+                with contextlib.suppress(
+                    PermissionError
+                ):  # Only its owner can, and does so when it opens it.
+                    folder.chmod(mode & ~others)
+
     def new_shard(self, info: StoreInfo) -> tuple[str, edge.EdgeShard]:
         """An empty shard and its name. It is a leftover until `adopt` has taken it."""
-        disk.require_room(self.path, disk.FREE_FOR_WRITING)
+        self.require_room()
         name = f"shard-{uuid.uuid4().hex}"
         (self.path / _DRAFT).touch()
+        (self.path / name).mkdir()
+        self._keep_others_out()
         config = edge.EdgeConfig(
             vectors={DENSE: edge.EdgeVectorParams(info.dimensions, edge.Distance.Dot)},
             sparse_vectors={TERMS: edge.EdgeSparseVectorParams(full_scan_threshold=KEYWORD_SCAN)},
@@ -180,6 +213,7 @@ class Folder:
                 "or use a Qdrant server (`url` instead of `path`), which many processes can share."
             ) from None
         try:
+            self._keep_others_out()
             # For as long as the lock is held, so that others can tell a host that is loading from no host.
             self.host = Host(self.path) if hosts else None
             if (self.path / MANIFEST).exists():
@@ -201,6 +235,7 @@ class Folder:
         self._live = str(manifest.get("shard"))
         if not _is_shard(self._live) or not (self.path / self._live / "segments").is_dir():
             raise StoreError(f"The store at {self.path} has lost its shard folder. Restore it from a backup.")
+        disk.require_room(self.path, disk.LEAST_FREE + self._room_for_loading(self.path / self._live))
         self.shard = edge.EdgeShard.load(str(self.path / self._live))
         self.sorts = set(ORDER) <= set(map(str, self.shard.info().payload_schema))
         self.delete_leftovers()

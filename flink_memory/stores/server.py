@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import json
 import logging
 import re
 from collections import defaultdict
@@ -30,8 +31,9 @@ from flink_memory.stores.server_reads import Json, ServerReads, translate
 
 log = logging.getLogger(__name__)
 
-#: The first release with conditional upserts and collection metadata.
-MINIMUM_VERSION = (1, 16)
+#: Earlier releases answer reads while they still replay their log, and replay a conditional upsert or a
+#: deletion by filter against other points than it first met.
+MINIMUM_VERSION = (1, 19)
 
 _METADATA = "flink_memory"
 #: Well below the 32 MB that Qdrant accepts by default.
@@ -42,7 +44,7 @@ _dense = functools.partial(np.ascontiguousarray, dtype=np.float32)
 class QdrantServer(VectorStore):
     """A store on a Qdrant server, which any number of processes can share.
 
-    The server must be Qdrant 1.16 or later. It is first contacted when the store is opened.
+    The server must be Qdrant 1.19 or later. It is first contacted when the store is opened.
 
     Args:
         url: The server's REST address. With no port, `http://` means 6333 and `https://` means 443. For a
@@ -61,8 +63,8 @@ class QdrantServer(VectorStore):
             rebuilt, and a store that was made with other values refuses writes. By default a new store takes
             the server's settings, and a rebuilt one keeps its own.
         replicas: How many nodes hold a copy of each shard.
-        write_consistency: How many copies must take a write for it to succeed. If `replicas` is given, the
-            default is a majority of them, which exactly-once memory needs.
+        write_consistency: How many copies must take a write for it to succeed. Without it, a collection that
+            asks for less than a majority, which exactly-once memory needs, is raised to that.
         on_disk: Whether vectors and indexes are read from disk, and not kept in memory.
         quantization: `"int8"` to keep a copy of each vector in memory at a quarter of its size, which chooses
             the points whose full vectors are scored; or `"none"`.
@@ -122,6 +124,8 @@ class QdrantServer(VectorStore):
         self._wanted.check()
         #: Whether the collection has the indexes for sorted reads. One of format 1 gets them when rebuilt.
         self._sorts = False
+        #: What must be changed in the collection's settings before a point is.
+        self._corrections: Json = {}
         self._connection = Connection(url, api_key, timeout, max_retries, ca_file, cert_file, key_file)
         self._call = self._connection.call
         self._reads = ServerReads(self._connection, collection)
@@ -154,6 +158,7 @@ class QdrantServer(VectorStore):
         # Everybody who creates at once builds the same collection, so any of them can finish it.
         first = self._name(0)
         await self._create_collection(first, info, self._wanted)
+        await self._correct(first)
         await self._create_indexes(first, self._wanted)
         if not await self._describe():
             await self._point_alias(first)
@@ -211,12 +216,16 @@ class QdrantServer(VectorStore):
                     f"{self!r} was made with `{name}: {str(found).lower()}`. Leave that option out, or stop "
                     "its jobs and run `flink-memory purge`, which copies the store into the new layout."
                 )
+        if self._corrections:
+            await self._correct(self.collection)
         if info.format < FORMAT:
             await self._raise_format()
         await self._upsert(self.collection, points, info)
 
     async def remove(self, where: Where) -> None:
         self._live()
+        if self._corrections:
+            await self._correct(self.collection)
         await self._update(self.collection, [{"delete": {"filter": translate(where)}}])
 
     async def flush(self) -> None:
@@ -233,6 +242,7 @@ class QdrantServer(VectorStore):
         if not await self._create_collection(draft, info, layout):
             raise StoreInUseError(f"Another rebuild of {self!r} has just begun. Try again when it has ended.")
         try:
+            await self._correct(draft)
             await self._create_indexes(draft, layout)
             done, copied, now = 0, hashlib.sha256(), hashlib.sha256()
             async for page in self.scan(All(), whole=True):
@@ -275,6 +285,22 @@ class QdrantServer(VectorStore):
         query = {"query": {"nearest": vector}, "using": using, "filter": condition, "limit": limit}
         return {hit["id"]: hit["score"] for hit in await self._reads.query(query | {"params": how})}
 
+    async def _correct(self, name: str) -> None:
+        found = await self._collection(name)
+        if found and (request := self._wanted.corrections(found["config"])):
+            try:
+                await self._call("PATCH", f"/collections/{name}", request)
+            except StoreUnavailableError:
+                raise
+            except StoreError as error:
+                raise StoreError(
+                    f"{self!r} has settings with which a restarted node can hide writes. To correct them, "
+                    f"write once with a key that may manage collections, or send PATCH /collections/{name} "
+                    f"with {json.dumps(request)}. {error}"
+                ) from None
+        if name == self.collection:
+            self._corrections = {}
+
     async def _raise_format(self) -> None:
         """An earlier release then refuses the store. A key that may not manage collections still writes."""
         raised = dataclasses.replace(self._live(), format=FORMAT)
@@ -316,7 +342,7 @@ class QdrantServer(VectorStore):
             minimum = ".".join(map(str, MINIMUM_VERSION))
             raise StoreError(
                 f"The server at {self.url} is Qdrant {version}. Upgrade it to {minimum} or later: "
-                "older ones cannot refuse a stale write."
+                "after a restart, older ones can hide acknowledged writes and bring deleted points back."
             )
 
     async def _describe(self) -> StoreInfo | None:
@@ -326,12 +352,12 @@ class QdrantServer(VectorStore):
             return None
         self._info = found["info"]
         self._layout, self._sorts = Layout.of(found["config"]), set(ORDER) <= set(found["payload_schema"])
-        if (self._layout.write_consistency or 1) < (self._layout.majority or 1):
+        self._corrections = self._wanted.corrections(found["config"])
+        if self._wanted.write_consistency and self._layout.takes_minority:
             log.warning(
                 "%r accepts a write that only a minority of its replicas has taken, so a node that comes "
-                "back can serve old memories. Set `write_consistency: %d`, and run `flink-memory purge`.",
+                "back can serve old memories. Leave `write_consistency` out.",
                 self,
-                self._layout.majority,
             )
         self._connection.checks_readiness = self._layout.replicas != 1
         return self._info

@@ -59,6 +59,20 @@ class Layout:
         """With fewer copies of a write, a node that missed it may come back unaware, and serve old points."""
         return self.replicas and self.replicas // 2 + 1
 
+    @property
+    def takes_minority(self) -> bool:
+        return (self.write_consistency or 1) < (self.majority or 1)
+
+    def corrections(self, config: dict[str, Any]) -> dict[str, Any]:
+        """The request that undoes a collection's unsafe settings, such as a server's defaults can give it."""
+        found, request = Layout.of(config), {}
+        if self.write_consistency is None and found.takes_minority:
+            request["params"] = {"write_consistency_factor": found.majority}
+        # With this, a restarted server answers reads before it has replayed its whole log.
+        if config["optimizer_config"].get("prevent_unoptimized"):
+            request["optimizers_config"] = {"prevent_unoptimized": False}
+        return request
+
     def collection(self, dimensions: int) -> dict[str, Any]:
         """The request that creates a collection."""
         keywords = {"full_scan_threshold": schema.KEYWORD_SCAN, "on_disk": self.on_disk}

@@ -117,9 +117,9 @@ class AgentHarness:
         self.metrics = Metrics()
         self._clock = ManualClock(start)
         self._start_id, self._checkpoint_ids = uuid.uuid4().hex, itertools.count(1)
-        #: The last checkpoint, and the input since then: each record's key, payload and event time.
+        #: The last checkpoint, and the input since then: each record as `_accept` has noted it.
         self._saved = State()
-        self._input: list[tuple[str, bytes, int | None, int]] = []
+        self._input: list[tuple[str, bytes, int | None, int, int]] = []
         self._subtask: Subtask | None = None
         self._closed = False
         self._form: payloads.OutputForm = "json" if self._file else "pickle"
@@ -302,7 +302,7 @@ class AgentHarness:
         now = _millis(self._clock.advance(**duration))
         if self._subtask:
             self.run(background=False)
-            self._pass_time(self._subtask, now)
+            self._subtask.fire_due(now)
             self.run(background=False)
         return self.now
 
@@ -344,9 +344,11 @@ class AgentHarness:
         )
         subtask = Subtask(environment, self._start_id)
         wait(subtask.open(self._saved))
+        if not self._saved.checkpoint:
+            wait(subtask.take_up(now))
         subtask.postpone_missed_timers(now)
-        for key, payload, timestamp, offset in self._input:
-            subtask.add(key, wire.RECORD, timestamp, now, payload, offset)
+        for key, payload, timestamp, offset, first in self._input:
+            subtask.add(key, wire.RECORD, timestamp, now, payload, offset, first)
         self._subtask = subtask
         return self.run()
 
@@ -448,14 +450,10 @@ class AgentHarness:
         subtask = self._running()
         if timestamp is not None and timestamp > _millis(self.now):
             self._clock.set(local_time(1000 * timestamp, offset_of(self.now)))
-            self._pass_time(subtask, timestamp)
-        self._input.append((key, payload, timestamp, offset))
-        subtask.add(key, wire.RECORD, timestamp, _millis(self.now), payload, offset)
-
-    def _pass_time(self, subtask: Subtask, now: int) -> None:
-        """The clock is the watermark too."""
-        subtask.pass_watermark(now, now)
-        subtask.fire_due(now)
+            subtask.fire_due(timestamp)
+        first = wait(JournalSession(self._engine, key, self._clock, self._journal).arrival())
+        self._input.append((key, payload, timestamp, offset, first))
+        subtask.add(key, wire.RECORD, timestamp, _millis(self.now), payload, offset, first)
 
     def _step(self, step: Coroutine[Any, Any, None]) -> None:
         try:

@@ -10,12 +10,13 @@ from collections import deque
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flink_memory.runtime import edited
 from flink_memory.runtime.committer import Committer, Identity
 from flink_memory.runtime.formats import wire
 from flink_memory.runtime.formats.key_state import has_tasks
+from flink_memory.runtime.runs import take_up
 from flink_memory.runtime.runs.run import Environment
 from flink_memory.runtime.runs.runner import Runner
 from flink_memory.runtime.runs.timers import LONGEST_QUIET
@@ -27,6 +28,7 @@ class InboxEntry(NamedTuple):
     arrival: int
     payload: bytes = b""
     offset: int = 0
+    first_arrival: int | None = None
 
 
 @dataclass
@@ -36,7 +38,7 @@ class State:
     inbox: dict[str, deque[InboxEntry]] = field(default_factory=dict)
     keys: dict[str, bytes] = field(default_factory=dict)
     timers: dict[str, int] = field(default_factory=dict)
-    #: When each key's first timer is due: by the watermark, and by the wall clock.
+    #: When each key's first timer is due: in event time, and by the wall clock.
     event_alarms: dict[str, int] = field(default_factory=dict)
     wall_alarms: dict[str, int] = field(default_factory=dict)
     #: Encoded entries, by number.
@@ -69,12 +71,15 @@ class Subtask:
             await self.committer.recover(list(state.journal.values()), state.checkpoint)
         state.journal, state.identity = {}, self.committer.identity
 
-    def add(
-        self, key: str, kind: int, timestamp: int | None, arrival: int, payload: bytes = b"", offset: int = 0
-    ) -> None:
-        self.state.inbox.setdefault(key, deque()).append(
-            InboxEntry(kind, timestamp, arrival, payload, offset)
-        )
+    async def take_up(self, now: int) -> None:
+        """As in `TakeUp.enqueue`, for a start with no state."""
+        assert self.environment.engine is not None
+        for key in sorted(await take_up.keys(self.environment.engine, for_view=False)):
+            self.add(key, wire.TAKE_UP, None, now)
+
+    def add(self, key: str, *entry: Any) -> None:
+        """`entry` has the fields of an `InboxEntry`."""
+        self.state.inbox.setdefault(key, deque()).append(InboxEntry(*entry))
 
     # Timers
 
@@ -91,9 +96,9 @@ class Subtask:
             self.fire(key, now)
 
     def pass_watermark(self, watermark: int, now: int) -> None:
-        """`wire.END_OF_INPUT` is the last one."""
-        until = watermark if watermark == wire.END_OF_INPUT else min(watermark, now)
-        self._alarm(self.state.event_alarms, until, until, now)
+        """Only the last one wakes any key."""
+        if watermark == wire.END_OF_INPUT:
+            self._alarm(self.state.event_alarms, watermark, watermark, now)
 
     def _alarm(self, alarms: dict[str, int], until: int, timestamp: int | None, now: int) -> None:
         for key in [key for key, time in alarms.items() if time <= until]:
@@ -125,9 +130,9 @@ class Subtask:
 
     async def run(self, key: str, watermark: int = wire.NO_TIMESTAMP) -> None:
         """Run the head of a key's inbox."""
-        kind, timestamp, arrival, payload, offset = self.state.inbox[key][0]
+        kind, timestamp, arrival, payload, offset, first = self.state.inbox[key][0]
         state = self.state.keys.get(key, b"")
-        request = wire.Request(0, key, state, kind, timestamp, arrival, payload, watermark, offset)
+        request = wire.Request(0, key, state, kind, timestamp, arrival, payload, watermark, offset, first)
         finished = await self.runner.handle(request)
         assert isinstance(finished, wire.Finished)
         self.results.append((key, finished))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from typing import Any
 
 from flink_memory.client import KeyMemory
-from flink_memory.errors import ReadOnlyError
+from flink_memory.errors import ReadOnlyError, StoreError
 from flink_memory.loop import blocking
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.txn.engine import Engine
@@ -45,6 +45,13 @@ class JournalSession:
     async def generation(self) -> int:
         async with self.operation() as tx:
             return await tx.generation()
+
+    async def arrival(self) -> int:
+        """A time for a record that comes now: after every `forget` so far, even if the clock stands still."""
+        with suppress(StoreError):  # The record's run reports a store that fails.
+            async with self.operation() as tx:
+                return max(self.now, (await tx.cutoff()).time)
+        return self.now
 
 
 class ReadOnlyMemory(KeyMemory):

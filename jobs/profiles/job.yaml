@@ -31,8 +31,6 @@ agent:
 
 flink:
   execution.checkpointing.interval: 5s
-  # The table takes a second's changes together, so it skips the states in between.
-  table.exec.mini-batch: {enabled: true, allow-latency: 1s, size: 1000}
 
 sources:
   chats:

@@ -99,9 +99,9 @@ def test_a_turn_writes_a_small_part_of_a_long_history(client, monkeypatch):
     written = []
     write = documents.write_documents
 
-    async def counting(session, by_name, expiries):
+    async def counting(session, by_name, expiries, **options):
         written.append(len(json.dumps(by_name)))
-        await write(session, by_name, expiries)
+        await write(session, by_name, expiries, **options)
 
     monkeypatch.setattr(documents, "write_documents", counting)
     memory.put_messages(turn(200))

@@ -56,7 +56,8 @@ def test_forget_a_memory_a_set_and_a_key(either):
     assert job.values("priya") == ["city: Berlin"]
     job("forget", "omar", "--set", "notes", "--yes")
     assert job.values() == ["city: Berlin"]
-    assert job.json("forget", "priya", "--yes") == [{"key": "priya", "key_type": "text", "erased": 2}]
+    counts = {"erased": 2, "sets": 1, "chat_messages": 0, "shared_writes": 0}
+    assert job.json("forget", "priya", "--yes") == [{"key": "priya", "key_type": "text", **counts}]
     assert job.values() == job.json("history", "priya") == []
 
 

@@ -13,6 +13,7 @@ def test_progress_gives_the_records_the_rate_and_the_time_left(monkeypatch, caps
         shown.update(Counter(records=200 * (now + 1), waiting_for_model=now >= 30))
     assert capsys.readouterr().err.splitlines() == [
         "2,200 of 100,000 records done, 200 a second, 8 min left.",
-        "A model does not answer. The job waits for it, up to agent.model-outage-timeout.",
+        "A model is down, is out of credit, or refuses its key or its name. The job waits for it, up to "
+        "agent.model-outage-timeout.",
         "6,200 of 100,000 records done, 200 a second, 8 min left, waiting for the model.",
     ]

@@ -118,9 +118,11 @@ def test_markup_and_control_characters_stay_text(empty):
     assert empty.values() == [text]
 
 
-def test_a_missing_job_identifier_is_asked_for(job):
+def test_the_job_identifier_is_the_agents_name_by_default(job):
     job.path.write_text(job.path.read_text().replace("job-identifier: assistant", ""))
-    assert "--job-identifier" in job("show", code=exits.BAD_INPUT).stderr
+    assert job.values() == ALL
+    job.path.write_text(job.path.read_text().replace("name: assistant", "name: renamed"))
+    assert job.values() == []
     assert job.values("--job-identifier", "assistant") == ALL
 
 

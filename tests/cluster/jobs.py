@@ -62,7 +62,6 @@ class Job:
 
     def on_kafka(self, broker):
         self.broker, self.input, self.output = broker, broker.topic(), broker.topic()
-        exactly_once = {"delivery-guarantee": "exactly-once", "transactional-id-prefix": self.output}
         self.sections |= {
             "source": {
                 **broker.endpoint(topics=[self.input]),
@@ -70,7 +69,7 @@ class Job:
                 "time": "time",
                 "idleness": "1 s",
             },
-            "sink": broker.endpoint(topic=self.output, key="user", **exactly_once),
+            "sink": broker.endpoint(topic=self.output, key="user"),
         }
 
     def write(self):

@@ -175,6 +175,7 @@ class Broker:
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
             "transaction.state.log.num.partitions": 1,
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
         }
         config = folder / "server.properties"
         config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
@@ -192,28 +193,37 @@ class Broker:
             "log_level": 0,
         }
 
-    def topic(self, partitions=3):
+    def topic(self, partitions=3, config=()):
         name, admin = uuid.uuid4().hex, AdminClient(self._client)
-        admin.create_topics([NewTopic(name, partitions, 1)], request_timeout=120)[name].result()
+        topic = NewTopic(name, partitions, 1, config=dict(config))
+        admin.create_topics([topic], request_timeout=120)[name].result()
         return name
 
     def endpoint(self, **settings):
         """The `kafka:` of a job file."""
         return {"kafka": {"bootstrap-servers": self.address, "properties": dict(self.PROPERTIES), **settings}}
 
-    def write(self, topic, messages, partition=-1):
-        """A dict goes as JSON, to its user's partition."""
-        producer = confluent_kafka.Producer(self._client | {"enable.idempotence": True})
+    def write(self, topic, messages, partition=-1, timestamp=0):
+        """A dict goes as JSON, to its user's partition. The timestamp 0 stands for now."""
+        producer = confluent_kafka.Producer(
+            self._client | {"enable.idempotence": True, "message.max.bytes": 1 << 21}
+        )
         for message in messages:
             if isinstance(message, dict):
-                producer.produce(topic, json.dumps(message), str(message["user"]), partition)
+                producer.produce(
+                    topic, json.dumps(message), str(message["user"]), partition, timestamp=timestamp
+                )
             else:
-                producer.produce(topic, message, None, partition)
+                producer.produce(topic, message, None, partition, timestamp=timestamp)
         assert producer.flush(60) == 0
 
-    def read(self, topic):
-        """Every committed message that is there now."""
-        settings = {"group.id": "tests", "isolation.level": "read_committed", "enable.partition.eof": True}
+    def fence(self, transactional_id):
+        """Takes an id over, which aborts its open transaction."""
+        confluent_kafka.Producer(self._client | {"transactional.id": transactional_id}).init_transactions(60)
+
+    def read(self, topic, isolation="read_committed"):
+        """Every message that is there now."""
+        settings = {"group.id": "tests", "isolation.level": isolation, "enable.partition.eof": True}
         consumer = confluent_kafka.Consumer(self._client | settings | {"enable.auto.commit": False})
         try:
             unfinished = set(consumer.list_topics(topic, 60).topics[topic].partitions)

@@ -23,7 +23,7 @@ def test_malformed_messages_go_to_the_failure_topic_with_their_place(broker, job
     job.options["error-handling-strategy"] = "dead-letter"
     job.settings = FREQUENT
     first, second, third = records(range(3), ["ada"])
-    messages = [b"before the start", first, b"{broken", None, b'{"user": "ada"}', second]
+    messages = [b"before the start", first, b"{broken", b"", b'{"user": "ada"}', None, second]
     broker.write(job.input, messages, partition=0)
 
     result = command("run", job.write())

@@ -171,9 +171,9 @@ def test_a_message_can_have_a_date_with_a_zone_or_a_number_with_an_exponent(java
 
 
 @pytest.mark.parametrize("time", [None, "seen"])
-@pytest.mark.parametrize("keys_as_text", [False, True])
-def test_change_events_and_composite_keys_are_read_as_a_file_of_them_is(java, time, keys_as_text):
-    one, other = ({"Tenant": 'a"\n\x01🧠', "ID": n, "Full Name": "x", "seen": "2025-03-14"} for n in (1, 2))
+@pytest.mark.parametrize("key_types", [(), ("text", "text"), ("as-is", "number")])
+def test_change_events_and_composite_keys_are_read_as_a_file_of_them_is(java, time, key_types):
+    one, other = ({"Tenant": 'a"\n\x01🧠', "ID": n, "Full Name": "x", "seen": "2025-03-14"} for n in (1, "2"))
     events = [
         change("c", None, one, 1),
         {"schema": {}, "payload": change("u", one, one | {"Full Name": "y"}, 2)},
@@ -183,7 +183,7 @@ def test_change_events_and_composite_keys_are_read_as_a_file_of_them_is(java, ti
         {"op": "r", "after": one},
         {"payload": None},
     ]
-    common = {"key": ("tenant", "id"), "time": time, "changes": True, "keys_as_text": keys_as_text}
+    common = {"key": ("tenant", "id"), "time": time, "changes": True, "key_types": key_types}
     write_lines(Path("events.jsonl"), events)
     parser = kafka.parser(java, KafkaSource("unused", ("t",), name="crm", **common))
 
@@ -198,9 +198,31 @@ def test_change_events_and_composite_keys_are_read_as_a_file_of_them_is(java, ti
         assert row.getField(2) == (record.timestamp or wire.NO_TIMESTAMP)
 
 
+def test_schema_registrys_frame_is_taken_off_json_and_named_for_anything_else(java):
+    frame, message = b"\0\0\0\1{", at("2025-03-14")
+    assert in_java(java, frame + message, source()) == in_python(message, source())
+    for other in (b"\6ada\x0csecret", b"\0\n\3ada", b"\xfe\xff", b""):
+        [row] = kafka.parser(java, source()).parse(frame + other, "Here")
+        with pytest.raises(InputError, match=r"Avro or Protobuf, make the source a 'table'"):
+            payloads.decode_record(row.getField(1))
+
+
+@pytest.mark.parametrize("timestamp", [0, 1_700_000_000_000, -1, 1_700_000_000_000_000])
+def test_a_message_that_states_no_time_has_its_own_timestamp(java, timestamp):
+    def dated(message, source):
+        [row] = kafka.parser(java, source).parse(message, "Here", timestamp)
+        return row.getField(2)
+
+    own = timestamp if 0 <= timestamp < 10**14 else wire.NO_TIMESTAMP
+    events = KafkaSource("unused", ("t",), "id", changes=True)
+    assert dated(at("2025-03-14"), source(None)) == dated(b'{"op": "r", "after": {"id": 1}}', events) == own
+    assert dated(at("2025-03-14"), source()) == 1741910400000
+    assert not kafka.parser(java, source()).parse(None, "Here", timestamp)
+
+
 def test_a_failure_of_python_is_not_blamed_on_the_message(java):
     keys, times = get_gateway().jvm.java.util.List.of("user_id"), java.MessageTimes(b"no pickle", None, "UTC")
-    parser = java.MessageParser(None, keys, False, "time", times, False)
+    parser = java.MessageParser(None, keys, keys.subList(0, 0), "time", times, False)
     with pytest.raises(JobFailedError, match="UnpicklingError"), gateway.plain_errors():
         parser.parse(at("14 March 2025"), "Here")
     assert in_java(java, at("14 March 2025"), source())[2] == 1741910400000

@@ -22,7 +22,7 @@ IDS = range(6)
 START = datetime(2024, 6, 1, tzinfo=timezone.utc)
 
 
-def move_to_kafka(job, broker, store=None, idle="5min"):
+def move_to_kafka(job, broker, store=None, idle="5min", settings=None):
     """Returns the topics, by their roles."""
     topics = {name: broker.topic() for name in ("chats", "customers", "changes", "profiles", "follow-ups")}
     shutil.copy(EXAMPLE / "support.py", job.folder)
@@ -34,7 +34,7 @@ def move_to_kafka(job, broker, store=None, idle="5min"):
     if store:
         file["agents"][0]["vector_stores"] = [{"name": "store", "clazz": "qdrant", **store}]
     file["agent"]["long-term-memory"]["sets"]["profile"]["extract_after"]["idle"] = idle
-    file["flink"] |= {"parallelism.default": 2, **ON_REQUEST}
+    file["flink"] |= {"parallelism.default": 2, **ON_REQUEST, **(settings or {})}
     for name, source in file["sources"].items():
         del source["path"]
         source |= broker.endpoint(topics=[topics[name]]) | {"idleness": "1 s"}
@@ -85,7 +85,8 @@ def test_the_feed_and_the_table_stay_exact_when_a_task_manager_is_killed(flink, 
         return [json.loads(message.value()) for message in broker.read(topics["changes"])]
 
     def profiles():
-        latest = {message.key(): message.value() for message in broker.read(topics["profiles"])}
+        messages = broker.read(topics["profiles"], "read_uncommitted")
+        latest = {message.key(): message.value() for message in messages}
         return {
             row["id"]: (row["city"], row["diet"]) for row in map(json.loads, filter(None, latest.values()))
         }
@@ -135,16 +136,20 @@ def test_the_feed_and_the_table_stay_exact_when_a_task_manager_is_killed(flink, 
         sets = {("acme", n): client.for_key(("acme", n)).get_memory_set("profile") for n in IDS}
         stored = {(key, "profile", fact.id): fact.fact_value for key in sets for fact in sets[key].get()}
     assert fold(rows) == stored
+    written = [json.loads(message.value()) for message in broker.read(topics["profiles"]) if message.value()]
+    assert written and all(row["name"] and row["city"] for row in written)
 
 
 def test_a_conversation_on_a_quiet_topic_ends_by_the_wall_clock(flink, broker, job):
     flink.resize(1)
-    topics = move_to_kafka(job, broker, idle="3s")
+    mini_batch = {"enabled": True, "allow-latency": "1s", "size": 1000}
+    topics = move_to_kafka(job, broker, idle="3s", settings={"table.exec.mini-batch": mini_batch})
     submit(job, flink)
     now = {"time": datetime.now(timezone.utc).isoformat()}
     broker.write(topics["chats"], [json.dumps(chat(1, 0, "vegan") | now).encode()])
 
     # The sources are idle by then, and the table's mini-batch must end all the same, with no checkpoint.
-    assert json.loads(until(lambda: broker.read(topics["profiles"]), 45)[-1].value())["diet"] == "vegan"
+    written = until(lambda: broker.read(topics["profiles"], "read_uncommitted"), 45)
+    assert json.loads(written[-1].value())["diet"] == "vegan"
     [message] = until(lambda: job.checkpoint() and broker.read(topics["changes"]))
     assert (message.key(), json.loads(message.value())["value"]) == (b'["acme",1]', "vegan")

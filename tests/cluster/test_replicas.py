@@ -5,6 +5,7 @@ import os
 import time
 from contextlib import ExitStack, suppress
 
+import httpx
 import pytest
 
 from flink_memory import StoreUnavailableError
@@ -103,3 +104,26 @@ def test_a_node_that_comes_back_never_serves_less_than_was_acknowledged(tmp_path
             assert len(seen) == 2000 and min(seen) >= acknowledged
         # Writes wait for the node that orders them, and for a majority, which one of two is not.
         assert sum(went_on) == (2 if count == 3 else 0)
+
+
+def test_a_servers_unsafe_defaults_are_corrected_in_new_and_old_collections(tmp_path, monkeypatch):
+    monkeypatch.setenv("QDRANT__STORAGE__COLLECTION__REPLICATION_FACTOR", "3")
+    monkeypatch.setenv("QDRANT__STORAGE__OPTIMIZERS__PREVENT_UNOPTIMIZED", "true")
+    with Lease(), ExitStack() as cleanup:
+        nodes = start_nodes(os.environ["QDRANT_PROGRAM"], tmp_path, 3, cleanup)
+        http = cleanup.enter_context(httpx.Client(base_url=nodes[0].url, trust_env=False, timeout=120))
+        store = QdrantServer(nodes[0].url, timeout=120)
+        cleanup.callback(lambda: wait(store.close()))
+
+        def settings():
+            config = http.get("/collections/flink_memory").json()["result"]["config"]
+            factors = (config["params"][f"{name}_factor"] for name in ("replication", "write_consistency"))
+            return *factors, config["optimizer_config"]["prevent_unoptimized"]
+
+        wait(store.open()) or wait(store.create(INFO))
+        assert settings() == (3, 2, False)
+        http.patch("/collections/flink_memory", json={"params": {"write_consistency_factor": 1}})
+        wait(store.open())
+        assert settings() == (3, 1, False)
+        wait(store.write([point(1)]))
+        assert settings() == (3, 2, False)

@@ -8,7 +8,6 @@ import jsonschema
 import pytest
 import yaml
 
-from flink_memory.config.endpoints import check_together
 from flink_memory.config.job_file import JobFile
 from flink_memory.errors import ConfigError
 from flink_memory.flink import connector, home, versions
@@ -17,9 +16,6 @@ from tests.cluster.jobs import records
 from tests.cluster.processes import command
 
 DOCKER = Path(__file__).parents[2] / "docker"
-KAFKA = {"bootstrap-servers": "unused:9092"}
-SOURCE = {"kafka": KAFKA | {"topics": "in"}, "key": "user"}
-EXACTLY_ONCE = KAFKA | {"topic": "out", "delivery-guarantee": "exactly-once", "transactional-id-prefix": "p"}
 
 
 def test_an_unreachable_cluster_is_one_plain_line(job):
@@ -76,22 +72,6 @@ def test_the_connector_is_the_users_own_or_has_the_right_checksum(tmp_path, monk
     assert connector.jar() == maven
 
 
-@pytest.mark.parametrize(
-    ("sections", "checkpoints", "message"),
-    [
-        ({"sink": {"kafka": EXACTLY_ONCE}}, False, "this job takes none"),
-        ({"failures": {"path": "failed"}}, False, "this job takes none"),
-        ({"sink": {"kafka": EXACTLY_ONCE}, "failures": {"kafka": EXACTLY_ONCE}}, True, "prefix each"),
-        ({"source": SOURCE | {"idleness": "1 min"}}, True, "need 'time'"),
-    ],
-)
-def test_settings_that_cannot_be_honoured_are_refused(job, sections, checkpoints, message):
-    job.sections = {"source": SOURCE, **sections}
-    file = JobFile.load(job.write(), import_actions=False)
-    with pytest.raises(ConfigError, match=message):
-        check_together(file.source, file.sink, file.failures, checkpoints=checkpoints)
-
-
 def test_the_compose_files_job_is_valid_and_its_ports_are_on_loopback():
     services = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
     ports = [port for service in services.values() for port in service.get("ports", [])]
@@ -99,7 +79,6 @@ def test_the_compose_files_job_is_valid_and_its_ports_are_on_loopback():
     assert sum("build" in service for service in services.values()) == 1
 
     file = JobFile.load(DOCKER / "job.yaml", import_actions=False)
-    check_together(file.source, file.sink, file.failures, checkpoints=True)
     assert file.plan().options.has_memory
     assert file.source.bootstrap_servers in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
     for topic in (*file.source.topics, file.sink.topic, file.failures.topic):

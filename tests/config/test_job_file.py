@@ -6,6 +6,7 @@ import cloudpickle
 import pytest
 
 from flink_memory import ConfigError, InputEvent, ResourceDescriptor, ResourceType
+from flink_memory.config import secrets
 from flink_memory.config.endpoints import FileSink, FileSource, KafkaSink, KafkaSource
 from flink_memory.config.job_file import JobFile
 
@@ -168,10 +169,10 @@ def test_a_file_that_is_no_job_is_refused(content, message):
 def test_a_value_from_the_environment_is_never_yaml(monkeypatch):
     value = "a, b: {c}\n# ${OTHER}"
     monkeypatch.setenv("KEY", value)
-    text = JOB.replace("secret", "${KEY}").replace("dry", "${UNSET:-a,b} $${KEY}")
+    text = JOB.replace("secret", "${KEY}").replace("dry", "${UNSET:-a,b} $${KEY} ${plain:KEY}")
     plan = JobFile.load(write(text.replace("job-identifier: 007", "max-retries: ${UNSET:-4}"))).plan()
-    assert plan.resources[CHAT].arguments["api_key"] == value
-    assert plan.actions[0].config == {"tone": "a,b ${KEY}"}
+    assert secrets.filled(plan.resources[CHAT].arguments["api_key"]) == value
+    assert plan.actions[0].config == {"tone": "a,b ${KEY} " + value}
     assert plan.options.max_retries == 4
 
 
@@ -319,7 +320,6 @@ def test_kafkas_properties_stay_out_of_a_repr():
         ("source: {key: k, kafka: {bootstrap-servers: a, topic: t}}", "Did you mean 'topics'"),
         ("source: {key: k, kafka: {bootstrap-servers: a, topics: t, start: committed}}", "needs a 'group'"),
         ("source: {key: k, kafka: {bootstrap-servers: a, topics: [s, t], start: {0: 1}}}", "by topic"),
-        ("sink: {kafka: {bootstrap-servers: a, topic: t, delivery-guarantee: exactly-once}}", "id-prefix"),
     ],
 )
 def test_kafka_mistakes_are_found_before_any_connection(text, message):

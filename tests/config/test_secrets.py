@@ -1,6 +1,7 @@
 import pytest
 
 from flink_memory import ResourceType
+from flink_memory.config import secrets
 from flink_memory.config.job_file import JobFile
 from flink_memory.config.resources import Resources
 from flink_memory.errors import ConfigError
@@ -49,3 +50,39 @@ def test_a_missing_secret_is_named_only_where_it_is_needed(plan, monkeypatch):
     monkeypatch.setenv("GATEWAY", "http://127.0.0.1:1")
     with pytest.raises(ConfigError, match=r"token cannot be read on .*: No such file"):
         arguments(checked, "gateway")
+
+
+@pytest.mark.parametrize(
+    ("argument", "variable", "value", "stays_out"),
+    [
+        ("api_key: ${V}", "V", "hunter2", True),
+        ("api_key: ${V:-none}", "V", "hunter2", True),
+        ("clientSecret: ${V}", "V", "hunter2", True),
+        ("aws_secret_access_key: ${V}", "V", "hunter2", True),
+        ('extra_headers: {X-Portal: "id ${V}"}', "V", "hunter2", True),
+        ("login: [{user: ada, password: ${V}}]", "V", "hunter2", True),
+        ("login: ${PGPASSWORD}", "PGPASSWORD", "hunter2", True),
+        ("login: ${HF_TOKEN}", "HF_TOKEN", "hunter2", True),
+        ('api_base: "http://ada:${V}@127.0.0.1:1"', "V", "hunter2", True),
+        ('api_base: "http://127.0.0.1:1/?a=b&token=${V}"', "V", "hunter2", True),
+        ("api_base: ${V}", "V", "http://ada:hunter2@127.0.0.1:1", True),
+        ("api_key: ${plain:V}", "V", "hunter2", False),
+        ("api_base: ${GATEWAY}", "GATEWAY", "http://127.0.0.1:1/v1", False),
+        ("max_tokens: ${MAX_TOKENS}", "MAX_TOKENS", "1234567", False),
+        ("folder: ${PWD}", "PWD", "/home/ada", False),
+    ],
+)
+def test_a_credential_from_a_plain_variable_is_a_secret(
+    tmp_path, monkeypatch, argument, variable, value, stays_out
+):
+    monkeypatch.setenv(variable, value)
+    (tmp_path / "job.yaml").write_text(f"""
+agents:
+  - name: assistant
+    actions: [{{name: reply, function: "json:loads", listen_to: [input], config: {{{argument}}}}}]
+chat_model_setups: [{{name: chat, clazz: litellm, model: openai/any, {argument}}}]
+""")
+    plan = JobFile.load(tmp_path / "job.yaml", import_actions=False).plan()
+    assert (value.encode() not in Launch.of(plan, output="json", local=False).plan) == stays_out
+    assert value in str(secrets.filled(plan.actions[0].config))
+    assert value in str(secrets.filled(plan.resources[ResourceType.CHAT_MODEL, "chat"].arguments))

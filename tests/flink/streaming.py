@@ -33,7 +33,6 @@ class StreamingJob:
         settings = {
             **RECOVERING,
             "execution.checkpointing.dir": self.checkpoints.as_uri(),
-            "execution.checkpointing.externalized-checkpoint-retention": "RETAIN_ON_CANCELLATION",
             "python.fn-execution.bundle.time": 50,
             **({"execution.state-recovery.path": restore.as_uri()} if restore else {}),
             **(flink or {}),
@@ -87,9 +86,9 @@ class StreamingJob:
         taken = self._client._j_job_client.triggerSavepoint(self.folder.as_uri(), canonical())
         return Path(urlparse(taken.get()).path)
 
-    def stop_with_savepoint(self):
+    def stop_with_savepoint(self, drain=False):
         savepoints = self.folder / f"savepoint-{time.monotonic_ns()}"
-        self._client._j_job_client.stopWithSavepoint(False, savepoints.as_uri(), canonical())
+        self._client._j_job_client.stopWithSavepoint(drain, savepoints.as_uri(), canonical())
         with plain_errors():
             self._outcome.result()
         return next(savepoints.iterdir())

@@ -4,6 +4,8 @@ import time
 import pytest
 
 from flink_memory import Agent, Event, InputEvent, JobFailedError, OutputEvent, action
+from flink_memory.errors import ConfigError
+from flink_memory.flink import gateway
 from flink_memory.testing import AgentHarness
 from tests.conftest import values
 from tests.flink.jobs import environment, first_time, run, stored
@@ -97,13 +99,15 @@ def test_an_exception_fails_the_job_with_the_users_traceback_first(tmp_path):
         assert values(client.for_key("a").get_memory_set("notes").get()) == ["first"]
 
 
-def test_dead_letters_with_nowhere_to_go_are_printed_with_a_warning(tmp_path):
-    options = {"error-handling-strategy": "dead-letter", "max-retries": 0}
-    with pytest.warns(UserWarning, match="failures"):
-        outputs = run(
-            Fragile(tmp_path), [("a", {"do": "raise"}), ("a", {"do": "on"})], tmp_path, options=options
-        )
-    assert outputs == {"a": [("on", 1)]}
+def test_dead_letters_with_nowhere_to_go_are_refused_however_the_job_is_started(tmp_path):
+    options = {"error-handling-strategy": "dead-letter"}
+    with pytest.raises(ConfigError, match=r"Call failures\(\)"):
+        run(Fragile(tmp_path), [("a", {"do": "raise"})], tmp_path, options=options)
+
+    env, agents = environment(tmp_path, options=options)
+    agents.from_list([{"key": "a", "value": {"do": "raise"}}]).apply(Fragile(tmp_path)).to_datastream()
+    with pytest.raises(JobFailedError, match=r"Call failures\(\)"), gateway.plain_errors():
+        env.execute()
 
 
 def test_a_job_that_could_not_make_its_last_commit_is_refused(tmp_path):

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 from collections import Counter
 
 import pytest
@@ -152,25 +153,43 @@ def test_a_restored_journal_is_applied_and_a_restore_behind_the_store_is_refused
 def test_a_restore_keeps_the_default_identifier_and_drops_what_was_forgotten_meanwhile(tmp_path):
     witness = Witness(tmp_path)
     unnamed = {"job-identifier": None}
-    with (
-        pytest.warns(UserWarning, match="JOB_IDENTIFIER"),
-        StreamingJob(witness, tmp_path, flink=NO_CHECKPOINT, options=unnamed, parallelism=1) as job,
-    ):
+    with StreamingJob(witness, tmp_path, flink=NO_CHECKPOINT, options=unnamed, parallelism=1) as job:
         job.feed(steps(range(2), gated=1, keys=["Aa", "BB"]))
         job.until(lambda: len(witness.starts(1)) == 2)
         savepoint = job.savepoint()
-    with stored(tmp_path, job.id) as client:
+    with stored(tmp_path, "Witness") as client:
         client.for_key("Aa").forget()
 
-    with (
-        pytest.warns(UserWarning),
-        StreamingJob(witness, tmp_path, restore=savepoint, options=unnamed) as job,
-    ):
+    with StreamingJob(witness, tmp_path, restore=savepoint, options=unnamed) as job:
         job.until(lambda: witness.starts(1) == Counter(Aa=2, BB=2))
     assert {saw["key"]: (saw["notes"], saw["count"]) for saw in witness.log()} == {
         "Aa": ([], 0),
         "BB": (["BB 0"], 1),
     }
+
+
+def test_a_program_with_endless_input_is_refused_a_second_start_until_it_has_been_drained(tmp_path):
+    witness = Witness(tmp_path)
+    with StreamingJob(witness, tmp_path, parallelism=1) as first:
+        first.feed(steps(range(2), keys=["Aa"]))
+        first.until(lambda: witness.starts(1))
+        first.checkpoint(3)
+    with (
+        pytest.raises(JobFailedError, match=r"flink run -s PATH.*" + first.id),
+        StreamingJob(witness, tmp_path) as job,
+    ):
+        job.until(lambda: False)
+
+    kept = max(first.checkpoints.glob("*/chk-*/_metadata"), key=lambda file: int(file.parent.name[4:])).parent
+    with StreamingJob(witness, tmp_path, restore=kept) as job:
+        job.checkpoint()
+        job.stop_with_savepoint(drain=True)
+    assert len(witness.log()) == 2
+    shutil.rmtree(tmp_path / "input")
+    with StreamingJob(witness, tmp_path) as job:
+        job.feed(steps([2], keys=["Aa"]))
+        job.until(lambda: witness.starts(2))
+    assert witness.log()[-1]["notes"] == ["Aa 0", "Aa 1"]
 
 
 class Slow(Agent):

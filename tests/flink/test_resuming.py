@@ -6,7 +6,9 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
@@ -52,30 +54,33 @@ class Project:
     def __init__(self, folder):
         self.folder, self.temporary = folder, folder / "tmp"
         self.temporary.mkdir()
+        self.variables = {}
         (folder / "noter.py").write_text(AGENT)
         (folder / "job.yaml").write_text(JOB)
         self.write(NOTES)
 
-    def write(self, records):
-        (self.folder / "notes.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    def write(self, records, name="notes.jsonl"):
+        (self.folder / name).write_text("".join(json.dumps(record) + "\n" for record in records))
 
-    def start(self, *arguments):
-        line = [sys.executable, "-m", "flink_memory", "run", self.folder / "job.yaml", *arguments]
-        variables = os.environ | {"TMPDIR": str(self.temporary)}
+    def start(self, *arguments, command="run"):
+        line = [sys.executable, "-m", "flink_memory", command, self.folder / "job.yaml", *arguments]
+        variables = os.environ | {"TMPDIR": str(self.temporary)} | self.variables
         # A shell starts a background job with Ctrl-C ignored, and children would inherit that.
         heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-        return subprocess.Popen(line, env=variables, stderr=subprocess.PIPE, text=True, preexec_fn=heed)
+        return subprocess.Popen(
+            line, env=variables, cwd=self.folder, stderr=subprocess.PIPE, text=True, preexec_fn=heed
+        )
 
     def run(self, *arguments):
         (self.folder / "gate").touch()
         process = self.start(*arguments)
         return process.communicate()[1], process.returncode
 
-    def interrupt(self, how):
+    def interrupt(self, how, settled=True):
         """Stop a run once the records before the gate are committed."""
         process = self.start()
         until(lambda: len(self.outputs()) == 4 * len(USERS) or process.poll())
-        if how != signal.SIGKILL:
+        if settled:
             # Outputs can be committed a moment before the memory, which only a resumed run makes up for.
             checkpoints = ".flink-memory/runs/*/*/checkpoints/*/chk-*"
             seen = set(self.folder.glob(checkpoints))
@@ -119,8 +124,8 @@ def project(tmp_path):
 
 
 @pytest.mark.flink
-def test_a_killed_run_resumes_and_a_finished_one_runs_again_with_a_warning(project):
-    project.interrupt(signal.SIGKILL)
+def test_a_killed_run_resumes_and_a_finished_one_reads_only_what_is_new(project):
+    project.interrupt(signal.SIGKILL, settled=False)
     said, code = project.run()
 
     assert code == 0, said
@@ -133,22 +138,63 @@ def test_a_killed_run_resumes_and_a_finished_one_runs_again_with_a_warning(proje
     assert not project.leftovers()
 
     said, code = project.run()
-    assert (code, "has been run to its end before" in said) == (0, True)
-    assert project.notes() == texts(NOTES * 2)
+    assert (code, said.endswith("Nothing is left to do.\n")) == (0, True), said
+
+    later = [{"user": "ada", "n": 8, "text": "later"}]
+    project.write(NOTES + later)
+    said, code = project.run()
+    assert (code, "Finished 1 record:" in said) == (0, True), said
+    assert project.outputs() == project.notes() == texts(NOTES + later)
 
 
 @pytest.mark.flink
-def test_after_ctrl_c_a_changed_input_starts_at_its_first_record(project):
+def test_another_input_leaves_the_checkpoint_of_an_interrupted_run(project):
     said, code = project.interrupt(signal.SIGINT)
     assert (code, "The same command goes on" in said) == (130, True)
     assert not list(project.temporary.glob("flink-memory*"))
 
-    changed = [note | {"text": note["text"].upper()} for note in NOTES]
-    project.write(changed)
+    old = [note | {"text": note["text"].upper()} for note in NOTES]
+    project.write(old, "old.jsonl")
+    said, code = project.run("--input", "old.jsonl")
+    assert code == 0, said
     said, code = project.run()
-    assert (code, "its input differs" in said) == (0, True)
-    assert project.outputs() == project.notes() == texts(NOTES[:12] + changed)
+    assert (code, said.startswith("Resuming the interrupted run")) == (0, True), said
+    assert project.outputs() == project.notes() == texts(NOTES + old)
     assert not project.leftovers()
+
+
+@pytest.mark.flink
+def test_a_killed_run_leaves_no_text_after_a_forget_and_goes_on_in_a_file_that_was_mended(project):
+    project.interrupt(signal.SIGKILL)
+    assert list(project.temporary.glob("flink-memory*/*.spool"))
+    assert project.start("nobody", "--yes", command="forget").wait() == 0
+    assert not list(project.temporary.glob("flink-memory*"))
+
+    mended = [
+        {"user": "ada", "n": 8, "text": "added"},
+        *NOTES[:12],
+        NOTES[12] | {"text": "mended"},
+        *NOTES[14:],
+    ]
+    project.write(mended)
+    said, code = project.run()
+    assert (code, "Finished 12 records" in said, "12 of the input's" in said) == (0, True, True), said
+    assert project.outputs() == project.notes() == texts(mended)
+    assert not project.leftovers()
+
+
+@pytest.mark.flink
+def test_a_newer_file_does_not_bring_back_a_key_that_was_forgotten_after_an_older_one(project):
+    (project.folder / "in").mkdir()
+    project.write(NOTES, "in/old.jsonl")
+    with stored(project.folder) as client:
+        client.for_key("ada").forget()
+    time.sleep(0.05)  # A file's time is that of the kernel's last tick.
+    later = [{"user": "ada", "n": 8, "text": "later"}]
+    project.write(later, "in/new.jsonl")
+    said, code = project.run("--input", "in")
+    assert (code, "8 records left no memory" in said) == (0, True), said
+    assert project.notes() == texts(note for note in NOTES if note["user"] != "ada") + texts(later)
 
 
 @pytest.mark.flink
@@ -167,12 +213,13 @@ def test_a_run_that_sets_every_record_aside_fails(project):
     assert "0 outputs" in said and "2 set aside" in said and "Every record was set aside" in said
 
 
-def started(tmp_path, run, own=None):
-    """Note a start, and give the folder of its checkpoints and that of its markers."""
-    settings = run.start(own or {}, [])
-    checkpoints = settings["execution.checkpointing.dir"].removeprefix("file://")
-    markers = settings["flink-memory.ended-markers"]
-    return tmp_path / checkpoints / settings["$internal.pipeline.job-id"], tmp_path / markers
+def started(run, own=None):
+    """Note a start, and give the folder of its checkpoints."""
+    settings = run.settings(own or {})
+    run.start(settings, run.folder.parent / "flink-memory-x" / "scratch", [], restores=True)
+    return Path(
+        settings["execution.checkpointing.dir"].removeprefix("file://"), settings["$internal.pipeline.job-id"]
+    )
 
 
 def complete(folder, number):
@@ -184,34 +231,24 @@ def complete(folder, number):
 @pytest.mark.parametrize("own_folder", [False, True])
 def test_the_latest_complete_checkpoint_of_any_start_is_resumed(tmp_path, own_folder):
     own = {"execution.checkpointing.dir": f"file://{tmp_path}/my own"} if own_folder else {}
-    with JobFolder(tmp_path / "job.yaml", None, "job").run_of("input", bounded=True) as run:
-        first, _ = started(tmp_path, run, own)
+    with JobFolder(tmp_path / "job.yaml", None, "job").run_of("input") as run:
+        first = started(run, own)
         assert first.is_relative_to(tmp_path / ("my own" if own_folder else ".flink-memory"))
         assert run.checkpoint() is None
         latest = [complete(first, 9), complete(first, 10)][1]
         (first / "chk-11").mkdir()
-        assert run.start(own, [])["execution.state-recovery.path"] == str(latest)
-        assert run.checkpoint() == latest
+        started(run, own)
+        assert run.checkpoint() == str(latest)
 
 
-def test_a_kill_just_after_flink_has_finished_repeats_nothing(tmp_path):
-    with JobFolder(tmp_path / "job.yaml", None, "job").run_of("input", bounded=True) as run:
-        complete(started(tmp_path, run)[0], 3)
-        _, markers = started(tmp_path, run)
-        (markers / "0-of-2").touch()
-        assert not run.reached_its_end
-        (markers / "1-of-2").touch()
-        assert run.reached_its_end
-
-
-def test_one_input_runs_once_at_a_time_and_is_not_dropped_meanwhile(tmp_path):
+def test_one_input_runs_once_at_a_time_and_is_dropped_only_when_the_store_needs_it_no_more(tmp_path):
     folder = JobFolder(tmp_path / "job.yaml", None, "job")
-    with folder.run_of("input", bounded=True) as run:
-        started(tmp_path, run)
-        with (
-            pytest.raises(Exception, match="running on this input already"),
-            folder.run_of("input", bounded=True),
-        ):
+    with folder.run_of("input") as run:
+        checkpoint = complete(started(run), 1)
+        with pytest.raises(Exception, match="running on this input already"), folder.run_of("input"):
             pass
-        assert folder.drop_others() == 0
-    assert folder.drop_others() == 1
+        folder.drop_outdated(list)
+    folder.drop_outdated(lambda: [checkpoint.parent.as_uri()])
+    assert checkpoint.exists()
+    folder.drop_outdated(list)
+    assert not checkpoint.exists()

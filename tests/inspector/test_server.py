@@ -1,3 +1,4 @@
+import select
 import signal
 
 import filelock
@@ -6,9 +7,10 @@ import pytest
 
 from flink_memory import Fact
 from flink_memory.inspector import calls, directory
-from flink_memory.inspector.server import MAX_BODY
-from flink_memory.service import idle_store
+from flink_memory.inspector.server import MAX_BODY, MAX_CONNECTIONS
+from flink_memory.service import connections, idle_store
 from tests.cli.conftest import Job, fill
+from tests.service.test_stalled_callers import stalled
 
 PROFILE = {"key": "s:priya", "set": "profile"}
 
@@ -23,6 +25,15 @@ def keys(inspector, **request):
     while page["loading"]:
         page = post(inspector, "keys", **request).json()
     return page
+
+
+def test_stalled_connections_give_way_and_are_dropped_in_the_end(priya, serve, monkeypatch):
+    inspector = serve()
+    with stalled(inspector.server_address[1], MAX_CONNECTIONS + 20, "") as held:
+        assert post(inspector, "keys").status_code == 200
+        assert len(select.select(held, [], [], 0)[0]) == 21
+        monkeypatch.setattr(connections, "PATIENCE", 0)
+        assert {connection.recv(1) for connection in held} == {b""}
 
 
 def test_the_page_needs_the_token_and_may_load_nothing(priya, serve):

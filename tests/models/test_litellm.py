@@ -158,7 +158,7 @@ def test_a_retry_waits_as_long_as_the_server_asks(make):
     assert server.times[2] - server.times[1] >= 2
 
 
-@pytest.mark.parametrize(("status", "requests"), [(401, 1), (403, 1), (404, 1), (400, 1), (500, 2)])
+@pytest.mark.parametrize(("status", "requests"), [(401, 1), (403, 2), (404, 1), (400, 2), (500, 2)])
 def test_only_passing_failures_are_retried_and_none_leaks(make, status, requests, caplog, capsys):
     caplog.set_level(logging.DEBUG)
     prompt, key = "my private words", "sk-private-key"

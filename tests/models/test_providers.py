@@ -15,6 +15,7 @@ from flink_memory.models.providers.requests import is_strict
 from flink_memory.testing import HashingEmbedder
 from tests.conftest import values
 from tests.support import providers
+from tests.support.model_server import Failure, ModelServer
 from tests.support.providers import Refused
 
 PROVIDERS = {
@@ -117,22 +118,23 @@ def test_a_model_that_refuses_a_temperature_is_asked_without_from_then_on(connec
 
 @pytest.mark.parametrize("name", PROVIDERS)
 @pytest.mark.parametrize(
-    ("status", "words", "outage"),
+    ("status", "words"),
     [
-        (400, "refused the request", False),
-        (401, "refused the key", False),
-        (402, "out of credit", False),
-        (404, "not found", False),
-        (429, "rate limit", True),
-        (503, "could not be reached", True),
+        (400, "refused the request"),
+        (401, "refused the key"),
+        (402, "out of credit"),
+        (404, "not found"),
+        (429, "rate limit"),
+        (451, "refused the request"),
+        (503, "could not be reached"),
     ],
 )
-def test_only_an_outage_is_waited_out(connect, name, status, words, outage):
+def test_a_provider_that_fails_every_request_is_waited_for(connect, name, status, words):
     server, model, _ = connect(name)
     server.failure = Refused("my private words", status)
     with pytest.raises(ModelError, match=words) as raised:
         model.chat("my private words")
-    assert is_outage(raised.value) == outage and "private" not in str(raised.value)
+    assert is_outage(raised.value) and "private" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +165,19 @@ def test_an_error_names_its_cause_and_is_not_retried(connect, name, failure, wor
     server.failure = failure
     with pytest.raises(ModelError, match=words) as raised:
         model.chat("Hi")
-    assert len(server.requests) == 1 and not is_outage(raised.value)
+    # A refusal is followed by one request with a harmless text.
+    assert len(server.requests) == 1 + ("harmless" in str(raised.value))
+    assert is_outage(raised.value) == ("filter" not in words)
+
+
+@pytest.mark.parametrize("status", [400, 403, 406, 418, 451])
+def test_a_refusal_of_one_text_is_no_outage_whatever_its_status(status):
+    with ModelServer(reject=lambda body: Failure(status) if "Rex" in json.dumps(body) else None) as server:
+        model = LiteLLMChatModel("openai/m", api_base=server.url, api_key="x")
+        with pytest.raises(ModelError, match="refused the request") as raised:
+            model.chat("My dog is Rex")
+        wait(model.aclose())
+    assert not is_outage(raised.value) and len(server.requests) == 2
 
 
 def test_a_prompt_that_an_error_quotes_is_not_taken_for_its_code(connect):

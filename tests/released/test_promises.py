@@ -15,15 +15,15 @@ from flink_memory.testing import HashingEmbedder, ManualClock
 from tests.released import program
 
 
-@pytest.fixture(scope="module")
-def left(release, tmp_path_factory):
+@pytest.fixture(scope="module", params=[1, 2], ids="format {}".format)
+def left(request, releases, tmp_path_factory):
     """The folder that the released code has filled, and what that code saw."""
-    folder = tmp_path_factory.mktemp("left")
+    release, folder = releases(request.param), tmp_path_factory.mktemp("left")
     environment = os.environ | {"PYTHONPATH": str(release)}
     subprocess.run([sys.executable, program.__file__, folder], cwd=release, env=environment, check=True)
     seen = json.loads((folder / "seen.json").read_text())
     assert seen["source"].startswith(str(release))
-    return folder, seen
+    return folder, seen | {"format": request.param}
 
 
 def as_released(now, released):
@@ -59,7 +59,7 @@ def test_a_store_keeps_its_receipts_and_history_when_it_is_written_to(left, tmp_
 
 
 def test_a_chat_is_listed_goes_on_and_takes_a_retention(left, tmp_path):
-    folder, _ = left
+    folder, seen = left
     shutil.copytree(folder / "store", tmp_path / "store")
     shutil.copy(folder / "job.yaml", tmp_path)
 
@@ -67,7 +67,7 @@ def test_a_chat_is_listed_goes_on_and_takes_a_retention(left, tmp_path):
         lines = program.command(tmp_path, "show", "ada", "--chat", "--json").splitlines()
         return [(m["session"], m["value"], bool(m["expires_at"])) for m in map(json.loads, lines)]
 
-    assert shown() == [(None, "I am 'ada'", False)]
+    assert shown() == [(None if seen["format"] == 1 else "session", "I am 'ada'", False)]
     with MemoryClient(tmp_path / "store", HashingEmbedder()) as client:
         client.for_key("ada").chat_memory("session", retention="36000d").put("Still me")
     assert shown() == [("session", "I am 'ada'", True), ("session", "Still me", True)]
@@ -117,6 +117,7 @@ def test_the_released_default_of_keep_sources_reads_as_auto(left, tmp_path):
         assert memory.get_memory_set("profile")._settings.keep_sources == "with-facts"
 
 
+@pytest.mark.parametrize("left", [1], indirect=True)
 def test_the_release_refuses_a_store_once_it_has_been_written_to(left, release, tmp_path):
     shutil.copytree(left[0] / "store", tmp_path / "store")
     shutil.copy(left[0] / "job.yaml", tmp_path)

@@ -1,7 +1,9 @@
 """What the released commit has stored, and its savepoint, go on with this code."""
 
+import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -11,19 +13,28 @@ from tests.conftest import values
 from tests.flink.jobs import stored
 from tests.flink.streaming import StreamingJob
 from tests.flink.test_expiry import saved
+from tests.flink.test_resuming import NOTES, Project, texts
 from tests.released import streaming_job
 
 pytestmark = pytest.mark.cluster
 
 
-def test_a_savepoint_and_a_store_of_format_1_go_on(tmp_path, release):
-    subprocess.run([sys.executable, "java-bridge/build_jar.py"], cwd=release, check=True)
+@pytest.fixture(scope="module", params=[1, 2], ids="format {}".format)
+def built(request, releases):
+    folder = releases(request.param)
+    subprocess.run([sys.executable, "java-bridge/build_jar.py"], cwd=folder, check=True)
+    return request.param, folder
+
+
+def test_a_savepoint_and_a_store_go_on(tmp_path, built):
+    version, release = built
     shutil.copy(streaming_job.__file__, release / "leave_savepoint.py")
     line = [sys.executable, "leave_savepoint.py", tmp_path]
     subprocess.run(line, cwd=release, env=os.environ | {"PYTHONPATH": str(release)}, check=True)
     agent = streaming_job.Counting(tmp_path)
     assert agent.log()[0][-1].startswith(str(release))
-    assert saved(tmp_path / "savepoint").count(b"gone-key") > 6  # It has a timer for each note.
+    # Format 1 has a timer for each note.
+    assert saved(tmp_path / "savepoint").count(b"gone-key") > (6 if version == 1 else 3)
 
     (tmp_path / "gate").touch()
     with StreamingJob(agent, tmp_path, timed=True, parallelism=1, restore=tmp_path / "savepoint") as job:
@@ -41,3 +52,21 @@ def test_a_savepoint_and_a_store_of_format_1_go_on(tmp_path, release):
             f"note {n}" for n in range(6)
         ]
         assert client.for_key("gone-key").list_memory_sets() == []
+
+
+def test_an_interrupted_run_is_resumed_and_its_input_is_not_read_again(tmp_path, releases):
+    release, project = releases(2), Project(tmp_path)
+    subprocess.run([sys.executable, "java-bridge/build_jar.py"], cwd=release, check=True)
+    project.variables = {"PYTHONPATH": str(release)}
+    project.interrupt(signal.SIGKILL)
+    assert json.loads(next(tmp_path.glob(".flink-memory/runs/*/*/run.json")).read_text())["format"] == 1
+    project.variables = {}
+
+    project.write(NOTES[:1], "other.jsonl")
+    said, code = project.run("--input", "other.jsonl")
+    assert (code, "an earlier release wrote the memory" in said) == (1, True), said
+    said, code = project.run()
+    assert (code, said.startswith("Resuming the interrupted run")) == (0, True), said
+    said, code = project.run()
+    assert (code, "Nothing is left to do" in said) == (0, True), said
+    assert project.outputs() == project.notes() == texts(NOTES)

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 
-import orjson
 import pytest
 
 from flink_memory import Fact, LiteLLMChatModel, ModelUnavailableError
@@ -72,23 +71,32 @@ def test_a_long_outage_fails_the_job_and_is_probed_at_one_pace_for_all(tmp_path,
 
 
 def test_a_background_task_waits_too_and_adds_no_retries_of_its_own(tmp_path, model):
-    model.replies = [*[unavailable(0)] * 5, GRAZ, unavailable(401)]
+    model.replies = [*[unavailable(0)] * 2, GRAZ, unavailable(401), GRAZ]
     with SimulatedJob(tmp_path, model) as job:
         job.engine.max_retries = 2
-        for failures in (0, 1):
+        for _ in range(2):
             with job.using("profile") as profile:
                 profile.add("I live in Graz", background=True)
             job.work()
-            assert len(job.state.failures) == failures
+        assert job.state.failures == []
         assert "city: Graz" in learned(job)
-    assert len(model.calls) == 7
+    assert len(model.calls) == 5
 
 
-def test_a_refused_key_is_not_waited_for(tmp_path, model):
-    model.replies = unavailable(401)
-    with SimulatedJob(tmp_path, model) as job:
-        assert "ModelUnavailableError" in orjson.loads(wait(job.asend(learn)).failure)["error"]
-    assert len(model.calls) == 1
+@pytest.mark.parametrize("status", [401, 402, 403, 404])
+def test_a_fault_of_the_account_sets_nothing_aside_even_if_others_are_served(tmp_path, model, status):
+    with_another_key = ScriptedChatModel()
+
+    async def answer(messages):
+        await with_another_key.achat("another text")
+        return unavailable(status)
+
+    model.replies = answer
+    with SimulatedJob(tmp_path, model, options={"model-outage-timeout": "500 ms"}) as job:
+        model.metrics = with_another_key.metrics = job.engine.metrics
+        with pytest.raises(JobFailure, match="longer than model-outage-timeout"):
+            wait(job.asend(learn))
+        assert job.state.failures == []
 
 
 @pytest.mark.parametrize("status", [500, 429])
@@ -105,9 +113,9 @@ def test_a_text_that_alone_fails_is_set_aside_but_a_rate_limit_sets_nothing_asid
         assert bool(wait(job.asend(learn)).failure) == (status == 500)
 
 
-def test_java_actions_pass_on_only_a_real_outage():
+def test_java_actions_pass_on_an_outage():
     kinds = [java_values.described(unavailable(status))["kind"] for status in (503, 401)]
-    assert kinds == ["ModelUnavailableError", "ModelError"]
+    assert kinds == ["ModelUnavailableError"] * 2
     assert java_values.raised(kinds[0], "ModelUnavailableException", "").outage
 
 

@@ -5,8 +5,10 @@ from base64 import b64decode
 import pytest
 
 from flink_memory import ChatMessage, MemoryClient, RestoreError
+from flink_memory.api.options import AgentConfiguration
 from flink_memory.api.short_term import ShortTermMemory
 from flink_memory.config.options import Options
+from flink_memory.config.plan import Plan
 from flink_memory.loop import wait
 from flink_memory.memory.admin.maintenance import reindex
 from flink_memory.memory.txn.journal import Entry
@@ -54,7 +56,16 @@ def test_a_later_format_is_refused(read, data):
 
 def test_a_restore_under_another_job_identifier_is_refused():
     with pytest.raises(RestoreError, match="'assistant', not 'other'"):
-        choose_job(Options(job_identifier="other"), Identity.decode(IDENTITY_1), "flink-id")
+        choose_job(plan_of("other"), Identity.decode(IDENTITY_1))
+
+
+def test_without_an_identifier_a_job_has_its_agents_name_or_the_one_that_it_restores():
+    assert choose_job(plan_of(None), None) == "helper"
+    assert choose_job(plan_of(None), Identity.decode(IDENTITY_1)) == "assistant"
+
+
+def plan_of(identifier):
+    return Plan("helper", (), {}, Options(job_identifier=identifier), AgentConfiguration())
 
 
 def test_a_journal_from_before_a_reindex_is_embedded_again(tmp_path, model):

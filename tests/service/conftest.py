@@ -11,10 +11,10 @@ SECRET = "a secret that is long enough to sign with"
 
 
 @contextmanager
-def serving(job, *arguments):
+def serving(job, *arguments, **options):
     """`flink-memory serve`, and a client that has its token. It must end cleanly, having logged nothing."""
     environment = os.environ | {"FLINK_MEMORY_TOKEN": SECRET}
-    with job.process("serve", "--port", "0", *arguments, env=environment) as process:
+    with job.process("serve", "--port", "0", *arguments, env=environment, **options) as process:
         try:
             url = process.stdout.readline().strip()
             assert url.startswith("http://127.0.0.1:"), process.stderr.read()

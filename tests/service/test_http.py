@@ -74,6 +74,26 @@ def test_only_health_and_the_description_need_no_token(api):
     assert 'flink_memory_request_seconds_count{path="/v1/search",status="401"} 7' in api.get("/metrics").text
 
 
+@pytest.mark.parametrize(("options", "hours"), [((), 24), (("--expires", "30d"), 720)])
+def test_a_token_expires(options, hours):
+    claims = jwt.decode(token("--key", "bo", *options).stdout.strip(), SECRET, ["HS256"])
+    assert claims["exp"] - time.time() == pytest.approx(hours * 3600, abs=60)
+
+
+def test_a_backends_clock_may_be_a_little_ahead(api):
+    for claim in ("iat", "nbf"):
+        for ahead, status in ((30, 200), (600, 401)):
+            post(api, "sets", status, jwt.encode({"key": "bo", claim: int(time.time()) + ahead}, SECRET))
+
+
+def test_a_token_that_only_seems_limited_is_refused(api):
+    for claims in ({"sub": "bo"}, {"sub": "bo", "read_only": True}, {"key_type": "int"}):
+        assert "claim key" in post(api, "sets", 401, jwt.encode(claims, SECRET), key="ada")["message"]
+    post(api, "sets", token=jwt.encode({"sub": "bo", "key": "bo"}, SECRET))
+    post(api, "sets", token=jwt.encode({"sub": "bo", "tenant": "acme"}, SECRET), key=["acme", 1])
+    assert "needs --key" in token("--key-type", "int").stderr
+
+
 def test_a_limited_token_reaches_only_its_own(api):
     own, tenant, reader = (
         token(*limit).stdout.strip() for limit in (["--key", "bo"], ["--tenant", "acme"], ["--read-only"])

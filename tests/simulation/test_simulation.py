@@ -50,6 +50,7 @@ RULES = {
     "a commit drops what a raised generation has erased": (commit, "_erased", lambda headers, changes: []),
     "a client's edit overtakes the journal": (Transaction, "_drop_overtaken_changes", nothing),
     "a forgotten key's state is dropped": (run.Run, "begin", nothing),
+    "a record from before a forget leaves no memory": (run.Run, "_is_cut_off", nothing),
     "a model's outage is waited out": (runner, "is_outage", lambda error: False),
     "old tombstones are removed": (transaction.tombstones, "made_before", lambda moment: Ids(())),
     "a record's time expires nothing past the wall clock": (

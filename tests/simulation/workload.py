@@ -26,6 +26,7 @@ COMMANDS = {
     "talk": 5,
     "add brief": 4,
     "mistyped year": 1,
+    "backfill": 2,
     "delete": 3,
     "clear": 1,
     "forget": 1,
@@ -53,7 +54,7 @@ async def act(event, ctx):
     runs = ctx.short_term_memory.get("runs", 0)
     ctx.send_event(OutputEvent({"key": ctx.key, "word": word, "runs": runs, **found}))
     ctx.short_term_memory.set("runs", runs + 1)
-    if command in ("add", "fail"):
+    if command in ("add", "backfill", "fail"):
         await sets["notes"].aadd(word, ids=record["id"])
     elif command == "state":
         await sets["profile"].aadd(Fact("city", word))

@@ -77,11 +77,12 @@ class Job:
         return self.subtasks[KEYS.index(key) % PARALLELISM]
 
     def deliver(self, record):
-        mistake = timedelta(days=25 * 365 if record["command"] == "mistyped year" else 0)
-        timestamp = millis(record["time"] + mistake)
-        self.subtask_of(record["key"]).add(
-            f"s:{record['key']}", wire.RECORD, timestamp, millis(self.clock()), pickled_record(record)
-        )
+        years = {"mistyped year": 25, "backfill": -1}.get(record["command"], 0)
+        timestamp = millis(record["time"] + timedelta(days=365 * years))
+        # The clock can go back, and a mistyped year cannot show that its record came before a `forget`.
+        first_arrival = 1000 * millis(record["time"]) if years > 0 or self.clock() < record["time"] else None
+        entry = timestamp, millis(self.clock()), pickled_record(record), 0, first_arrival
+        self.subtask_of(record["key"]).add(f"s:{record['key']}", wire.RECORD, *entry)
 
     async def work(self, subtask, key):
         now = millis(self.clock())
@@ -114,8 +115,11 @@ class Job:
             subtask.pass_watermark(wire.END_OF_INPUT, millis(self.clock()))
         await self.settle()
 
-    async def result(self):
+    async def result(self, log):
+        """What a run found is left out if a client has forgotten its key since: it may have come too late."""
+        overtaken = forgotten_words(log, by_clients=True)
         outputs = [orjson.loads(output) for s in self.subtasks for output in s.state.outputs]
+        outputs = [{n: o[n] for n in ("key", "word")} if o["word"] in overtaken else o for o in outputs]
         failures = [orjson.loads(failure) for s in self.subtasks for failure in s.state.failures]
         return {
             "outputs": sorted(outputs, key=lambda output: output["key"]),
@@ -216,6 +220,8 @@ class World(Job):
         time = max([self.clock(), *(entry["time"] for entry in self.log[-1:])]) + timedelta(seconds=1)
         self.clock.set(time)
         choices = {"key": self.random.choice(KEYS), "id": self.random.choice("abc")}
+        if command == "backfill" and not any(is_forget(entry, choices["key"]) for entry in self.log):
+            command = "add"
         self.log.append({"command": command, "word": f"word{len(self.log)}x", "time": time, **choices})
         return self.log[-1]
 
@@ -290,14 +296,22 @@ class World(Job):
     async def edit(self):
         """A client edits a key after its records so far, whose changes may still wait in the journal.
 
-        Those records are in a completed checkpoint, because a replay would put them after the edit.
+        Those records are in a completed checkpoint, because a replay would put them after the edit. Only
+        `forget` needs none of that.
         """
+        if (command := self.random.choice(EDITS)) != "forget":
+            await self.checkpoint_for(command)
+        entry = self.append(command)
+        entry["outside"] = True
+        self.happened[f"{entry['command']} from outside"] += 1
+        await workload.edit(self.memory(entry["key"]), entry)
+
+    async def checkpoint_for(self, command):
         while self.offset < len(self.log):
             self.read_on()
         await self.drain()
         self.complete(self.snapshot())
         waiting = [entry for s in self.subtasks for entry in map(Entry.decode, s.state.journal.values())]
-        command = self.random.choice(EDITS)
         erases = any(entry.raised or not all(change.body for change in entry.changes) for entry in waiting)
         if erases or command == "restate":
             # An erasure that the client cannot see yet would win over the edit, and so come after it. And a
@@ -305,10 +319,6 @@ class World(Job):
             for subtask, number in self.unnotified[-PARALLELISM:]:
                 await self.commit(subtask, number)
             self.unnotified = []
-        entry = self.append(command)
-        entry["outside"] = True
-        self.happened[f"{entry['command']} from outside"] += 1
-        await workload.edit(self.memory(entry["key"]), entry)
 
     async def simulate(self):
         steps = {
@@ -361,9 +371,10 @@ async def check(seed, store):
     plain = await plain_pass(f"plain {seed}", store, world.log)
     # The clock may have gone back since it last expired something.
     plain.clock.set(world.clock.advance(hours=1))
-    got, wanted = [pformat(await job.result()).splitlines() for job in (world, plain)]
+    got, wanted = [pformat(await job.result(world.log)).splitlines() for job in (world, plain)]
     assert got == wanted, "\n".join(unified_diff(wanted, got, "one pass", "with faults", lineterm=""))
     assert await world.words() <= await plain.words(), "the store holds text that one pass has erased"
+    assert not forgotten_words(world.log) & await world.words(), "a forgotten key was learned again"
     assert unexpired(world.log, world.clock()) <= await world.words(), "a memory expired early"
     await check_feed(world, set(workload.SETS) - {"brief"})
     await check_nothing_is_left(world)
@@ -396,6 +407,20 @@ async def check_feed(world, sets):
     assert not [row for row in rows if row["kind"] == "erased" and "word" in str(row)], (
         "an erasure holds text"
     )
+
+
+def is_forget(entry, key):
+    return (entry["command"], entry["key"]) == ("forget", key)
+
+
+def forgotten_words(log, *, by_clients=False):
+    """The words of the records that are dated before a `forget` of their key, from the log alone."""
+    words = set()
+    for at, entry in enumerate(log):
+        later = log if entry["command"] == "backfill" else log[at:]
+        if any(is_forget(one, entry["key"]) and ("outside" in one or not by_clients) for one in later):
+            words.add(entry["word"])
+    return words
 
 
 def unexpired(log, now):

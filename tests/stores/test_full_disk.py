@@ -1,6 +1,7 @@
 """A disk that fills up: one line that names the folder, and a store that opens whole."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -12,9 +13,11 @@ from flink_memory import MemoryClient, StoreError
 from flink_memory.testing import HashingEmbedder
 from tests.conftest import values
 from tests.flink.test_resuming import AGENT, JOB
+from tests.stores.test_embedded import in_another_process, killed
 
 
 def test_a_write_is_refused_before_the_disk_is_full(tmp_path, client, monkeypatch):
+    monkeypatch.setattr("flink_memory.stores.disk.holes", lambda folder: 0)  # Wherever `tmp_path` is.
     notes = client.for_key("ada").get_memory_set("notes", infer=False)
     notes.add("kept")
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=60 << 20))
@@ -30,11 +33,31 @@ def disk(tmp_path):
     """A small file system of its own."""
     (folder := tmp_path / "disk").mkdir()
     if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=125m", "tmpfs", folder], capture_output=True
+        ["mount", "-t", "tmpfs", "-o", "size=215m", "tmpfs", folder], capture_output=True
     ).returncode:
         pytest.skip("needs the right to mount a small file system")
     yield folder
     subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def leave_free(disk, megabytes):
+    size = shutil.disk_usage(disk).used + (megabytes << 20)
+    subprocess.run(["mount", "-o", f"remount,size={size}", disk], check=True)
+
+
+def test_on_a_tmpfs_where_reading_takes_room_opening_asks_for_enough(disk):
+    killed(disk, "wait(store.create(INFO)); wait(store.write([point(1)])); die()")
+    leave_free(disk, 52)
+    refusal = in_another_process(disk, "")
+    assert refusal.returncode == 1 and "DiskFullError" in refusal.stderr
+    leave_free(disk, int(re.search(r"(\d+) MB are needed", refusal.stderr)[1]) + 1)
+    assert in_another_process(disk, "print(len(scanned(store, whole=True)))").stdout == "1\n"
+
+
+def test_a_store_that_has_filled_a_tmpfs_still_opens(disk):
+    filling = "for n in range(1000): wait(store.write([point(n, body=os.urandom(200_000).hex())]))"
+    assert "DiskFullError" in in_another_process(disk, f"wait(store.create(INFO))\n{filling}").stderr
+    assert int(in_another_process(disk, "print(len(scanned(store)))").stdout) > 10
 
 
 @pytest.mark.flink
@@ -61,6 +84,6 @@ def test_a_run_that_fills_its_disk_says_so_and_resumes_when_there_is_room(tmp_pa
     assert said.startswith(f"Error: The disk that holds {disk}/store is full")
     assert size() < 1000
 
-    subprocess.run(["mount", "-o", "remount,size=500m", disk], check=True)
+    subprocess.run(["mount", "-o", "remount,size=600m", disk], check=True)
     assert run()[0] == 0
     assert size() == 1000

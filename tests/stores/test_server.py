@@ -193,7 +193,42 @@ def test_a_write_needs_a_majority_of_the_replicas_by_default(standin, opened, ca
         assert [each.request.write_consistency_factor for each in standin.collections.values()] == [majority]
     assert not caplog.text
     opened(standin.url, collection="hasty", replicas=2, write_consistency=1)
-    assert "`write_consistency: 2`" in caplog.text
+    assert "only a minority" in caplog.text
+
+
+def safety(standin):
+    (config,) = (each.describe()["config"] for each in standin.collections.values())
+    return config["params"]["write_consistency_factor"], config["optimizer_config"].get("prevent_unoptimized")
+
+
+@pytest.mark.parametrize(("replicas", "default", "wanted"), [(3, 1, 2), (2, 1, 2), (3, 3, 3), (1, 1, 1)])
+def test_a_servers_unsafe_defaults_are_corrected(standin, opened, caplog, replicas, default, wanted):
+    standin.defaults = {
+        "replication_factor": replicas,
+        "write_consistency_factor": default,
+        "optimizers_config": models.OptimizersConfigDiff(prevent_unoptimized=True),
+    }
+    store = opened(standin.url)
+    assert safety(standin) == (wanted, False)
+    wait(store.rebuild(INFO, unchanged))
+    assert safety(standin) == (wanted, False)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("change", [lambda store: store.write([point(2)]), lambda store: store.remove(All())])
+def test_an_unsafe_collection_is_corrected_before_it_is_changed_or_else_refused(standin, opened, change):
+    wait(opened(standin.url, replicas=3, write_consistency=1).write([point(1)]))
+    store = opened(standin.url)
+    assert (wait(store.count(All())), safety(standin)) == (1, (1, None))
+    store._connection.checks_readiness = False
+    standin.faults += [None, 403]  # A key that may not manage collections.
+    with pytest.raises(
+        StoreError, match=r'PATCH /collections/flink_memory with .*"write_consistency_factor": 2'
+    ):
+        wait(change(store))
+    assert wait(store.count(All())) == 1
+    wait(change(store))
+    assert safety(standin) == (2, None) and wait(store.count(All())) != 1
 
 
 def test_a_layout_is_applied_or_refused_and_a_rebuild_changes_only_what_is_given(standin, opened):
@@ -222,9 +257,10 @@ def test_a_write_takes_one_request_unless_it_is_too_large(standin, opened):
     assert wait(store.count(All())) == 85
 
 
-def test_an_old_server_is_refused(standin, opened):
-    standin.version = "1.9.7"
-    with pytest.raises(StoreError, match=r"Qdrant 1\.9\.7.*1\.16 or later"):
+@pytest.mark.parametrize("version", ["1.9.7", "1.18.3"])
+def test_an_old_server_is_refused(standin, opened, version):
+    standin.version = version
+    with pytest.raises(StoreError, match=rf"Qdrant {version}.*1\.19 or later"):
         opened(standin.url)
 
 

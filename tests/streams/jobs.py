@@ -41,5 +41,6 @@ def write_job(folder, **sections):
 
 
 def read_lines(folder):
-    files = sorted(folder.glob("part-*"), key=lambda file: file.stat().st_mtime_ns)
+    """Files of the same moment go by the number at the end of their names."""
+    files = sorted(folder.glob("part-*"), key=lambda f: (f.stat().st_mtime_ns, len(f.name), f.name))
     return [json.loads(line) for file in files for line in file.read_text().splitlines()]

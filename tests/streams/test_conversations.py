@@ -92,3 +92,15 @@ def test_a_client_extracts_at_once(tmp_path):
         profile = client.for_key("ada").get_memory_set("profile", extract_after={"idle": "5min"})
         profile.add("I like thing1.")
         assert [fact.attribute for fact in profile.get()] == ["thing1"]
+
+
+def test_a_mistyped_year_neither_merges_the_later_conversations_nor_takes_their_context():
+    job, model = harness(idle="5min")
+    with job:
+        job.advance(days=1000)
+        job.enqueue("ada", 0, START.replace(year=2026))
+        for n, time in enumerate([0, 60, 120], 1):
+            job.enqueue("ada", n, minute(time))
+        job.end_input()
+    assert len(model.calls) == 4
+    assert "thing2" in next(c[-1].content for c in model.calls if "thing3" in c[-1].content)

@@ -124,8 +124,8 @@ def test_events_that_cannot_be_used_are_named(tmp_path, event, message):
             "A query fills a table",
         ),
         ({"source": CUSTOMERS, "changes": {"table": "DROP TABLE t"}}, "one CREATE TABLE"),
-        ({"source": CUSTOMERS, "changes": {"table": TABLE.replace("out", "${secret:X}")}}, "cannot hold"),
         ({"source": CUSTOMERS, "changes": {"path": "a", "table": TABLE}}, "exactly one of"),
+        ({"source": {"table": TABLE, "key": "id", "idleness": "1 min"}}, "need 'time'"),
         ({"source": CUSTOMERS, "agent": {}}, "needs long-term memory"),
     ],
 )
@@ -142,5 +142,3 @@ def test_a_feed_to_kafka_is_keyed_and_exactly_once_and_a_tables_path_starts_at_t
 
     assert (job.changes.key, job.changes.delivery_guarantee) == ("key", "exactly-once")
     assert f"'path' = '{tmp_path / 'out'}'" in job.sink.ddl
-    with pytest.raises(ConfigError, match="'changes:' shows only once a checkpoint completes"):
-        job.check_together(checkpoints=False)

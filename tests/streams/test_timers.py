@@ -1,8 +1,10 @@
 """The timers that actions set."""
 
+from datetime import timedelta
+
 import pytest
 
-from flink_memory import Agent, InputEvent, JobFailedError, OutputEvent, TimerEvent, action
+from flink_memory import Agent, Fact, InputEvent, JobFailedError, OutputEvent, TimerEvent, action
 from flink_memory.testing import AgentHarness
 
 
@@ -65,3 +67,29 @@ def test_a_timer_that_nothing_listens_to_is_refused():
 
     with AgentHarness(hear) as job, pytest.raises(JobFailedError, match="TimerEvent"):
         job.send("ada", "one")
+
+
+def test_a_timer_that_sets_itself_again_keeps_its_pace_while_the_key_is_quiet():
+    class Daily(Agent):
+        @action(InputEvent, TimerEvent)
+        def tick(self, event, ctx):
+            ctx.set_timer("tick", "1d")
+            ctx.send_event(OutputEvent(ctx.timestamp))
+
+    with AgentHarness(Daily) as job:
+        job.send("ada", "start", job.now)
+        job.advance(days=10)
+        assert [(time - job.outputs[0]) / 86_400_000 for time in job.outputs] == list(range(11))
+
+
+def test_the_feed_announces_every_date_that_has_passed_for_a_quiet_key():
+    @action(InputEvent)
+    def plan(event, ctx):
+        profile = ctx.long_term_memory.get_memory_set("profile")
+        for days, city in enumerate(["Graz", "Pune", "Oslo"], 1):
+            profile.add(Fact("city", city), at=event.input + timedelta(days=days))
+
+    with AgentHarness(plan, changes=True) as job:
+        job.send("ada", job.now, job.now)
+        job.advance(days=10)
+        assert [row["value"] for row in job.changes] == ["Graz", "Pune", "Oslo"]

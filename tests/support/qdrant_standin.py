@@ -38,7 +38,7 @@ class Failure(Exception):
 class QdrantStandIn:
     """With `tls`, trust `ca_file`. With `client_certificates` too, present `ca_file` and `key_file`."""
 
-    def __init__(self, api_key=None, tls=False, client_certificates=False, version="1.16.0"):
+    def __init__(self, api_key=None, tls=False, client_certificates=False, version="1.19.0"):
         self.api_key, self.version = api_key, version
         self._tls, self._client_certificates = tls, client_certificates
         self.port = 0
@@ -49,6 +49,8 @@ class QdrantStandIn:
         self.faults = collections.deque()
         #: Requests so far, by (method, path).
         self.requests = collections.Counter()
+        #: What a request to create a collection gets for the fields that it leaves out.
+        self.defaults = {}
         self.collections, self.aliases = {}, {}
         self._runner = None
 
@@ -156,9 +158,7 @@ class QdrantStandIn:
             case "PUT", "collections", name:
                 return self._create(name, models.CreateCollection.model_validate_json(body))
             case "PATCH", "collections", name:
-                self._find(name).request.metadata |= models.UpdateCollection.model_validate_json(
-                    body
-                ).metadata
+                self._find(name).change(models.UpdateCollection.model_validate_json(body))
                 return True
             case "DELETE", "collections", name:
                 return self._delete(name)
@@ -196,6 +196,8 @@ class QdrantStandIn:
             raise Failure(409, f"Wrong input: Collection `{name}` already exists!")
         if name in self.aliases:
             raise Failure(400, f"Wrong input: `{name}` is an alias")
+        missing = {field: value for field, value in self.defaults.items() if getattr(request, field) is None}
+        request = request.model_copy(update=missing)
         self.collections[name] = Collection(self._folder / uuid.uuid4().hex, request)
         return True
 
@@ -231,12 +233,19 @@ class Collection:
         config = edge.EdgeConfig(dense, sparse, max_search_threads=1, wal_enabled=False)
         self.shard = edge.EdgeShard.create(str(path), config)
 
+    def change(self, update):
+        self.request.metadata |= update.metadata or {}
+        changed = update.params.model_dump(exclude_none=True) if update.params else {}
+        changed["optimizers_config"] = update.optimizers_config or self.request.optimizers_config
+        self.request = self.request.model_copy(update=changed)
+
     def describe(self):
+        optimizers = self.request.model_dump(exclude_none=True).get("optimizers_config", {})
         config = {
             "params": self.request.model_dump(include=PARAMS, exclude_none=True),
             **self.request.model_dump(include={"quantization_config"}, exclude_none=True),
             "hnsw_config": {"m": 0, "ef_construct": 100, "full_scan_threshold": 10_000},
-            "optimizer_config": {"default_segment_number": 0, "flush_interval_sec": 5},
+            "optimizer_config": {"default_segment_number": 0, "flush_interval_sec": 5, **optimizers},
             "metadata": self.request.metadata,
         }
         state = {"status": "green", "optimizer_status": "ok", "segments_count": 1}

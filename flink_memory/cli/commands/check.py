@@ -48,8 +48,6 @@ def check(
         return "; ".join([", ".join(model.name for model in found) or "none", *downloads])
 
     def source() -> str:
-        # A cluster may be what turns checkpoints on.
-        file.check_together(checkpoints=True)
         with tempfile.TemporaryDirectory() as scratch:
             spool = spooled(file, plan, Path(scratch))
         found = [counted(spool.records, "record")] if spool else []
@@ -67,7 +65,7 @@ def check(
         with tempfile.TemporaryDirectory() as scratch, gateway.plain_errors():
             os.environ.setdefault("FLINK_LOG_DIR", scratch)
             spool = Spool(Path(scratch, "spool")) if file.file_sources else None
-            job.build(file, plan, {config_keys.CHECKPOINT_INTERVAL: "5 s"} | file.flink, spool, None)
+            job.build(file, plan, file.flink, spool, None, None)
         return "Flink accepts their SQL"
 
     checks: dict[str, Callable[[], object]] = {

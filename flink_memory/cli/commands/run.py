@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections import Counter
 from contextlib import ExitStack
@@ -18,17 +19,19 @@ from flink_memory.flink import config_keys
 if TYPE_CHECKING:
     from flink_memory.config.job_file import JobFile
     from flink_memory.config.plan import Plan
-    from flink_memory.flink.resuming import JobFolder, LocalRun
+    from flink_memory.flink.resuming import LocalRun
     from flink_memory.flink.spool import Spool
+    from flink_memory.flink.starting import Starter
 
 
-def run(chosen: options.RunOptions, input: options.Input = None) -> None:
-    """Run the job on a local Flink. After an interruption, the same command goes on where it stopped.
+def run(chosen: options.StartOptions, input: options.Input = None) -> None:
+    """Run the job on a local Flink. It goes on from where its memory stands.
 
     Example: flink-memory run job.yaml --input chats.csv --model openai/gpt-6-luna
     """
     from flink_memory.flink import preflight
     from flink_memory.flink.resuming import JobFolder
+    from flink_memory.flink.starting import Starter, standing_of
     from flink_memory.memory.types.hashing import digest
 
     file, plan = job_loader.load(chosen, input)
@@ -40,71 +43,44 @@ def run(chosen: options.RunOptions, input: options.Input = None) -> None:
     _require_room(written)
     with ExitStack() as cleanup:
         cleanup.callback(folder.clean_up)
-        spool = job_loader.spooled(file, plan, folder.temporary)
-        if job_loader.total(file, spool) == 0:
-            note("The input has no records, so there is nothing to run.")
+        starter = Starter(file, plan, note, fresh=chosen.fresh, cluster=False)
+        spool = job_loader.spooled(file, plan, folder.temporary, starter.known_files())
+        if starter.has_nothing_to_do(spool):
             return
-        input_id = digest(plan.name, *_inputs(file, spool), size=8)
-        local = cleanup.enter_context(folder.run_of(input_id, bounded=job_loader.is_bounded(file)))
-        if not _choose_start(folder, local, fresh=chosen.fresh, store_is_new=found.store_is_new):
-            return
+        if plan.options.has_memory:
+            cleanup.callback(folder.drop_outdated, lambda: standing_of(plan).folders)
+        local = cleanup.enter_context(folder.run_of(digest(plan.name, *_inputs(file, spool), size=8)))
+        if found.store_is_new:
+            local.discard()
+        if not chosen.fresh and not (plan.options.has_memory and local.is_in_store):
+            starter.local_checkpoint = local.checkpoint()
+        temporary = local.temporary or folder.temporary
+        temporary.mkdir(mode=0o700, parents=True, exist_ok=True)
         if spool:
-            spool.path = local.place_spool(spool.path)
+            if starter.local_checkpoint and plan.options.has_memory:
+                spool.drop_positions()
+            spool.path = Path(shutil.move(spool.path, temporary / spool.path.name))
             cleanup.callback(spool.path.unlink, missing_ok=True)
         for download in found.downloads:
             note(f"Downloading {download}")
         if found.downloads:
             preflight.download(plan)  # Here, where a progress bar can be seen, and not inside Flink.
-        folder.temporary.mkdir(mode=0o700, exist_ok=True)
-        scratch = Path(
-            cleanup.enter_context(
-                tempfile.TemporaryDirectory(dir=folder.temporary, ignore_cleanup_errors=True)
-            )
+        scratch = cleanup.enter_context(
+            tempfile.TemporaryDirectory(dir=temporary, ignore_cleanup_errors=True)
         )
-        counts = _execute(file, plan, spool, local, scratch, written, found.models)
-        local.finish()
+        settings = local.settings(file.flink) | job_loader.restore_settings(chosen)
+        counts = _execute(file, plan, spool, starter, local, settings, Path(scratch), written, found.models)
+        local.discard()
     conclude(counts, file.sink)
-
-
-def _choose_start(folder: JobFolder, local: LocalRun, *, fresh: bool, store_is_new: bool) -> bool:
-    """Decide where this start begins, and say so. Returns False if nothing is left to do."""
-    outdated = folder.drop_others()
-    if store_is_new:
-        folder.forget_finished()
-        local.discard()
-    elif local.reached_its_end and not fresh:
-        local.finish()
-        note("The interrupted run had reached the end of this input. Nothing is left to do.")
-        return False
-    elif (checkpoint := local.checkpoint()) and not fresh:
-        note(
-            f"Resuming the interrupted run from its checkpoint {checkpoint.name[4:]}. "
-            "To start over instead, add --fresh."
-        )
-    else:
-        if checkpoint:
-            note("Starting over. What the interrupted run stored stays, and its records run again.", "yellow")
-        elif local.finished_before:
-            note(
-                "Warning: this input has been run to its end before. Its records run again as new, "
-                "and can add their memories and outputs twice.",
-                "yellow",
-            )
-        elif outdated:
-            note(
-                "Warning: an earlier run was interrupted, but its input differs from this one, so this run "
-                "starts at the first record. What that run stored stays.",
-                "yellow",
-            )
-        local.discard()
-    return True
 
 
 def _execute(
     file: JobFile,
     plan: Plan,
     spool: Spool | None,
+    starter: Starter,
     local: LocalRun,
+    settings: dict[str, str],
     scratch: Path,
     written: list[Path],
     models: bytes,
@@ -116,18 +92,18 @@ def _execute(
     # Python sets the pace, so the JVM need neither grow its heap to collect less often, nor spend seconds of
     # the start on its optimising compiler. The heap's size is no cap.
     os.environ.setdefault("JVM_ARGS", "-Xms64m -Xmn32m -XX:GCTimeRatio=3 -XX:TieredStopAtLevel=1")
-    restores = local.checkpoint() is not None
     try:
         with err.status("Starting Flink and loading the models") as status:
             from flink_memory.cli.live_output import follow
             from flink_memory.flink import gateway
-            from flink_memory.flink.job import Terminal, build, probe
+            from flink_memory.flink.job import build
+            from flink_memory.flink.sinks import Terminal
 
-            settings = _local_defaults(file.flink, scratch) | local.start(file.flink, _sink_folders(file))
+            settings = _local_defaults(file.flink, scratch) | settings
             terminal = Terminal(scratch / "outputs", scratch / "failures")
             with gateway.plain_errors():
-                env = build(file, plan, settings, spool, terminal, f"part-{local.id}", models)
-                probe(env, file)
+                env = build(file, plan, settings, spool, terminal, starter, f"part-{local.id}", models)
+                local.start(settings, scratch, _sink_folders(file), restores=bool(starter.restores))
                 progress = Progress(status, job_loader.total(file, spool))
                 return follow(
                     env.execute_async(plan.name), terminal, status, progress, lambda: _require_room(written)
@@ -141,8 +117,8 @@ def _execute(
             _require_room(written)
         if str(error).startswith("The disk that holds"):
             raise DiskFullError(error) from None
-        if restores and ("restore" in str(error).lower() or "Cannot map checkpoint" in str(error)):
-            raise JobFailedError(f"{error}\nTo start over instead, add --fresh.") from None
+        if starter.restores and (advice := job_loader.advice_for(str(error))):
+            raise JobFailedError(f"{error}{advice}") from None
         raise
 
 
@@ -174,5 +150,5 @@ def _inputs(file: JobFile, spool: Spool | None) -> list[str | list[str]]:
     """What the sources must keep the same for an interrupted run to be resumed."""
     names = ("ddl", "bootstrap_servers", "topics", "group", "start", "bounded", "key", "time")
     streams = [source for source in file.sources if source not in file.file_sources]
-    inputs: list[str | list[str]] = [spool.path.stem] if spool else []
+    inputs: list[str | list[str]] = [spool.id] if spool else []
     return inputs + [[str(getattr(source, n)) for n in names if hasattr(source, n)] for source in streams]

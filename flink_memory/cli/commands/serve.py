@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from flink_memory.service.memories import Memories
 
 ReadOnly = Annotated[bool, Option("--read-only", help="Refuse every change.")]
+_NO_SDK = "This needs the MCP SDK. Install it with: pip install 'mcp>=2.4'"
 
 
 def serve(
@@ -34,6 +35,10 @@ def serve(
     max_rate: Annotated[
         int, Option("--max-rate", metavar="N", min=1, help="Requests a second that one token may make.")
     ] = 2000,
+    allow_origin: Annotated[
+        list[str] | None,
+        Option("--allow-origin", metavar="URL", help="A site whose pages may use MCP. Can be repeated."),
+    ] = None,
 ) -> None:
     """Serve the memory over HTTP and MCP, until Ctrl-C. Callers send the token in FLINK_MEMORY_TOKEN.
 
@@ -41,18 +46,16 @@ def serve(
     Example:
       FLINK_MEMORY_TOKEN=... flink-memory serve job.yaml --port 8600
     """
-    import uvicorn
+    from flink_memory.service.access import Origins, Tokens
+    from flink_memory.service.app import application, has_mcp_sdk
+    from flink_memory.service.connections import Connections
+    from flink_memory.service.server import MAX_CONNECTIONS, Server
 
-    from flink_memory.service.access import Tokens
-    from flink_memory.service.app import application
-
-    tokens = Tokens()
+    if allow_origin and not has_mcp_sdk():
+        raise ConfigError(f"--allow-origin is for MCP. {_NO_SDK}")
+    tokens, origins, connections = Tokens(), Origins(allow_origin or ()), Connections(MAX_CONNECTIONS)
     with _listening(host, port) as listener, _served(where, read_only) as memories:
-        app = application(memories, tokens, max_rate)
-        settings = uvicorn.Config(
-            app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=30
-        )
-        server = uvicorn.Server(settings)
+        server = Server(application(memories, tokens, origins, connections, max_rate), connections)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
         gc.freeze()  # Otherwise each full collection walks the libraries' objects, and stalls every caller.
@@ -76,7 +79,7 @@ def mcp(
     from flink_memory.service.app import has_mcp_sdk
 
     if not has_mcp_sdk():
-        raise ConfigError("This needs the MCP SDK. Install it with: pip install 'mcp>=2.4'")
+        raise ConfigError(_NO_SDK)
     from flink_memory.service import mcp_tools
 
     with _served(where, read_only) as memories:
@@ -92,8 +95,8 @@ def token(
     ] = None,
     read_only: ReadOnly = False,
     expires: Annotated[
-        str | None, Option("--expires", metavar="TIME", help="How long it lasts, such as 12h or 30d.")
-    ] = None,
+        str, Option("--expires", metavar="TIME", help="How long it lasts, such as 12h or 30d.")
+    ] = "24h",
 ) -> None:
     """Print a token for `serve` that can do less than FLINK_MEMORY_TOKEN, which signs it.
 
@@ -104,11 +107,13 @@ def token(
     """
     from flink_memory.service.access import Grant, Tokens
 
+    if key_type and key is None:
+        raise InputError("--key-type needs --key. Without that, the token would be for every key.")
     try:
-        seconds = None if expires is None else values.timeout(expires)
+        seconds = values.timeout(expires)
     except ConfigError as error:
         raise InputError(f"--expires {error}") from None
-    whose = None if key is None else lookup.typed_key(key, key_type or options.KeyKind.TEXT)
+    whose = None if key is None else lookup.key_without_store(key, key_type)
     print(Tokens().issue(Grant(whose, tenant, read_only), seconds))
 
 
@@ -116,7 +121,7 @@ def token(
 def _listening(host: str, port: int) -> Iterator[socket.socket]:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
     with listener:

@@ -59,7 +59,7 @@ def export(
 
         async def write(done: Callable[[int], None]) -> exporting.Line:
             sets = 0
-            async for lines in exporting.export(engine, to_micros(utc_now()), whose):
+            async for lines in exporting.export(engine, to_micros(utc_now()), whose, tenant):
                 file.write(b"".join(map(json_bytes, lines)))
                 if lines and lines[0]["type"] == "set":
                     done(sets := sets + 1)
@@ -113,11 +113,11 @@ def import_(
         ),
     ] = None,
     key_type: Annotated[
-        options.KeyKind,
+        options.KeyKind | None,
         Option(
             metavar="TYPE", case_sensitive=False, help="The type of the job's keys.", rich_help_panel=_MEM0
         ),
-    ] = options.KeyKind.TEXT,
+    ] = None,
 ) -> None:
     """Add the memories of an export, or of Mem0. Safe to stop, and to run again.
 
@@ -127,17 +127,21 @@ def import_(
       gunzip -c memory.jsonl.gz | flink-memory import job.yaml -
       flink-memory import job.yaml get_all.json --set profile
     """
-    for_mem0 = set_name is not None or key_from or key_type is not options.KeyKind.TEXT
+    for_mem0 = set_name is not None or key_from or key_type not in (None, options.KeyKind.TEXT)
     now = to_micros(utc_now())
     with JobMemory(where) as target, _source(file) as (text, size):
         mem0 = Mem0Reader(target.engine, now, set_name, key_from.value if key_from else None)
-        mem0.key_of = lambda given: lookup.typed_key(given, key_type)
+        mem0.key_of = lambda given: catalog.key_from(given, (key_type or options.KeyKind.TEXT).value)
         exported = importing.read(text, "Standard input" if str(file) == "-" else str(file), mem0.read)
         # A file that is wrong from its start leaves no new store behind.
         first = list(itertools.islice(exported, 1))
-        if first and for_mem0 and not first[0].foreign:
+        foreign = any(isinstance(one, exporting.ExportedRecord) and one.foreign for one in first)
+        if first and for_mem0 and not foreign:
             raise InputError("An export names its own keys and sets. Leave out the options for Mem0.")
         wait(target.open(embeds=True, create=True))
+        is_untyped = foreign and key_type is None
+        if is_untyped and wait(catalog.number_type(target.engine, 1, 0, preferred="text")) == "number":
+            raise InputError("The job has number keys, and Mem0 has text. Add --key-type int, or text.")
         importer = importing.Importer(target.engine, now)
         try:
             with progress("Importing", size) as done:
@@ -157,7 +161,11 @@ def import_(
         "expired": counts.expired,
     }
     reasons = ", ".join(f"{number:,} {reason}" for reason, number in skipped.items() if number)
-    say(f"Imported {counted(counts.imported, 'record')}." + (f" Skipped: {reasons}." if reasons else ""))
+    cutoffs = f" and {counted(counts.cutoffs, 'cutoff')}" if counts.cutoffs else ""
+    say(
+        f"Imported {counted(counts.imported, 'record')}{cutoffs}."
+        + (f" Skipped: {reasons}." if reasons else "")
+    )
 
 
 @contextmanager
@@ -187,7 +195,7 @@ def reindex(
       flink-memory reindex job.yaml
     """
     with JobMemory(where) as target:
-        before = wait(target.open(any_job=True)).embedding_model
+        before = wait(target.open()).embedding_model
         engine, embedded = target.engine, None
         if force or before != engine.embedder.vectors_name:
             with progress("Embedding", wait(engine.store.count(All()))) as done:
@@ -210,11 +218,12 @@ def purge(where: options.MemoryOptions, yes: options.Yes = False, json: options.
       flink-memory forget job.yaml priya --yes && flink-memory purge job.yaml --yes
     """
     with JobMemory(where) as target:
-        info = wait(target.open(any_job=True))
+        info = wait(target.open())
         confirm(f"Rewrite the store {target.place} without what is erased, or has expired by now?", yes=yes)
         vectors = target.engine.store
         with progress("Purging", wait(vectors.count(All()))) as done:
             purged = wait(maintenance.purge(vectors, info, to_micros(utc_now()), done))
+        target.delete_leftovers(stopped=True)
     if json:
         json_line(asdict(purged))
     else:

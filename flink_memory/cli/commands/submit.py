@@ -6,6 +6,7 @@ import functools
 import os
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,18 +16,19 @@ from flink_memory.api.resources import ResourceType
 from flink_memory.cli import job_loader, options
 from flink_memory.cli.output import counted, err, note, say
 from flink_memory.cli.progress import Progress, conclude, counts_of
-from flink_memory.errors import ConfigError, JobFailedError
-from flink_memory.flink import config_keys
+from flink_memory.errors import ConfigError, JobFailedError, StoreInUseError
 
 if TYPE_CHECKING:
     from flink_memory.config.job_file import JobFile
     from flink_memory.config.plan import Plan
     from flink_memory.flink.cluster import Cluster
     from flink_memory.flink.spool import Spool
+    from flink_memory.flink.starting import Starter
+    from flink_memory.runtime.standing.standing import Pass
 
 
 def submit(
-    chosen: options.JobOptions,
+    chosen: options.StartOptions,
     cluster: Annotated[
         str | None,
         Option(
@@ -34,12 +36,6 @@ def submit(
             metavar="HOST:PORT",
             help="The address of Flink's REST API. Leave it out when Flink itself starts this command, as in "
             "application mode.",
-        ),
-    ] = None,
-    from_savepoint: Annotated[
-        str | None,
-        Option(
-            "--from-savepoint", "-s", metavar="PATH", help="Go on from this savepoint or kept checkpoint."
         ),
     ] = None,
     wait: Annotated[
@@ -62,44 +58,54 @@ def submit(
     ] = None,
     input: options.Input = None,
 ) -> None:
-    """Submit the job to a cluster, and print its id.
+    """Submit the job to a cluster, and print its id. It goes on from where its memory stands.
 
     Example: flink-memory submit job.yaml --cluster localhost:8081
     """
-    from flink_memory.flink import preflight, versions
+    from flink_memory.flink import leftovers, preflight, versions
     from flink_memory.flink.cluster import Cluster
+    from flink_memory.flink.starting import Starter
 
     if cluster is None and "PYFLINK_GATEWAY_PORT" not in os.environ:
         raise ConfigError("Say where to submit, as in --cluster localhost:8081.")
     flink = None if cluster is None else Cluster(cluster)
     file, plan = job_loader.load(chosen, input)
-    settings = flink.settings(file.flink) if flink else dict(file.flink)
-    if from_savepoint:
-        here = "://" not in from_savepoint and os.path.exists(from_savepoint)
-        settings[config_keys.RESTORE_PATH] = os.path.abspath(from_savepoint) if here else from_savepoint
+    settings = (flink.settings(file.flink) if flink else file.flink) | job_loader.restore_settings(chosen)
     preflight.java()
     preflight.jar()
     if flink:
         versions.check_cluster(flink.version())
-    spooled = job_loader.spooled(file, plan, (spool or file.folder / ".flink-memory").absolute())
-    if spooled and job_loader.total(file, spooled) == 0:
-        spooled.path.unlink()
-        note("The input has no records, so there is nothing to submit.")
-        return
-    if flink is None:
-        say(_start(file, plan, settings, spooled))
-        return
-    _warn(file, plan, settings, flink)
-    job_id = _start(file, plan, settings, spooled)
+    starter = Starter(file, plan, note, fresh=chosen.fresh, cluster=True)
+    if flink:
+        starter.before_takeover = functools.partial(_require_stopped, flink)
+    folder = (spool or file.folder / leftovers.SPOOLS).absolute()
+    spooled = job_loader.spooled(file, plan, folder, starter.known_files())
+    with ExitStack() as unless_submitted:
+        if spooled and all(one.spool != str(spooled.path) for one in starter.standing.passes):
+            unless_submitted.callback(spooled.path.unlink, missing_ok=True)
+        # Flink takes a program that submits nothing for a failure, and would start it again.
+        if starter.has_nothing_to_do(spooled) and flink:
+            return
+        if flink:
+            _warn(file, plan, settings, flink)
+        job_id = _start(file, plan, settings, spooled, starter)
+        unless_submitted.pop_all()
     say(job_id)
+    if flink is None:
+        return
     note(f"Submitted: {flink.url}/#/job/running/{job_id}/overview")
     total, to_end = job_loader.total(file, spooled), bool(wait or job_loader.is_bounded(file))
     if wait is not False and _watch(flink, job_id, spooled, total, to_end=to_end):
-        if spooled:
-            spooled.path.unlink(missing_ok=True)
         conclude(counts_of(flink.accumulators(job_id)), file.sink)
-    elif spooled:
-        note(f"The cluster reads the input from {spooled.path}. Delete that once the job has finished.")
+
+
+def _require_stopped(flink: Cluster, last: Pass) -> None:
+    """A start beside the last one would race with it for its checkpoints, and end it."""
+    job_id = last.folders[0].rpartition("/")[2] if last.folders else None
+    if job_id in flink.unfinished_jobs():
+        raise StoreInUseError(
+            f"This job's memory is being written by the job {job_id}. First: flink stop {job_id}"
+        )
 
 
 def prepare_cluster(
@@ -127,18 +133,10 @@ def _warn(file: JobFile, plan: Plan, settings: dict[str, str], flink: Cluster) -
     from flink_memory.flink.resuming import checkpoint_folder
 
     warnings = []
-    if config_keys.CHECKPOINT_INTERVAL not in settings:
-        warnings.append(
-            f"without flink.{config_keys.CHECKPOINT_INTERVAL}, the job cannot recover from a failure."
-        )
-    elif not checkpoint_folder(flink.config | settings):
+    if not checkpoint_folder(settings):
         warnings.append(f"neither the job nor the cluster has a checkpoint folder. {NO_CHECKPOINT_FOLDER}")
     if file.sink is None and file.agents and not plan.sinks:
         warnings.append("the job has no sink, so its outputs go to the TaskManagers' standard output.")
-    if file.failures is None and plan.options.error_handling_strategy == "dead-letter":
-        warnings.append(
-            "the job has no 'failures:', so failed records go to the TaskManagers' standard output."
-        )
     parallelism = settings.get("parallelism.default", "1")
     if parallelism.isdecimal() and (free := flink.free_slots()) < int(parallelism):
         warnings.append(
@@ -168,27 +166,32 @@ def _crowding(parallelism: int, plan: Plan, slots: list[int]) -> str | None:
     return None
 
 
-def _start(file: JobFile, plan: Plan, settings: dict[str, str], spooled: Spool | None) -> str:
+def _start(
+    file: JobFile, plan: Plan, settings: dict[str, str], spooled: Spool | None, starter: Starter
+) -> str:
     from flink_memory.flink import gateway, job
-    from flink_memory.flink.connectors import kafka
 
     with tempfile.TemporaryDirectory(prefix="flink-memory-") as logs, gateway.plain_errors():
         os.environ.setdefault("FLINK_LOG_DIR", logs)
-        env = job.build(file, plan, settings, spooled, None)
-        try:
-            job.probe(env, file)
-        except kafka.UnreachableError as error:
-            note(f"Warning: {error} The cluster may reach it all the same.", "yellow")
-        return str(env.execute_async(plan.name).get_job_id())
+        return str(
+            job.build(file, plan, settings, spooled, None, starter).execute_async(plan.name).get_job_id()
+        )
 
 
 def _watch(flink: Cluster, job_id: str, spooled: Spool | None, total: int | None, *, to_end: bool) -> bool:
     """Returns whether the job has finished. Leaving here never cancels it."""
+    from flink_memory.flink.cluster import ENDED
+
     shown = None
     cause_of = functools.lru_cache(1)(functools.partial(_cause, flink, job_id, spooled))
     with err.status("Starting") as status:
         progress = Progress(status, total, "Ctrl-C leaves the job on the cluster.")
-        while (now := flink.progress(job_id)).state != "FINISHED":
+        while True:
+            now = flink.progress(job_id)
+            if spooled and now.state in ENDED:
+                spooled.path.unlink(missing_ok=True)  # The next submission makes it again.
+            if now.state == "FINISHED":
+                return True
             cause = now.trace and cause_of(now.trace)
             if now.state in ("FAILED", "CANCELED"):
                 problem = cause if cause and now.state == "FAILED" else "The job was cancelled."
@@ -209,7 +212,6 @@ def _watch(flink: Cluster, job_id: str, spooled: Spool | None, total: int | None
                     return False
                 progress.update(counts_of(flink.accumulators(job_id)))
             time.sleep(0.5)
-    return True
 
 
 def _cause(flink: Cluster, job_id: str, spooled: Spool | None, trace: str) -> str:
@@ -221,4 +223,4 @@ def _cause(flink: Cluster, job_id: str, spooled: Spool | None, trace: str) -> st
             f"The cluster cannot read the input at {spooled.path}. Give --spool a folder that the JobManager "
             "and every TaskManager can read at the same path."
         )
-    return cause
+    return cause + job_loader.advice_for(cause)

@@ -87,11 +87,13 @@ def keys(where: options.MemoryOptions, tenant: options.Tenant = None, json: opti
     """
     with opened(where) as memory:
         found = lookup.find_keys(memory, None, tenant, None)
-        for key in wait(catalog.keys_and_writers(memory.engine)) if found is None else found:
+        found = wait(catalog.keys_and_writers(memory.engine)) if found is None else found
+        not_text = {key[2:] for key in found if key[0] != "s"}
+        for key in found:
             if json:
                 json_line(catalog.plain_key(key))
             else:
-                say(catalog.key_text(key))
+                say(catalog.key_text(key, quoted=key[2:] in not_text))
 
 
 def search(

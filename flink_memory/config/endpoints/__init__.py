@@ -8,7 +8,6 @@ from flink_memory.config.endpoints.sinks import (
     Sink,
     SinkSection,
     TableSink,
-    check_together,
     read_sink,
     uses_kafka,
 )
@@ -38,7 +37,6 @@ __all__ = [
     "TableSource",
     "absolute",
     "by_name",
-    "check_together",
     "flat",
     "read_facts",
     "read_sink",

@@ -9,7 +9,6 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from flink_memory.config import secrets
 from flink_memory.config.fields import MAPPING, NAMES, Section, dashed, read_by
 from flink_memory.config.yaml_file import Node
 
@@ -56,7 +55,9 @@ class KafkaSection(Section):
 
     bootstrap_servers: Annotated[str, read_by(lambda node: ",".join(names_in(node)), NAMES)]
     """The brokers, each as host:port, in a list or with commas between them."""
-    properties: Annotated[dict[str, str], read_by(flat, MAPPING)] = Field(default={}, repr=False)
+    properties: Annotated[dict[str, str], read_by(lambda node: flat(node.guarded()), MAPPING)] = Field(
+        default={}, repr=False
+    )
     """Settings for Kafka's client, nested or dotted."""
 
 
@@ -87,14 +88,9 @@ def by_name(node: Node | None) -> dict[str, Node]:
 
 def table_ddl(node: Node, folder: Path) -> str:
     """A CREATE TABLE statement, in which a relative path starts from `folder` like any other."""
-    ddl = node.word().rstrip("; \t\r\n")
+    ddl = node.guarded().word().rstrip("; \t\r\n")
     if not _CREATE_TABLE.match(ddl):
         raise node.error("table must be one CREATE TABLE statement of Flink SQL.")
-    if secrets.named_in(ddl):
-        raise node.error(
-            "A table's options are fixed when the job is submitted, so they cannot hold ${secret:...}. Use "
-            "${NAME}, which copies the value into the job, or the connector's own way of reading a secret."
-        )
     if not _FILESYSTEM.search(ddl):
         return ddl
     return _RELATIVE_PATH.sub(lambda m: m[1] + str(absolute(m[2], folder)).replace("'", "''"), ddl)

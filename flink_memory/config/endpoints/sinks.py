@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +11,6 @@ from flink_memory.config.endpoints.common import KafkaSection, absolute, kind_of
 from flink_memory.config.endpoints.sources import KafkaSource, TableSource
 from flink_memory.config.fields import Section, Text, choice, read_by
 from flink_memory.config.yaml_file import Node
-from flink_memory.errors import ConfigError
 from flink_memory.inputs.source import Source
 
 
@@ -23,10 +21,10 @@ class KafkaSink(KafkaSection):
     """The topic to write to."""
     key: Text | None = None
     """The field of the output that becomes the message's key. For changes, the default is key."""
-    delivery_guarantee: Annotated[str, choice("none", "at-least-once", "exactly-once")] = "at-least-once"
-    """What the sink promises after a crash. exactly-once, the default for changes, needs checkpoints."""
+    delivery_guarantee: Annotated[str, choice("none", "at-least-once", "exactly-once")] = "exactly-once"
+    """What the sink promises after a crash. With exactly-once, messages show when a checkpoint completes."""
     transactional_id_prefix: Text | None = None
-    """Starts the ids of the sink's transactions. No other sink on the cluster may use it."""
+    """Starts the ids of the sink's transactions. The default is made from the job identifier."""
 
 
 class SinkSection(Section):
@@ -77,7 +75,7 @@ def uses_kafka(endpoint: Source | Sink) -> bool:
 def read_sink(
     node: Node, folder: Path, section: type[SinkSection] = SinkSection, *, feed: bool = False
 ) -> Sink:
-    """For the change `feed`, Kafka's defaults are those that keep it exact."""
+    """In Kafka, the change `feed` has a key by default, which keeps each key's rows in order."""
     kind, sink = kind_of(node, section), section.read(node)
     query = getattr(sink, "query", None)
     if kind == "table":
@@ -89,43 +87,4 @@ def read_sink(
         if path.is_file():
             raise node.error(f"{path} is a file, but {node.name} writes a folder of files. Name a folder.")
         return FileSink(path)
-    if feed:
-        defaults = {"key": "key", "delivery_guarantee": "exactly-once"}
-        return kafka.model_copy(update={k: v for k, v in defaults.items() if k not in kafka.model_fields_set})
-    if kafka.delivery_guarantee == "exactly-once" and not kafka.transactional_id_prefix:
-        raise kafka.given["delivery-guarantee"].error(
-            "exactly-once needs a 'transactional-id-prefix' that no other sink on the cluster uses."
-        )
-    return kafka
-
-
-def check_together(
-    source: Source | Sequence[Source] | None,
-    outputs: Sink | None,
-    failures: Sink | None,
-    *,
-    checkpoints: bool,
-    others: Mapping[str, Sink | None] | None = None,
-) -> None:
-    """Refuse settings that a running job could not honour. `others` are further sinks, by their sections."""
-    sources = source if isinstance(source, Sequence) else [source]
-    streams = [each for each in sources if isinstance(each, KafkaSource | TableSource)]
-    if any((each.out_of_orderness or each.idleness) and not each.is_timed for each in streams):
-        raise ConfigError(
-            "The source's out-of-orderness and idleness need 'time', the field with the event time."
-        )
-    endless = any(isinstance(each, KafkaSource) and not each.bounded for each in sources)
-    owners: dict[object, str] = {}
-    for name, sink in {"sink": outputs, "failures": failures, **(others or {})}.items():
-        transactional = isinstance(sink, KafkaSink) and sink.delivery_guarantee == "exactly-once"
-        if not checkpoints and (transactional or (endless and isinstance(sink, FileSink))):
-            raise ConfigError(
-                f"What goes to '{name}:' shows only once a checkpoint completes, and this job takes none. "
-                "Add 'execution.checkpointing.interval: 10s' under 'flink:'."
-            )
-        if isinstance(sink, KafkaSink) and transactional:
-            first = owners.setdefault((sink.bootstrap_servers, sink.transactional_id_prefix), name)
-            if first != name:
-                raise ConfigError(
-                    f"'{first}:' and '{name}:' need a transactional-id-prefix each, or they abort each other."
-                )
+    return kafka.model_copy(update={"key": "key"}) if feed and not kafka.key else kafka

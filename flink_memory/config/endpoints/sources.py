@@ -56,6 +56,11 @@ def _key(node: Node) -> str | tuple[str, ...]:
     return fields if len(fields) > 1 else fields[0]
 
 
+def _key_types(node: Node) -> tuple[str, ...]:
+    items = node.elements() if node.is_list else [node]
+    return tuple(item.read(values.one_of("text", "number", "as-is")) for item in items)
+
+
 def _columns(node: Node) -> dict[str, str]:
     if node.is_mapping and node.items():
         return {attribute: column.word() for attribute, column in node.items().items()}
@@ -99,12 +104,13 @@ class SourceSection(Section):
     """A CREATE TABLE statement of Flink SQL. Each row is a record, or a change if the table has updates."""
     key: Annotated[str | tuple[str, ...], read_by(_key, {"anyOf": [TEXT, NAMES]})]
     """The field that says whose memory a record belongs to, or a list of them. user.id is id inside user."""
-    key_type: Annotated[str, choice("as-is", "text")] = "as-is"
-    """With text, the number 42 and the text "42" are one key, as sources of different kinds may need."""
+    key_type: Annotated[tuple[str, ...], read_by(_key_types, {"anyOf": [TEXT, NAMES]})] = ()
+    """With text or number, 42 and "42" are one key, and with as-is two. A list has one for each field."""
     facts: FactsSection | None = None
     """Columns that become facts, with no action and no model."""
     time: Text | None = None
-    """The field with the event time. If it is set, every record must have it."""
+    """The field with the event time. If it is set, every record must have it. Kafka's default is the
+    message's timestamp."""
     date_order: Annotated[str, choice(*times.DATE_ORDERS)] | None = None
     """How to read dates such as 01/02/2025."""
     time_format: Annotated[str, single(times.time_format)] | None = None
@@ -118,9 +124,9 @@ class SourceSection(Section):
     quoting: Boolean | None = None
     """For CSV files: whether quotes enclose values. Set it if a row is refused for stray quotes."""
     out_of_orderness: Duration = 0
-    """For Kafka and tables: how far the watermark trails the newest time. It needs time."""
+    """For Kafka and tables: how far the watermark trails the newest time. A table needs time for it."""
     idleness: Timeout | None = None
-    """For Kafka and tables: when a silent partition stops holding the watermark back. It needs time."""
+    """For Kafka and tables: when a silent partition stops holding the watermark back. A table needs time."""
 
 
 class NamedSourceSection(SourceSection):
@@ -147,6 +153,11 @@ class KafkaSource(Source):
     out_of_orderness: float = 0
     idleness: float | None = None
     times: TimeReader = field(default_factory=TimeReader)
+
+    @property
+    def is_timed(self) -> bool:
+        """A message has a timestamp of its own."""
+        return True
 
 
 @dataclass(frozen=True)
@@ -181,12 +192,15 @@ def read_source(node: Node, folder: Path, instead: Path | None = None, name: str
         node.fields(section.known_keys().keys() - _UNSUITED[kind_of(node, section)])
     source = section.read(node, skip={"path", "kafka", "table", "encoding", *_STREAM_KEYS} if instead else ())
     reader = TimeReader(source.date_order, source.time_format, source.timezone or timezone.utc)
+    size = 1 if isinstance(source.key, str) else len(source.key)
+    if "key-type" in source.given and len(source.key_type) not in (1, size):
+        raise source.given["key-type"].error("key-type must be one type, or list one for each field of key.")
     common: dict[str, Any] = {
         "key": source.key,
         "time": source.time,
         "times": reader,
         "name": name,
-        "keys_as_text": source.key_type == "text",
+        "key_types": source.key_type * size if len(source.key_type) == 1 else source.key_type,
         "changes": source.format == _DEBEZIUM,
         "facts": source.facts and read_facts(source.given["facts"]),
     }
@@ -196,6 +210,10 @@ def read_source(node: Node, folder: Path, instead: Path | None = None, name: str
         return FileSource(path, format=kind, encoding=source.encoding, quoting=source.quoting, **common)
     common |= {"out_of_orderness": source.out_of_orderness, "idleness": source.idleness}
     if (kafka := source.kafka) is None:
+        if (source.out_of_orderness or source.idleness) and not source.time:
+            raise node.error(
+                "A table's out-of-orderness and idleness need 'time', the column with the event time."
+            )
         return TableSource(table_ddl(source.given["table"], folder), **common)
     if source.format not in (None, _DEBEZIUM):
         raise source.given["format"].error(f"Kafka messages are JSON. Their only 'format' is {_DEBEZIUM}.")

@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import pickle
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyflink.common import SerializationSchema
-from pyflink.datastream import DataStream, StreamExecutionEnvironment
+from pyflink.datastream import StreamExecutionEnvironment
 from pyflink.datastream.connectors import DeliveryGuarantee, kafka
-from pyflink.datastream.connectors.kafka import KafkaOffsetResetStrategy, KafkaOffsetsInitializer
+from pyflink.datastream.connectors.kafka import KafkaOffsetsInitializer
 from pyflink.java_gateway import get_gateway
 from pyflink.util.exceptions import JavaException
 
 from flink_memory.config import secrets
 from flink_memory.config.endpoints import KafkaSink, KafkaSource, Source
+from flink_memory.config.message_limit import DEFAULT_BYTES, HEADER_BYTES, MessageLimit
 from flink_memory.errors import ConfigError, JobFailedError
 from flink_memory.flink import causes, connector, gateway, versions
 
 #: The connector carries Kafka's client under this package, so class names in properties must follow it there.
 _SHADED = "org.apache.flink.kafka.shaded."
-_KAFKA_CLASS = re.compile(r"(^|[,;]\s*)(?=org\.apache\.kafka\.)")
+_KAFKA_CLASS = re.compile(r"((?:^|[,;])\s*)(?=org\.apache\.kafka\.)")
 _CONSUMER = {"isolation.level": "read_committed", "enable.metrics.push": "false"}
-#: The connector's own hour is more than a broker allows by default.
-_PRODUCER = {"transaction.timeout.ms": "900000", "enable.metrics.push": "false"}
+_PROVIDER = "flink-memory"
 _PROBE_MILLIS = 10_000
 
 
@@ -33,27 +35,32 @@ class UnreachableError(JobFailedError):
     """This machine cannot reach a broker, or lacks a secret to log in. A cluster may still get in."""
 
 
-def read(env: StreamExecutionEnvironment, source: KafkaSource) -> Any:
-    """A Java stream of keyed records."""
+def read(
+    env: StreamExecutionEnvironment,
+    source: KafkaSource,
+    start: KafkaOffsetsInitializer,
+    inputs: dict[str, str],
+) -> Any:
+    """A Java stream of keyed records. `inputs` has the name under which the memory knows each topic."""
     java = with_connector(env)
     messages = parser(java, source)
     builder = (
         kafka.KafkaSource.builder()
         .set_bootstrap_servers(source.bootstrap_servers)
         .set_topics(*source.topics)
-        .set_starting_offsets(_start(source))
-        .set_properties(_properties(_CONSUMER | source.properties))
+        .set_starting_offsets(start)
+        .set_properties(client_properties(_CONSUMER | source.properties))
     )
     if source.group:
         builder.set_group_id(source.group)
     if source.bounded:
         builder.set_bounded(KafkaOffsetsInitializer.latest())
-    builder._j_builder.setDeserializer(java.KafkaRecords.deserializer(messages))
+    builder._j_builder.setDeserializer(java.KafkaRecords.deserializer(messages, inputs))
     return java.KafkaRecords.read(
         env._j_stream_execution_environment,
         builder.build().get_java_function(),
         messages,
-        round(source.out_of_orderness * 1000) if source.is_timed else -1,
+        round(source.out_of_orderness * 1000),
         round((source.idleness or 0) * 1000),
     )
 
@@ -67,14 +74,16 @@ def parser(java: Any, source: Source, *, changes: bool = False) -> Any:
             reader = java.MessageTimes(pickle.dumps(times), times.time_format, zone)
     except JobFailedError as error:
         raise ConfigError(str(error)) from None
-    keys = get_gateway().jvm.java.util.ArrayList(list(source.keys))
-    return java.MessageParser(
-        source.name, keys, source.keys_as_text, source.time, reader, changes or source.changes
-    )
+    keys, types = (get_gateway().jvm.java.util.ArrayList(list(n)) for n in (source.keys, source.key_types))
+    return java.MessageParser(source.name, keys, types, source.time, reader, changes or source.changes)
 
 
-def write(env: StreamExecutionEnvironment, json: Any, sink: KafkaSink, name: str) -> None:
-    records = with_connector(env).KafkaRecords
+def write(
+    env: StreamExecutionEnvironment, json: Any, sink: KafkaSink, name: str, prefix: str, room: int | None
+) -> None:
+    """`prefix` starts the transactions' ids. An entry of more than `room` bytes is sent in parts."""
+    java = with_connector(env)
+    records = java.KafkaRecords
     messages = kafka.KafkaRecordSerializationSchema.builder().set_topic(sink.topic)
     messages.set_value_serialization_schema(SerializationSchema(records.Value()))
     if sink.key:
@@ -84,37 +93,79 @@ def write(env: StreamExecutionEnvironment, json: Any, sink: KafkaSink, name: str
         .set_bootstrap_servers(sink.bootstrap_servers)
         .set_record_serializer(messages.build())
         .set_delivery_guarantee(DeliveryGuarantee[sink.delivery_guarantee.upper().replace("-", "_")])
+        .set_transactional_id_prefix(prefix)
     )
-    if sink.transactional_id_prefix:
-        builder.set_transactional_id_prefix(sink.transactional_id_prefix)
-    for key, value in _properties(_PRODUCER | sink.properties).items():
+    if can_pool():
+        naming = get_gateway().jvm.org.apache.flink.connector.kafka.sink.TransactionNamingStrategy
+        builder._j_builder.setTransactionNamingStrategy(naming.POOLING)
+    for key, value in client_properties(producer_defaults(sink.topic) | sink.properties).items():
         builder.set_property(key, value)
-    DataStream(records.undated(json)).sink_to(builder.build()).name(name).uid(f"flink-memory.{name}.kafka")
+    parts = java.LargeEntries(room, sink.key) if room else None
+    delivery = java.KafkaDelivery(builder.build().get_java_function(), parts)
+    records.undated(json).sinkTo(delivery).name(name).uid(f"flink-memory.{name}.kafka")
+
+
+def producer_defaults(topic: str) -> dict[str, str]:
+    """The connector's own timeout, an hour, is more than a broker allows. `KafkaDelivery` reads the topic."""
+    return {"transaction.timeout.ms": "900000", "enable.metrics.push": "false", "flink-memory.topic": topic}
+
+
+def can_pool() -> bool:
+    """Whether the connector can reuse transactional ids, each of which a broker remembers for a week."""
+    return versions.installed() != "1.20"
+
+
+def limit(env: StreamExecutionEnvironment, sink: KafkaSink) -> MessageLimit:
+    """What the producer and the topic take. A topic whose settings cannot be read counts as a default one."""
+    try:
+        sizes = [int(sink.properties.get("max.request.size", DEFAULT_BYTES))]
+    except ValueError:
+        raise ConfigError("The Kafka property max.request.size must be a number of bytes.") from None
+    compacted = False
+    # Of a wrong address or login, `probe` will tell.
+    with suppress(UnreachableError, ConfigError), admin(env, sink) as client:
+        jvm = get_gateway().jvm
+        resource = jvm.org.apache.flink.kafka.shaded.org.apache.kafka.common.config.ConfigResource
+        topic = resource(resource.Type.TOPIC, sink.topic)
+        settings = client.describeConfigs(jvm.java.util.List.of(topic)).all().get().get(topic)
+        sizes.append(int(settings.get("max.message.bytes").value()))
+        compacted = "compact" in settings.get("cleanup.policy").value()
+    return MessageLimit(sink.topic, min(sizes) - HEADER_BYTES, sink.key, compacted)
 
 
 def probe(env: StreamExecutionEnvironment, endpoint: KafkaSource | KafkaSink) -> None:
     """Log in, and look for a source's topics. In a job, these faults show only as restarts."""
+    with admin(env, endpoint) as client:
+        client.describeCluster().nodes().get()
+        for topic in endpoint.topics if isinstance(endpoint, KafkaSource) else ():
+            try:
+                client.describeTopics(get_gateway().jvm.java.util.List.of(topic)).allTopicNames().get()
+            except (Py4JJavaError, JavaException) as error:
+                raise _explained(str(error), endpoint.bootstrap_servers, topic) from None
+
+
+@contextmanager
+def admin(env: StreamExecutionEnvironment, endpoint: KafkaSource | KafkaSink) -> Iterator[Any]:
+    """Kafka's Java `AdminClient`, whose failures become our errors."""
     with_connector(env)
     try:
-        secrets.filled(endpoint.properties)
+        properties = _shaded(secrets.filled(endpoint.properties))
     except ConfigError as error:
         raise UnreachableError(f"Kafka cannot be tried from here. {error}") from None
     jvm, servers = get_gateway().jvm, endpoint.bootstrap_servers
     settings = jvm.java.util.Properties()
     limits = dict.fromkeys(("default.api.timeout.ms", "request.timeout.ms"), str(_PROBE_MILLIS))
-    for key, value in _properties({**endpoint.properties, **limits, "bootstrap.servers": servers}).items():
+    for key, value in {**properties, **limits, "bootstrap.servers": servers}.items():
         settings.setProperty(key, value)
-    admin = topic = None
+    client = None
     try:
-        admin = jvm.org.apache.flink.kafka.shaded.org.apache.kafka.clients.admin.AdminClient.create(settings)
-        admin.describeCluster().nodes().get()
-        for topic in endpoint.topics if isinstance(endpoint, KafkaSource) else ():
-            admin.describeTopics(jvm.java.util.List.of(topic)).allTopicNames().get()
+        client = jvm.org.apache.flink.kafka.shaded.org.apache.kafka.clients.admin.AdminClient.create(settings)
+        yield client
     except (Py4JJavaError, JavaException) as error:
-        raise _explained(str(error), servers, topic) from None
+        raise _explained(str(error), servers, None) from None
     finally:
-        if admin:
-            admin.close()
+        if client:
+            client.close()
 
 
 def _explained(trace: str, servers: str, topic: str | None) -> Exception:
@@ -143,38 +194,18 @@ def with_connector(env: StreamExecutionEnvironment) -> Any:
     return java
 
 
-def _properties(given: dict[str, str]) -> dict[str, str]:
-    """Secrets become references to Kafka's own providers, which each of its clients reads as it starts."""
-    providers = {}
+def client_properties(given: dict[str, str]) -> dict[str, str]:
+    """Secrets become references to `KafkaSecrets.java`, which each of Kafka's clients asks as it starts."""
 
     def reference(found: re.Match[str]) -> str:
-        escaped, name = found.groups()
-        if escaped:
-            return found[0][1:]
-        folder, slash, file = name.rpartition("/")
-        if not slash and versions.installed() == "1.20":
-            raise ConfigError(
-                f"On Flink 1.20, Kafka's client reads secrets only from files. Put {name} in one."
-            )
-        provider, place = ("Directory", f"{folder or '/'}:{file}") if slash else ("EnvVar", name)
-        providers[f"secret{provider}"] = f"org.apache.kafka.common.config.provider.{provider}ConfigProvider"
-        return f"${{secret{provider}:{place}}}"
+        return found[0][1:] if found[1] else f"${{{_PROVIDER}:{found[2]}}}"
 
-    properties = {key: secrets.REFERENCE.sub(reference, value) for key, value in given.items()}
-    if providers:
-        properties["config.providers"] = ",".join(filter(None, [given.get("config.providers"), *providers]))
-        properties |= {f"config.providers.{name}.class": clazz for name, clazz in providers.items()}
+    properties = _shaded({key: secrets.REFERENCE.sub(reference, value) for key, value in given.items()})
+    if secrets.named_in(given):
+        properties["config.providers"] = ",".join(filter(None, [given.get("config.providers"), _PROVIDER]))
+        properties[f"config.providers.{_PROVIDER}.class"] = "io.flinkmemory.runtime.KafkaSecrets"
+    return properties
+
+
+def _shaded(properties: dict[str, str]) -> dict[str, str]:
     return {key: _KAFKA_CLASS.sub(rf"\1{_SHADED}", value) for key, value in properties.items()}
-
-
-def _start(source: KafkaSource) -> KafkaOffsetsInitializer:
-    """A partition with no offset of its own starts at its earliest, so that nothing is skipped."""
-    start, earliest = source.start, KafkaOffsetResetStrategy.EARLIEST
-    if isinstance(start, dict):
-        offsets = {kafka.KafkaTopicPartition(*partition): offset for partition, offset in start.items()}
-        return KafkaOffsetsInitializer.offsets(offsets, earliest)
-    if isinstance(start, int):
-        return KafkaOffsetsInitializer.timestamp(start)
-    if start == "committed":
-        return KafkaOffsetsInitializer.committed_offsets(earliest)
-    return KafkaOffsetsInitializer.latest() if start == "latest" else KafkaOffsetsInitializer.earliest()

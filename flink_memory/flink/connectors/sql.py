@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,7 @@ from flink_memory.config import endpoints
 from flink_memory.config.endpoints import TableSink, TableSource
 from flink_memory.errors import ConfigError
 from flink_memory.flink import gateway
-from flink_memory.flink.connectors import kafka
+from flink_memory.flink.connectors import kafka, table_options
 
 _CAUSE = re.compile(
     r"^(?:Caused by: |: )?[\w.$]+(?:Exception|Error): (.+(?:\n(?!\s*at |Caused by).*)*)", re.M
@@ -42,6 +42,24 @@ def facts_table(t_env: StreamTableEnvironment, facts: Any) -> Table:
     return t_env.from_changelog_stream(_never_idle(facts))
 
 
+def keep_runs_whole(env: StreamExecutionEnvironment) -> None:
+    """Have the job's queries over `facts` take each run's changes as one."""
+    _adapt_graph(env, lambda sql, graph: sql.keepRunsWhole(graph))
+
+
+def _adapt_graph(env: StreamExecutionEnvironment, adapt: Callable[[Any, Any], None]) -> None:
+    """Call `adapt` with a Java `SqlGraph` and the job's graph, for which PyFlink has no hook."""
+    plain = env._generate_stream_graph
+
+    def generate(*arguments: Any, **options: Any) -> Any:
+        sql = gateway.java(env).SqlGraph(env._j_stream_execution_environment)
+        graph = plain(*arguments, **options)
+        adapt(sql, graph)
+        return graph
+
+    env._generate_stream_graph = generate
+
+
 def to_stream(t_env: StreamTableEnvironment, table: Table) -> tuple[DataStream, bool]:
     """A table's rows, and whether they include updates and deletes."""
     try:
@@ -58,11 +76,14 @@ class Tables:
     def __init__(self, env: StreamExecutionEnvironment, tables: list[TableSource | TableSink]) -> None:
         self._env = env
         self._inserts: Any = None
+        self._over_facts: list[str] = []
         if any(map(endpoints.uses_kafka, tables)):
             kafka.with_connector(env)  # The planner sees only the jars that the job has when it is made.
 
     @cached_property
     def _t_env(self) -> StreamTableEnvironment:
+        # Flink 2.3 would ask for an ON CONFLICT clause, for which a sink's query has no place.
+        gateway.set_default(self._env, "table.exec.sink.require-on-conflict", "false")
         return StreamTableEnvironment.create(self._env)
 
     def read(self, source: TableSource) -> Any:
@@ -70,38 +91,48 @@ class Tables:
         java = gateway.java(self._env)
         with _blamed(f"sources.{source.name}" if source.name else "source"):
             name = self._create(source.ddl)
-            columns = self._t_env.from_path(_quoted(name))._j_table.getResolvedSchema().getColumnNames()
-            pairs = ", ".join(f"""'{c.replace("'", "''")}' VALUE {_quoted(c)}""" for c in columns)
-            as_json = self._t_env.sql_query(f"SELECT JSON_OBJECT({pairs}) FROM {_quoted(name)}")
-            rows, changes = to_stream(self._t_env, as_json)
+            names = self._t_env.from_path(_quoted(name))._j_table.getResolvedSchema().getColumnNames()
+            # The extra column makes this a step of the plan, on which the ids in savepoints depend.
+            columns = ", ".join([*map(_quoted, names), "0"])
+            rows, changes = to_stream(
+                self._t_env, self._t_env.sql_query(f"SELECT {columns} FROM {_quoted(name)}")
+            )
         disorder = round(source.out_of_orderness * 1000) if source.time else -1
         parser = kafka.parser(java, source, changes=changes)
         idle = round((source.idleness or 0) * 1000)
-        return java.SqlTables.read(rows._j_data_stream, parser, name, disorder, idle)
+        return java.SqlTables.read(rows._j_data_stream, names, parser, name, disorder, idle)
 
-    def write(self, json: Any, sink: TableSink, section: str) -> None:
-        """Fill the table from a Java stream of JSON objects."""
+    def write(
+        self, json: Any, sink: TableSink, section: str, fit: Callable[[Any], Any] | None = None
+    ) -> None:
+        """Fill the table from a Java stream of JSON objects. `fit` wraps the Java format that reads them."""
         with _blamed(section):
             name = _quoted(self._create(sink.ddl))
             row = self._t_env.from_path(name)._j_table.getResolvedSchema().toSinkRowDataType()
-            self._insert(name, _from_json(self._t_env, json, row))
+            self._insert(name, _from_json(self._t_env, json, row, fit))
 
     def write_query(self, agent: Any, sink: TableSink, section: str) -> None:
         """Fill the table from the sink's query."""
+        if "facts" in str(sink.query):
+            self._over_facts.append(str(sink.query))
         with _blamed(section):
             for view, make in (("changes", changes_table), ("facts", facts_table)):
                 if view in str(sink.query) and view not in self._t_env.list_temporary_views():
                     self._t_env.create_temporary_view(view, make(self._t_env, getattr(agent, view)()))
             self._insert(_quoted(self._create(sink.ddl)), self._t_env.sql_query(str(sink.query)))
 
-    def finish(self) -> None:
+    def finish(self, *, dead_letters: bool = False) -> None:
+        """With `dead_letters`, an output that its table cannot take is set aside, as a row of the feed is."""
         if self._inserts:
             with _blamed("sinks"):
                 self._inserts.attach_as_datastream()
+            gateway.java(self._env).KafkaDelivery.watchTables(self._env._j_stream_execution_environment)
+            queries = " ".join(word for query in sorted(self._over_facts) for word in query.split())
+            _adapt_graph(self._env, lambda sql, graph: sql.adapt(graph, queries, dead_letters))
 
     def _create(self, ddl: str) -> str:
         before = set(self._t_env.list_tables())
-        self._t_env.execute_sql(ddl)
+        self._t_env.execute_sql(table_options.for_flink(ddl))
         if not (made := set(self._t_env.list_tables()) - before):
             raise ConfigError("Two tables of the job have one name. Rename one.")
         return str(made.pop())
@@ -111,7 +142,9 @@ class Tables:
         self._inserts.add_insert(name, rows)
 
 
-def _from_json(t_env: StreamTableEnvironment, json: Any, row: Any) -> Table:
+def _from_json(
+    t_env: StreamTableEnvironment, json: Any, row: Any, fit: Callable[[Any], Any] | None = None
+) -> Table:
     jvm = get_gateway().jvm
     flink, kind = jvm.org.apache.flink, row.getLogicalType()
     rows = flink.formats.json.JsonRowDataDeserializationSchema(
@@ -121,6 +154,7 @@ def _from_json(t_env: StreamTableEnvironment, json: Any, row: Any) -> Table:
         False,
         flink.formats.common.TimestampFormat.ISO_8601,
     )
+    rows = fit(rows) if fit else rows
     roots = {field.getName(): field.getType().getTypeRoot().name() for field in kind.getFields()}
     times = (
         jvm.java.util.ArrayList([name for name in roots if roots[name] == root])

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterator, Callable, Collection
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
@@ -24,7 +26,15 @@ from flink_memory.memory.storage.records import FACT, LISTED, Record
 from flink_memory.memory.temporal import shared
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.open_set import DOCUMENTS, SetRef, opened
-from flink_memory.memory.types.keys import MAX_KEY_LENGTH, canonical_key, key_value
+from flink_memory.memory.types.keys import (
+    MAX_KEY_LENGTH,
+    canonical_key,
+    key_parts,
+    key_value,
+    number_types,
+    tenant_key,
+    tenant_of,
+)
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.memory.types.times import to_micros
 from flink_memory.stores.base import VectorStore
@@ -34,6 +44,8 @@ from flink_memory.stores.filters import Owner, Scope, Where
 NOBODY = canonical_key(UUID(int=0))
 
 _KEY_TYPES = {"s": "text", "i": "int", "b": "bool", "x": "bytes", "u": "uuid", "t": "tuple"}
+#: What breaks a line, or what a terminal would obey and not show.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _ITEM_FIELDS = [field.name for field in fields(MemorySetItem)]
 
 
@@ -105,9 +117,33 @@ def key_type(key: str) -> str:
     return _KEY_TYPES[key[0]]
 
 
-def key_text(key: str) -> str:
-    """A canonical key as a person would type it."""
-    return _tuple_text(key) if key[0] == "t" else key[2:]
+def key_text(key: str, *, quoted: bool = False) -> str:
+    """A canonical key on one line, as `readings` takes it. Text is quoted only where it has to be."""
+    text = key[2:]
+    if key[0] == "s":
+        unclear = _UNPRINTABLE.search(text) or text != text.strip() or text.startswith(('"', "["))
+        return _quoted(text) if quoted or unclear else text
+    return _tuple_text(key) if key[0] == "t" else text
+
+
+def readings(text: str, kind: str | None = None) -> list[str]:
+    """The canonical keys that a person can mean by this. Where no store decides, the first counts.
+
+    A JSON list is a composite key, and JSON text is that text. Anything else is text, or the key of another
+    type that is printed so.
+    """
+    if kind is not None:
+        return [key_from(text, kind)]
+    spelt, printed = [], []
+    with suppress(InputError):
+        spelt.append(key_from(text, "tuple"))
+    with suppress(InputError, ValueError):
+        spelt += [canonical_key(json.loads(text))] if text.startswith('"') else []
+    for other in ("int", "bool", "bytes", "uuid"):
+        with suppress(InputError):
+            printed += [key] if (key := key_from(text, other))[2:] == text.lower() else []
+    literal = [] if spelt and len(text) > MAX_KEY_LENGTH else [canonical_key(text)]
+    return [*spelt, *literal, *printed]
 
 
 def plain_key(key: str | None) -> dict[str, Any]:
@@ -116,7 +152,7 @@ def plain_key(key: str | None) -> dict[str, Any]:
         return {"key": None, "key_type": None}
     value = key_value(key)
     exact = isinstance(value, int) and -(2**63) <= value < 2**64
-    return {"key": value if exact else key_text(key), "key_type": key_type(key)}
+    return {"key": value if exact or key[0] == "s" else key_text(key), "key_type": key_type(key)}
 
 
 def key_from(given: Any, kind: str | None) -> str:
@@ -127,16 +163,24 @@ def key_from(given: Any, kind: str | None) -> str:
             return key
     except InputError:
         raise
-    except (ValueError, KeyError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         if len(given) > MAX_KEY_LENGTH:  # Python refuses to read a number of thousands of digits.
             canonical_key(given)  # Raises the error for a key that is too long.
     raise InputError(f"The key is not of the type {kind}. Check --key-type, or key_type.")
 
 
 def _json_list(text: str) -> list[Any]:
-    if not isinstance(parts := json.loads(text), list):
+    if not isinstance(parts := json.loads(text, object_hook=_typed_part), list):
         raise ValueError
     return parts
+
+
+def _typed_part(part: dict[str, Any]) -> Any:
+    """JSON has no bytes and no UUID, so a composite key spells them as in `{"bytes": "00ff"}`."""
+    ((kind, text),) = part.items()
+    if kind not in ("bytes", "uuid"):
+        raise ValueError
+    return _READERS[kind](text)
 
 
 _READERS: dict[str, Callable[[str], Any]] = {
@@ -156,14 +200,14 @@ def key_order(key: str) -> tuple[str, int, str]:
 
 def _tuple_text(key: str) -> str:
     parts = [
-        _tuple_text(part) if part[0] == "t" else part[2:] if part[0] in "ib" else _quoted(part[2:])
-        for part in orjson.loads(key[2:])
+        f'{{"{key_type(part)}": "{part[2:]}"}}' if part[0] in "xu" else key_text(part, quoted=True)
+        for part in key_parts(key)
     ]
     return f"[{', '.join(parts)}]"
 
 
 def _quoted(text: str) -> str:
-    return orjson.dumps(text).decode()
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", orjson.dumps(text).decode())
 
 
 async def jobs(store: VectorStore) -> list[str]:
@@ -182,7 +226,7 @@ def headers(engine: Engine) -> Where:
     return Scope(catalog_of(engine.job))
 
 
-async def set_pages(engine: Engine, owner: str | None = None) -> AsyncIterator[list[StoredSet]]:
+async def set_pages(engine: Engine, owner: str | None = None) -> AsyncGenerator[list[StoredSet], None]:
     """The job's sets, or one owner's, in no order. The hidden sets of documents are among them."""
     where = headers(engine) if owner is None else Owner(owner) & headers(engine)
     async for page in engine.store.scan(where):
@@ -214,12 +258,49 @@ async def keys_and_writers(engine: Engine) -> list[str]:
 
 def is_of_tenant(key: str, tenant: str) -> bool:
     """Whether it is a composite key whose first part is spelt so, be that text or a number."""
-    return key[0] == "t" and [part[2:] for part in orjson.loads(key[2:])[:1]] == [tenant]
+    return tenant_of(key) == tenant_key(tenant)
+
+
+async def number_type(engine: Engine, size: int, at: int, *, preferred: str) -> str | None:
+    """Whether keys of that many parts have whole numbers at that place as a "number" or as "text".
+
+    It is `preferred` if they have both, and None if they have neither.
+    """
+    found = None
+    async with aclosing(set_pages(engine)) as pages:
+        async for page in pages:
+            for types in (number_types(stored.key) for stored in page if stored.key):
+                if len(types) == size and (found := types[at] or found) == preferred:
+                    return found
+    return found
+
+
+async def plain_types(engine: Engine, tags: set[str]) -> set[str]:
+    """The type tags of the store's keys, as far as they tell a key of one of `tags` from its text.
+
+    It has "s" only for text that is printed like such a key, and "?" for any other text.
+    """
+    found: set[str] = set()
+    # Any number of even length is hex too, which says nothing of how the store keeps numbers.
+    tags = tags - {"x"} or tags
+    async with aclosing(set_pages(engine)) as pages:
+        async for page in pages:
+            for key in {stored.key for stored in page if stored.key}:
+                is_unlike = key[0] == "s" and tags.isdisjoint(one[0] for one in readings(key[2:]))
+                found.add("?" if is_unlike else key[0])
+            if "s" in found:
+                break
+    return found
 
 
 async def is_known(engine: Engine, key: str) -> bool:
     """Whether the store has anything of the key's, if only the note that it was forgotten."""
     return await engine.store.count(Owner(owner_of(engine.job, key))) > 0
+
+
+async def has_memory(engine: Engine, key: str) -> bool:
+    """Whether the store has more of the key's than such notes."""
+    return await engine.store.count(Owner(owner_of(engine.job, key)) & ~Scope(BOOKKEEPING)) > 0
 
 
 async def current(
@@ -260,8 +341,12 @@ async def as_listed(memory: AutocommitMemory, stored: StoredSet, record_id: str)
 
 async def shared_writes(engine: Engine, key: str) -> list[StoredSet]:
     """The shared sets to which a key has written."""
-    own = Owner(owner_of(engine.job, key)) & LISTED
-    return [s for s in await sets_of(engine, None) if await engine.store.count(Scope(s.scope) & own)]
+    return [stored for stored in await sets_of(engine, None) if await written_by(engine, key, stored)]
+
+
+async def written_by(engine: Engine, key: str, stored: StoredSet) -> int:
+    """How many of a shared set's memories are that key's."""
+    return await engine.store.count(Scope(stored.scope) & Owner(owner_of(engine.job, key)) & LISTED)
 
 
 async def shared_writers(engine: Engine) -> AsyncIterator[tuple[str, str]]:

@@ -1,7 +1,7 @@
 """The export format: JSON Lines that hold all of a job's memory, and nothing erased or expired.
 
-A file is one `export` line, then each `set` line followed by its `memory` lines, then an `end` line.
-It holds no vectors, so it fits a store with any embedding model.
+A file is one `export` line, the `cutoff` lines, each `set` line followed by its `memory` lines, and an `end`
+line. It holds no vectors, so it fits a store with any embedding model.
 """
 
 from __future__ import annotations
@@ -19,10 +19,13 @@ import pydantic
 from flink_memory.errors import InputError
 from flink_memory.memory.admin import catalog
 from flink_memory.memory.admin.catalog import StoredSet
-from flink_memory.memory.storage import generations, records
+from flink_memory.memory.storage import cutoffs, generations, records
+from flink_memory.memory.storage.cutoffs import NEVER, Cutoff
 from flink_memory.memory.storage.ids import key_header_id, owner_of
 from flink_memory.memory.storage.records import LISTED, SEARCHED, Record
 from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.transaction import Transaction
+from flink_memory.memory.types.keys import tenant_key
 from flink_memory.memory.types.limits import (
     MAX_DOCUMENT_BYTES,
     MAX_NAME,
@@ -39,12 +42,13 @@ from flink_memory.models.messages import ChatMessage
 from flink_memory.stores.filters import Compare, Owner, Scope, Where
 from flink_memory.stores.point import EXPIRES, Point
 
-#: The version of the lines, as written by this release.
-FORMAT = 2
+#: The version of the lines, as written by this release. Formats 1 and 2 have no cutoffs.
+FORMAT = 3
 
 Line = dict[str, Any]
 
 _TIMES = ("created_at", "updated_at", "accessed_at", "valid_from", "valid_to", "expires_at", "announced_at")
+_CUTOFF_TIMES = ("time", "forgotten_at", "tenant_lifted")
 _TIME_LISTS = ("mentions", "span")
 _ROLES = (records.FACT, records.ITEM, records.SOURCE, records.RETRACTION, records.MERGED, records.DOCUMENT)
 #: Erasing a memory erases its source, and erasing a summarised item erases the summary. So a source is
@@ -64,6 +68,8 @@ class ExportedSet:
     generation: int = 0
     key_generation: int = 0
     added: int = 0
+    #: When the file was written, if it says so.
+    exported_at: int = NEVER
 
 
 @dataclass(slots=True)
@@ -82,9 +88,16 @@ class ExportedRecord:
 # Writing
 
 
-async def export(engine: Engine, now: int, keys: Collection[str] | None = None) -> AsyncIterator[list[Line]]:
-    """The lines of the job, or of some keys with their writes to shared sets, a few at a time."""
+async def export(
+    engine: Engine, now: int, keys: Collection[str] | None = None, tenant: str | None = None
+) -> AsyncIterator[list[Line]]:
+    """The lines of the job, or of some keys with their writes to shared sets, a few at a time.
+
+    `tenant` says that `keys` are all of that tenant's.
+    """
     yield [{"type": "export", "format": FORMAT, "job": engine.job, "exported_at": to_datetime(now)}]
+    async for found in _cutoffs(engine, now, keys, tenant):
+        yield list(map(_cutoff_line, found))
     sets = memories = 0
     owners = None if keys is None else [owner_of(engine.job, key) for key in keys]
     for whose in [None] if owners is None else [*owners, owner_of(engine.job, None)]:
@@ -100,6 +113,27 @@ async def export(engine: Engine, now: int, keys: Collection[str] | None = None) 
                         memories += len(lines)
                         yield lines
     yield [{"type": "end", "sets": sets, "memories": memories}]
+
+
+async def _cutoffs(
+    engine: Engine, now: int, keys: Collection[str] | None, tenant: str | None
+) -> AsyncIterator[list[Cutoff]]:
+    if keys is None or tenant is not None:
+        whose = None if tenant is None else cutoffs.hash_of(tenant_key(tenant))
+        async for page in engine.store.scan(cutoffs.of_job(engine.job)):
+            yield [one for one in map(Cutoff.read, page) if not whose or whose in (one.hash, one.tenant)]
+        return
+    # A key that goes alone takes its tenant's cutoff as its own, which leaves the target's other keys alone.
+    for key in keys:
+        if (found := await Transaction(engine, key, now).cutoff()) is not cutoffs.NONE:
+            blank = Cutoff.blank(key)
+            yield [dataclasses.replace(found, hash=blank.hash, tenant=blank.tenant)]
+
+
+def _cutoff_line(cutoff: Cutoff) -> Line:
+    line: Line = {"type": "cutoff", "hash": cutoff.hash, "tenant": cutoff.tenant}
+    line |= {name: to_datetime(at) for name in _CUTOFF_TIMES if (at := getattr(cutoff, name)) != NEVER}
+    return line | {"spans": [[*map(to_datetime, span)] for span in cutoff.spans]}
 
 
 async def _in_order(engine: Engine, where: Where) -> AsyncIterator[list[Point]]:
@@ -158,6 +192,21 @@ async def _memory_lines(engine: Engine, stored: StoredSet, points: list[Point], 
 # Reading
 
 _Count = Annotated[int, pydantic.Field(ge=0, le=2**53)]
+_Hash = Annotated[str, pydantic.Field(pattern="^[0-9a-f]{32}$")]
+
+
+class _FirstLine(pydantic.BaseModel):
+    exported_at: datetime | None = None
+
+
+class _CutoffLine(pydantic.BaseModel, extra="forbid"):
+    type: str
+    hash: _Hash
+    tenant: _Hash | None = None
+    time: datetime | None = None
+    forgotten_at: datetime | None = None
+    tenant_lifted: datetime | None = None
+    spans: list[tuple[datetime, datetime]] = pydantic.Field([], max_length=cutoffs.MAX_SPANS)
 
 
 @functools.cache
@@ -193,8 +242,9 @@ class LineReader:
         #: Whether an `export` line has been read, and its `end` line has not.
         self.open = False
         self._set: ExportedSet | None = None
+        self._exported_at = NEVER
 
-    def read(self, line: Mapping[str, Any]) -> ExportedRecord | None:
+    def read(self, line: Mapping[str, Any]) -> ExportedRecord | Cutoff | None:
         kind = line.get("type")
         if kind == "export":
             if self.open:
@@ -203,11 +253,14 @@ class LineReader:
                 raise InputError(
                     f"Its format is not 1 to {FORMAT}. If a later release wrote it, upgrade to that."
                 )
-            self.open = True
+            written = _checked(_FirstLine, {"exported_at": line.get("exported_at")})["exported_at"]
+            self.open, self._exported_at = True, to_micros(written) if written else NEVER
+        elif kind == "cutoff":
+            return _read_cutoff(_checked(_CutoffLine, line), self._exported_at)
         elif kind == "end":
             self.open, self._set = False, None
         elif kind == "set":
-            self._set = _read_set(_checked(_models()[0], line))
+            self._set = _read_set(_checked(_models()[0], line) | {"exported_at": self._exported_at})
             return ExportedRecord(self._set)
         elif kind == "memory":
             fields = _checked(_models()[1], line)
@@ -216,7 +269,7 @@ class LineReader:
                 raise InputError("A memory must come under the `set` line with the same key and set.")
             return _read_memory(self._set, fields)
         else:
-            raise InputError("Its type is none of export, set, memory and end.")
+            raise InputError("Its type is none of export, cutoff, set, memory and end.")
         return None
 
 
@@ -234,6 +287,14 @@ def _checked_key(key: str) -> str:
     if catalog.is_canonical(key):
         return key
     raise InputError('A key is a type tag, a colon and a value, such as "s:priya" or "i:42".')
+
+
+def _read_cutoff(fields: dict[str, Any], exported_at: int) -> Cutoff:
+    times = {name: to_micros(fields[name]) for name in _CUTOFF_TIMES if fields.get(name)}
+    # The file's own memories are later than the `forget`, whatever two machines' clocks say.
+    times["forgotten_at"] = min(times.get("forgotten_at", NEVER), exported_at)
+    spans = [sorted(map(to_micros, span)) for span in fields.get("spans", ())]
+    return Cutoff(fields["hash"], fields.get("tenant"), spans=spans, **times)
 
 
 def _read_set(fields: dict[str, Any]) -> ExportedSet:

@@ -6,7 +6,7 @@ import asyncio
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TextIO, cast
 
 import orjson
@@ -16,6 +16,7 @@ from flink_memory.loop import wait
 from flink_memory.memory.admin.catalog import NOBODY
 from flink_memory.memory.admin.exporting import ExportedRecord, ExportedSet, LineReader
 from flink_memory.memory.storage.changes import VersionStep
+from flink_memory.memory.storage.cutoffs import Cutoff, cutoff_id
 from flink_memory.memory.storage.ids import BOOKKEEPING, key_header_id, point_id
 from flink_memory.memory.storage.records import Record
 from flink_memory.memory.temporal import timeline
@@ -24,7 +25,8 @@ from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.journal import Entry
 from flink_memory.memory.txn.open_set import OpenSet, SetRef
 from flink_memory.memory.txn.transaction import Transaction
-from flink_memory.memory.writing import adding
+from flink_memory.memory.types.redaction import redact_contact_details
+from flink_memory.memory.types.settings import missing_mask
 from flink_memory.stores.point import Point
 
 #: The most characters in a line, or in a JSON document that is spread over lines.
@@ -42,11 +44,13 @@ class ImportCounts:
     already_there: int = 0
     erased: int = 0
     expired: int = 0
+    #: Of keys and tenants that were forgotten.
+    cutoffs: int = 0
 
 
 def read(
     file: TextIO, name: str, foreign: Callable[[Any], Iterable[ExportedRecord]]
-) -> Iterator[ExportedRecord]:
+) -> Iterator[ExportedRecord | Cutoff]:
     """What a file holds. `foreign` reads the JSON that is not a line of an export."""
     lines, empty = LineReader(), True
     for number, value in _json_values(file, name):
@@ -97,11 +101,29 @@ class Importer:
         self._engine = engine
         self._now = now
 
-    def run(self, exported: Iterable[ExportedRecord], progress: Callable[[], None] = lambda: None) -> None:
+    def run(
+        self, exported: Iterable[ExportedRecord | Cutoff], progress: Callable[[], None] = lambda: None
+    ) -> None:
         """If `exported` raises `InputError`, all that came before the error is imported."""
         for batch in _batches(exported):
-            wait(self._write(batch))
+            if cutoffs := [one for one in batch if isinstance(one, Cutoff)]:
+                wait(self._write_cutoffs(cutoffs))
+            wait(self._write([one for one in batch if isinstance(one, ExportedRecord)]))
             progress()
+
+    async def _write_cutoffs(self, cutoffs: list[Cutoff]) -> None:
+        job, store = self._engine.job, self._engine.store
+        held = {point.id: point for point in await store.get({cutoff_id(job, one.hash) for one in cutoffs})}
+        changed = {}
+        for one in cutoffs:
+            base = held.get(cutoff_id(job, one.hash))
+            joined = (Cutoff.read(base) if base else Cutoff(one.hash, one.tenant)).joined(one)
+            change = joined.change(job, (base.version if base else 0) + VersionStep.OUTSIDE)
+            if not base or change.body != base.body:
+                held[change.id] = changed[change.id] = change
+        if changed:
+            await store.write(list(changed.values()))
+        self.counts.cutoffs += len(cutoffs)
 
     async def _write(self, batch: list[ExportedRecord]) -> None:
         groups: defaultdict[tuple[ExportedSet, str, int], list[ExportedRecord]] = defaultdict(list)
@@ -127,9 +149,14 @@ class Importer:
         tx = Transaction(self._engine, key, self._now)
         memories = [(one, one.record) for one in group if one.record]
         async with tx.operation():
-            open_set = await OpenSet.open(tx, SetRef(exported.name, exported.settings, exported.key is None))
+            # A store keeps no function, and the job's `redact` may be newer than the set or the file.
+            mask = self._engine.settings(exported.name).redact
+            wanted = replace(exported.settings, redact=mask) if mask else exported.settings
+            ref = SetRef(exported.name, wanted, exported.key is None, masks=(mask,) if mask else ())
+            open_set = await OpenSet.open(tx, ref)
             if not (
-                await self._unerased(tx, key_header_id(tx.owner), key_generation, open_set.key_generation)
+                (await tx.cutoff()).forgotten_at <= exported.exported_at
+                and await self._unerased(tx, key_header_id(tx.owner), key_generation, open_set.key_generation)
                 and await self._unerased(
                     tx, open_set.header_id, exported.generation, open_set.header.generation
                 )
@@ -160,9 +187,14 @@ class Importer:
         if version >= one.version:
             self.counts.already_there += 1
             return
+        # A function of the user's has seen the records already, and might not leave its own results alone.
+        seen = (
+            one.set.settings.redact is missing_mask and open_set.settings.redact is not redact_contact_details
+        )
+        if one.foreign or not seen:
+            open_set.admit(record)
+        open_set.admitted.add(record.id)
         if one.foreign:
-            ref = SetRef(open_set.name, one.set.settings)
-            record.text = record.value = adding.mask_of(ref, open_set.settings)(record.text)
             record.position = open_set.next_position()
             if record.expires_at is None:
                 timeline.set_expiry(open_set, record)
@@ -194,13 +226,13 @@ class Importer:
         return current <= exported
 
 
-def _batches(exported: Iterable[ExportedRecord]) -> Iterator[list[ExportedRecord]]:
-    batch: list[ExportedRecord] = []
+def _batches(exported: Iterable[ExportedRecord | Cutoff]) -> Iterator[list[ExportedRecord | Cutoff]]:
+    batch: list[ExportedRecord | Cutoff] = []
     characters = 0
     try:
         for one in exported:
             batch.append(one)
-            if record := one.record:
+            if isinstance(one, ExportedRecord) and (record := one.record):
                 characters += len(record.text) + len(record.source_text or "")
                 characters += 0 if record.data is None else len(orjson.dumps(record.data))
             if len(batch) == _BATCH or characters >= _BATCH_CHARACTERS:

@@ -33,17 +33,19 @@ _LIST_NAMES = ("facts", "memories", "memory", "items", "results")
 _NOTHING = (None, "", "null", "none", "None")
 
 
+class DeclinedError(ExtractionError):
+    """The model, or its provider, would not answer this prompt."""
+
+
 def reply_text(reply: ChatMessage) -> str:
     """The text of a reply that is whole and not empty."""
     reason = str(reply.extra_args.get("finish_reason")).lower()
     if reason in ("length", "max_tokens"):
         raise ExtractionError("The model's reply was cut off. Raise its max_tokens, or add shorter texts.")
     if reason == "content_filter":
-        raise ExtractionError("The provider's content filter stopped the model's reply.")
+        raise DeclinedError("The provider's content filter stopped the model's reply.")
     if reason == "refusal" or reply.extra_args.get("refusal"):
-        raise ExtractionError(
-            "The model refused to answer. Asking again seldom helps, but another model may."
-        )
+        raise DeclinedError("The model refused to answer. Asking again seldom helps, but another model may.")
     if not reply.content.strip():
         raise ExtractionError("The model's reply was empty.")
     if len(reply.content) > MAX_REPLY_CHARACTERS:

@@ -11,9 +11,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from flink_memory.errors import InputError
 from flink_memory.memory.storage.records import FACT, SOURCE, VALID_FROM, Record
 from flink_memory.memory.txn.open_set import OpenSet
-from flink_memory.memory.types.metadata import Condition, compile_filters, has_key, time_of
+from flink_memory.memory.types.masking import MASKED_NUMBERS, RANGE_OVER_MASKED, Mask
+from flink_memory.memory.types.metadata import (
+    Condition,
+    any_equal,
+    compile_filters,
+    has_key,
+    is_unordered,
+    time_of,
+)
 from flink_memory.stores.filters import COMPARE, Compare, Ids, Where
 
 #: Before a field's name, this says that the field is meant even if the set's metadata uses that name.
@@ -25,12 +34,14 @@ class _Field:
     read: Callable[[Record], Any]
     is_time: bool = False
     optional: bool = False
+    #: Whether the set's mask applies to it.
+    has_words: bool = False
 
 
 _FIELDS = {
     "id": _Field(lambda r: r.id),
-    "text": _Field(lambda r: r.text),
-    "value": _Field(lambda r: r.text),
+    "text": _Field(lambda r: r.text, has_words=True),
+    "value": _Field(lambda r: r.text, has_words=True),
     "created_at": _Field(lambda r: r.created_at, is_time=True),
     "updated_at": _Field(lambda r: r.created_at if r.updated_at is None else r.updated_at, is_time=True),
     "valid_from": _Field(lambda r: r.valid_from, is_time=True),
@@ -38,8 +49,8 @@ _FIELDS = {
     "expires_at": _Field(lambda r: r.expires_at, is_time=True, optional=True),
     "last_accessed_time": _Field(lambda r: r.accessed_at or r.created_at, is_time=True),
     "attribute": _Field(lambda r: r.attribute, optional=True),
-    "subject": _Field(lambda r: r.subject if r.role == FACT else None, optional=True),
-    "fact_value": _Field(lambda r: r.value, optional=True),
+    "subject": _Field(lambda r: r.subject if r.role == FACT else None, optional=True, has_words=True),
+    "fact_value": _Field(lambda r: r.value, optional=True, has_words=True),
     "many": _Field(lambda r: r.many),
     "kind": _Field(lambda r: r.kind),
     "reusability": _Field(lambda r: r.reusability, optional=True),
@@ -56,27 +67,58 @@ class Filter:
         self._given = given
         conditions: list[Condition] = []
         self._on_metadata = compile_filters(given, conditions.append)
+        self._ranges = [condition for condition in conditions if condition.op in COMPARE]
         self._on_fields = [condition for condition in conditions if _field(condition)]
 
     async def within(self, open_set: OpenSet, among: Where, as_of: int | None) -> Where:
         """`among`, narrowed by the filter. A name that any of the set's metadata has means that metadata."""
         names = {condition.name for condition in self._on_fields}
         own = {name for name in names if not await open_set.tx.count(open_set.visible & has_key(name))}
-        if not own:
+        if not own and not open_set.mask:
             return among & self._on_metadata
+        for condition in self._ranges if open_set.mask else ():
+            if condition.name not in own:
+                await _check_range(open_set, open_set.valid_at(as_of) & among, condition)
         records: list[Record] = []
         if any(each.name in own and not _by_index(each) for each in self._on_fields):
             records = await open_set.find(open_set.valid_at(as_of) & among)
 
         def on_field(condition: Condition) -> Where | None:
             if condition.name not in own or not (field := _field(condition)):
-                return None
+                return _masked(open_set.mask, condition)
+            if field.has_words and condition.op != "exists" and condition.op not in COMPARE:
+                condition = condition._replace(operands=open_set.mask.operands(condition.operands))
             if _by_index(condition):
                 return Compare(VALID_FROM, condition.op, next(_operands(condition, field)))  # type: ignore[arg-type]
             passes = _test(condition, field)
             return Ids({open_set.point_id(r.id) for r in records if passes(field.read(r))})
 
         return among & compile_filters(self._given, on_field)
+
+
+async def _check_range(open_set: OpenSet, among: Where, condition: Condition) -> None:
+    """A number that was masked is in no range, so its item would be left out unnoticed."""
+    path, mask = _path(open_set.mask, condition.name), open_set.mask
+    bound = condition.operands[0]
+    masked = any_equal([path], MASKED_NUMBERS) if mask.is_built_in else is_unordered(path, bound)
+    if await open_set.tx.count(among & masked):
+        raise InputError(RANGE_OVER_MASKED.format(path))
+
+
+def _path(mask: Mask, name: str) -> str:
+    return ".".join(map(mask.at_hand.name, name.split(".")))
+
+
+def _masked(mask: Mask, condition: Condition) -> Where | None:
+    """A condition on metadata, for that metadata as the mask has left it."""
+    if not mask or condition.name == "session":
+        return None
+    name, op, operands = condition
+    path = _path(mask, name)
+    if op == "exists" or op in COMPARE:
+        return compile_filters({path: {op: operands[0]}}, lambda condition: None)
+    equal = any_equal(dict.fromkeys((name, path)), mask.operands(operands))
+    return equal if op in ("eq", "in") else ~equal
 
 
 def _field(condition: Condition) -> _Field | None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import Stemmer
 
 from flink_memory.memory.storage.english import BASE_FORMS, STOP_WORDS
+from flink_memory.memory.types.normalizing import normalized
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul are matched by characters and pairs of characters.
 UNSPACED = (
@@ -73,14 +74,14 @@ def speaker_keywords(text: str) -> list[int]:
 
 
 def _keywords(text: str) -> _Keywords:
-    return _read_lately(text) if len(text) <= _KEPT_LENGTH else _read(text)
+    return _read_lately(text) if len(text) <= _KEPT_LENGTH else _read_last(text)
 
 
 def _read(text: str) -> _Keywords:
     every: list[int] = []
     words: list[int] = []
     codes = []
-    for unspaced, spaced in _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold()):
+    for unspaced, spaced in _TOKEN.findall(normalized("NFKC", text).casefold()):
         if spaced:
             is_code, terms = _cached(spaced) if len(spaced) <= _LONGEST else _spaced(spaced)
             if is_code:
@@ -95,6 +96,8 @@ def _read(text: str) -> _Keywords:
 
 
 _read_lately = functools.lru_cache(_KEPT_TEXTS)(_read)
+#: A long text is read again for each fact that is drawn from it.
+_read_last = functools.lru_cache(4)(_read)
 
 
 def _spaced(token: str) -> tuple[bool, tuple[int, ...]]:
@@ -131,7 +134,7 @@ def _stem(word: str) -> str:
 def _plain(word: str) -> str:
     if word.isascii():
         return word
-    return _MARKS.sub("", unicodedata.normalize("NFD", word)).translate(_PLAIN_LETTERS)
+    return _MARKS.sub("", normalized("NFD", word)).translate(_PLAIN_LETTERS)
 
 
 def _id(term: str) -> int:

@@ -39,11 +39,16 @@ LISTED = Tagged({"listed"})
 PINNED = Tagged({"pinned"})
 #: A text that waits for a background task, and one that waits for the end of its conversation.
 PENDING, HELD = Tagged({"pending"}), Tagged({"held"})
+#: An item whose extraction failed, and which is read again at its `REREAD_AT`.
+FAILED = Tagged({"failed"})
+#: Every text whose facts have yet to be drawn.
+UNREAD = Tagged({*PENDING.tags, *HELD.tags, *FAILED.tags})
 VALID_FROM = "valid_from"
 VALID_TO = "valid_to"
 REUSABILITY = "reusability"
 QUOTE_EXPIRES = "quote_expires"
 DUE = "due"
+REREAD_AT = "reread_at"
 
 # The `Ann Lee: ` that opens a line of a transcript: up to three words, each starting with a letter.
 _NAME = r"[^\W\d_][\w.'\u2019\u0300-\u036f\u0900-\u0dff-]{0,31}"
@@ -112,7 +117,7 @@ class Record:
     #: In a summary, the first and last time of what it covers.
     span: list[int] | None = None
     merged_into: str | None = None
-    #: In a source that waits for extraction, its `ExtractionOptions` options.
+    #: In a text that waits for extraction, or whose extraction failed, its `ExtractionOptions`.
     pending: dict[str, Any] | None = None
     #: In a shared set, the key that wrote it.
     writer: str | None = None
@@ -240,7 +245,10 @@ class Record:
             tags.update(map(family_tag, self.data))
         if self.pinned:
             tags.update(PINNED.tags)
-        if self.pending is not None:
+        if self.pending and REREAD_AT in self.pending:
+            tags.update(FAILED.tags)
+            numbers[REREAD_AT] = self.pending[REREAD_AT]
+        elif self.pending is not None:
             tags.update((HELD if "conversation" in self.pending else PENDING).tags)
         optional = {VALID_TO: self.valid_to, EXPIRES: self.expires_at, REUSABILITY: self.reusability}
         optional |= {QUOTE_EXPIRES: self.quote_expires_at, DUE: self.due}

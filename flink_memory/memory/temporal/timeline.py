@@ -116,6 +116,7 @@ def keep_version(open_set: OpenSet, record: Record, until: int) -> Record:
     """A copy of a record as it stands, for its history. Not yet saved."""
     family = record.revision_of or record.id
     kept = replace(record, id=new_id(), revision_of=family, valid_to=until, merged_into=None, point=None)
+    kept.pending = kept.data = None
     kept.cancelled |= record.role == FACT and until == record.valid_from > open_set.present
     return kept
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from flink_memory.memory.storage import cutoffs
 from flink_memory.memory.storage.changes import ERASED_OUTSIDE, Change, VersionStep
 from flink_memory.memory.storage.generations import erased_by
-from flink_memory.memory.storage.ids import KEY_GENERATION, point_id
+from flink_memory.memory.storage.ids import BOOKKEEPING, KEY_GENERATION, key_header_id, point_id
+from flink_memory.memory.storage.key_headers import KeyHeader, caught_up
 from flink_memory.memory.storage.records import Record
 from flink_memory.memory.storage.tombstones import ERASED_AT
 from flink_memory.memory.txn import feed, notices
@@ -24,9 +27,11 @@ async def commit(store: VectorStore, entries: Sequence[Entry]) -> None:
     header_ids = {header for entry in entries for header in entry.headers}
     feed_keys = {entry.owner: entry.feed_key for entry in entries if entry.feed_key}
     told = [entry.notice for entry in entries if entry.notice]
+    raised = {header for entry in entries for header in entry.raised}
 
     # 1. Leave out what a raised generation has erased.
-    headers = _newest([*await _read(store, header_ids), *(changes[i] for i in header_ids if i in changes)])
+    stored = await _read_headers(store, entries, header_ids, raised)
+    headers = _newest([*stored, *(changes[i] for i in header_ids if i in changes)])
     obsolete = {point.id for _, erased in _erased(headers.values(), changes.values()) for point in erased}
     wanted = [change for change in changes.values() if change.id not in obsolete]
 
@@ -34,21 +39,51 @@ async def commit(store: VectorStore, entries: Sequence[Entry]) -> None:
     await cascade_erasures(store, wanted, feed_keys)
 
     # 3. Write. Headers go first: a reader must never find the points of a set that has no header. Before even
-    #    them goes a client's notice, so that the feed hears of an edit whose writer dies halfway.
+    #    them goes a client's notice, so that the feed hears of an edit whose writer dies halfway, and a
+    #    key's cutoff, so that no earlier record gets into the key's new generation.
     await _tell(store, told, notices.BEGUN)
+    if first := [change for change in wanted if cutoffs.TAG in change.tags]:
+        await store.write(first)
+        wanted = [change for change in wanted if cutoffs.TAG not in change.tags]
     wanted.sort(key=lambda change: change.id not in header_ids)
     for start in range(0, len(wanted), _BATCH):
         await store.write(wanted[start : start + _BATCH])
 
     # 4. Sweep behind our own erasures, and behind any that came since step 1 or before a crash in step 3.
-    raised = {header for entry in entries for header in entry.raised}
-    for header, erased in _erased(await _read(store, header_ids), changes.values()):
+    for header, erased in _erased(await _read_headers(store, entries, header_ids, raised), changes.values()):
         if (erased or header.id in raised) and (where := erased_by(header)):
             await store.remove(where)
+        if erased and header.owner in feed_keys and header.scope == BOOKKEEPING:
+            await _tell(store, _of_tenant(*feed_keys[header.owner], header), notices.COMPLETE)
 
     # 5. Step 2 again, for an erasure that came since.
     await cascade_erasures(store, wanted, feed_keys)
     await _tell(store, told, notices.COMPLETE)
+
+
+async def _read_headers(
+    store: VectorStore, entries: Sequence[Entry], header_ids: set[str], raised: set[str]
+) -> list[Point]:
+    """The header of a key whose tenant was forgotten is raised here, and added to `raised`."""
+    found = {point.id: point for point in await _read(store, header_ids)}
+    tenants = {
+        entry.owner: found[i]
+        for entry in entries
+        for i in entry.headers
+        if i in found and found[i].scope == BOOKKEEPING and found[i].owner != entry.owner
+    }
+    overdue = (caught_up(owner, found.get(key_header_id(owner)), of) for owner, of in tenants.items())
+    if headers := {header.id: header for header in overdue if header}:
+        await store.write(list(headers.values()))
+        raised.update(headers)
+    return list((found | headers).values())
+
+
+def _of_tenant(job: str, key: str, header: Point) -> list[Notice]:
+    """The feed has announced what the journal held, and whoever forgot the tenant could not see the key."""
+    read, now = KeyHeader.read(header), time.time_ns() // 1000
+    notice_id = point_id("notice", header.id, read.generation)
+    return [Notice(job, key, now, now, erased=[None], id=notice_id)] if read.inherited else []
 
 
 async def cascade_erasures(

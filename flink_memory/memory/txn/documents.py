@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flink_memory.memory.storage.records import DOCUMENT, Record
+from flink_memory.memory.txn.admission import OWN_MASK
 from flink_memory.memory.txn.open_set import DOCUMENTS, SetRef, opened
 from flink_memory.memory.txn.transaction import Session
 from flink_memory.memory.types.hashing import digest
@@ -29,7 +30,11 @@ async def all_documents(session: Session) -> list[Any]:
 
 
 async def write_documents(
-    session: Session, by_name: Mapping[str, Any], expiries: Mapping[str, int | None] | None = None
+    session: Session,
+    by_name: Mapping[str, Any],
+    expiries: Mapping[str, int | None] | None = None,
+    *,
+    own_mask: bool = False,
 ) -> None:
     """All or none. None erases a document."""
     async with opened(session, _HIDDEN_SET) as open_set:
@@ -38,6 +43,8 @@ async def write_documents(
             record = Record(
                 digest(DOCUMENT, name), DOCUMENT, data=checked, expires_at=(expiries or {}).get(name)
             )
+            if own_mask:
+                record.kind = OWN_MASK
             record.point = await open_set.stored_point(record.id)
             if data is not None:
                 open_set.save(record)

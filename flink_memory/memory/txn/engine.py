@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 from flink_memory.errors import ConfigError, StoreError
+from flink_memory.memory.types.masking import Redact
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.memory.types.times import to_micros, utc_now
 from flink_memory.metrics import Metrics
@@ -49,6 +51,11 @@ class Engine:
         self.dimensions: int | None = None
         #: The embedder, in the form that goes with the store's vectors.
         self.encoder = self.embedder
+        #: By set name, the user's `redact` function that a handle was last given. A store keeps no code.
+        self.masks: dict[str, Redact] = {}
+        #: For each session that is in use, the masks that its key's sets had when it last saw them, by name.
+        #: Like a set's handle, a chat history goes on masking after the set has been erased.
+        self.masks_seen: WeakKeyDictionary[object, dict[str, Redact | None]] = WeakKeyDictionary()
         self._configured = {name: SetSettings.given(options) for name, options in self.sets.items()}
         self._settings = {name: _DEFAULTS.changed(given) for name, given in self._configured.items()}
 

@@ -47,11 +47,21 @@ class Lineage:
         *,
         allow_mismatch: bool,
         lacks_commits: bool = False,
+        paused_at: int | None = None,
     ) -> Lineage:
-        """Go on from a restored checkpoint, if the store is as that checkpoint left it."""
-        problem = self._mismatch(await self.stored(store, self.job), checkpoint, lacks_commits)
-        if problem is None:
-            return self
+        """Go on from a restored checkpoint, if the store is as that checkpoint left it.
+
+        `paused_at` is this lineage's last commit, if whatever has written the store since read other inputs.
+        After such a writer, the lineage goes on in a new epoch.
+        """
+        stored = await self.stored(store, self.job)
+        if stored and stored.id != self.id and stored.epoch >= self.epoch and paused_at is not None:
+            resumed = replace(self, epoch=stored.epoch + 1, checkpoint=0)
+            stored = replace(self, checkpoint=max(paused_at, self.checkpoint))
+        else:
+            resumed = stored if stored and stored.id == self.id and stored.epoch > self.epoch else self
+        if (problem := self._mismatch(stored, checkpoint, lacks_commits)) is None:
+            return resumed
         if not allow_mismatch:
             raise RestoreError(
                 f"Cannot restore job {self.job!r} from checkpoint {checkpoint}: {problem} To go on all the "

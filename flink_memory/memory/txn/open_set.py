@@ -6,10 +6,12 @@ import time
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import orjson
 
+from flink_memory.errors import InputError
 from flink_memory.memory.storage import generations
 from flink_memory.memory.storage.changes import ERASED_OUTSIDE, Change, VersionStep
 from flink_memory.memory.storage.generations import SetHeader
@@ -35,9 +37,12 @@ from flink_memory.memory.storage.records import (
     Record,
     sole_value_tag,
 )
+from flink_memory.memory.txn.admission import OWN_MASK, mask_record
 from flink_memory.memory.txn.transaction import CLOCK_SKEW, Session, Transaction
 from flink_memory.memory.types.hashing import digest
-from flink_memory.memory.types.settings import SetSettings
+from flink_memory.memory.types.masking import Mask, Redact
+from flink_memory.memory.types.redaction import redact_contact_details
+from flink_memory.memory.types.settings import SetSettings, missing_mask
 from flink_memory.stores.filters import Compare, Ids, Owner, Scope, Tagged, Where
 from flink_memory.stores.point import EXPIRES, ORDER, Point
 
@@ -68,6 +73,13 @@ class SetRef:
     shared: bool = False
     #: The options that change the set's settings, from `SetSettings.given`.
     given: Mapping[str, Any] = field(default_factory=dict)
+    #: Masks that apply beside the set's own: those of the set or the history that the words come from.
+    masks: tuple[Redact, ...] = ()
+
+    def mask(self, settings: SetSettings) -> Mask:
+        """A store knows only that a set has a function of the user's, so that comes from the handle."""
+        given = self.wanted.redact if settings.redact is missing_mask else None
+        return Mask(given or settings.redact, *self.masks)
 
 
 class OpenSet:
@@ -97,6 +109,9 @@ class OpenSet:
         self._header_step: VersionStep | None = None
         #: In a set of format 1, the records that lack the tag `SCHEDULED` and would have it.
         self._untagged: list[Record] = []
+        self._ref = ref
+        #: The ids of the new records that are masked already.
+        self.admitted: set[str] = set()
 
     @classmethod
     async def open(cls, tx: Transaction, ref: SetRef) -> OpenSet:
@@ -204,6 +219,32 @@ class OpenSet:
 
     # Writing
 
+    @cached_property
+    def mask(self) -> Mask:
+        """The documents have the masks of the sets in the job file, for the histories that are imported."""
+        if self.name == DOCUMENTS:
+            return Mask(*(self.tx.engine.settings(name).redact for name in self.tx.engine.sets))
+        return self._ref.mask(self.settings)
+
+    @property
+    def mask_for_models(self) -> Mask:
+        """A task has no handle, so it takes the user's function that the set's latest handle had.
+
+        Just after a restore there may be none. The task goes on: its model has read only masked text.
+        """
+        lacking = missing_mask in self.mask.functions
+        return Mask(self.tx.engine.masks.get(self.name) if lacking else None, *self.mask.at_hand.functions)
+
+    def admit(self, record: Record, *, from_model: bool = False) -> Record:
+        """Mask a new record, in place. This is the one door into a set: `save` takes each record through it.
+
+        Call it sooner for a record that is compared, or shown to a model, before it is saved.
+        """
+        if self.mask:
+            mask_record(self.mask_for_models if from_model else self.mask, record)
+            self.admitted.add(record.id)
+        return record
+
     def create(self) -> None:
         """Make the set, or store its changed settings.
 
@@ -217,10 +258,17 @@ class OpenSet:
 
     async def configure(self) -> None:
         """Store the settings, and bring the records that depend on them, or on format 2, up to date."""
+        if self.settings.redact and self.settings.redact not in (missing_mask, redact_contact_details):
+            self.tx.engine.masks[self.name] = self.settings.redact
         quoted_until = None if self.header.present is None else self._before.retention.quote_expiry(0)
+        newly_masked = self.settings.redact and not self._before.redact
         self.create()
         if self.shared:
             return
+        seen = self.tx.engine.masks_seen.get(self.tx, {}).values()
+        if newly_masked and not self.tx.outside and self.settings.redact not in seen:
+            await self._mask_uncommitted_chat()
+            await self._mask_what_blocks_saved()
         if self.header.present is None:
             self.header.present = self.tx.arrival
             self._header_step = self._header_step or VersionStep.TOUCH
@@ -230,6 +278,32 @@ class OpenSet:
             for record in await self.find(self.visible & LISTED):
                 if record.has_stored_quote:
                     self.save(record, step=VersionStep.TOUCH)
+
+    async def _mask_uncommitted_chat(self) -> None:
+        """An action may put a key's first message into its history before it opens the set."""
+        documents = await OpenSet.open(self.tx, SetRef(DOCUMENTS, SetSettings(infer=False)))
+        for point in self.tx.split(documents.visible)[0]:
+            if point.body and (record := Record.read(point)).kind != OWN_MASK:
+                mask_record(self.mask, record)
+                documents.save(record)
+
+    async def _mask_what_blocks_saved(self) -> None:
+        """The history may have overflowed by then too."""
+        for (name, shared), ids in list(self.tx.recorder.by_blocks.items()):
+            same = (name, shared) == (self.name, self.shared)
+            kept = self if same else await OpenSet.open(self.tx, SetRef(name, SetSettings(), shared))
+            emptied = []
+            self.tx.make_rows("action")
+            for record in await kept.load_any(ids):
+                try:
+                    mask_record(self.mask, record)
+                except InputError:  # The mask has left no value.
+                    emptied.append(record)
+                else:
+                    kept.save(record)
+            self.tx.recorder.mask_rows(self.mask, name, ids)
+            for record in emptied:
+                kept.erase(record)
 
     def next_position(self) -> int:
         """Shared sets have many writers, and so no counter."""
@@ -243,6 +317,9 @@ class OpenSet:
         self, record: Record, *, step: VersionStep | None = None, parents: Iterable[Record] = ()
     ) -> None:
         """While the record waits in a job's journal, it dies with any of `parents` that a client erases."""
+        stored = record.revision_of or (record.point and record.point.body)
+        if record.searched and self.mask and not stored and record.id not in self.admitted:
+            self.admit(record, from_model=record.span is not None)
         self.create()
         record.bound_quote(self.settings.retention, self.tx.expiry_clock)
         scheduled = self._note_times(record) if not self.shared and record.role in _DATED else ()
@@ -268,6 +345,8 @@ class OpenSet:
         same = bool(text and base and base.body and Record.read(base).embedded_text() == text)
         self.tx.put(change, base, record.id, embed=text, same=same)
         record.point = change
+        if self.tx.recorder.for_block and self.name != DOCUMENTS:
+            self.tx.recorder.by_blocks.setdefault((self.name, self.shared), set()).add(record.id)
 
     def erase(self, record: Record) -> None:
         tags = {ERASED_OUTSIDE} if self.tx.outside else set()
@@ -334,6 +413,15 @@ async def set_names(tx: Transaction, shared: bool) -> list[str]:
     return sorted(header.name for header in headers if header.settings)
 
 
+async def own_settings(tx: Transaction) -> dict[str, SetSettings]:
+    """The stored options of the key's own sets, by name."""
+    whose = Owner(tx.owner) & Scope(catalog_of(tx.engine.job))
+    headers = map(
+        SetHeader.read, await tx.scan(whose & Compare(KEY_GENERATION, "gte", await tx.generation()))
+    )
+    return {header.name: SetSettings.from_stored(header.settings) for header in headers if header.settings}
+
+
 async def own_sets(tx: Transaction) -> list[OpenSet]:
     names = await set_names(tx, shared=False)
     return [await OpenSet.open(tx, SetRef(name, SetSettings())) for name in names if name != DOCUMENTS]
@@ -346,3 +434,5 @@ async def opened(session: Session, ref: SetRef) -> AsyncIterator[OpenSet]:
         open_set = await OpenSet.open(tx, ref)
         yield open_set
         open_set.close()
+    if open_set.settings.redact and not (ref.shared or open_set.settings.read_only):
+        session.engine.masks_seen.setdefault(session, {})[ref.name] = open_set.settings.redact

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from flink_memory.memory.storage.changes import VersionStep
 from flink_memory.memory.storage.records import Record
 from flink_memory.memory.txn import feed
 from flink_memory.memory.txn.feed import Cause, Edit, Row
 from flink_memory.memory.txn.notices import Noted
+from flink_memory.memory.types.facts import attribute_name
+from flink_memory.memory.types.masking import Mask
 from flink_memory.stores.point import Point
 
 
@@ -21,6 +24,10 @@ class Recorder:
         self.everything = False
         #: The name of each of the key's own sets that has been opened, by scope. The feed has no others.
         self.sets: dict[str, str] = {}
+        #: Whether the operation under way is a memory block's, which follows the masks of the key's sets.
+        self.for_block = False
+        #: The ids of the records that such blocks have saved, by the set's name and whether it is shared.
+        self.by_blocks: dict[tuple[str, bool], set[str]] = {}
         self._written = written
         self._before: dict[str, tuple[str, Point | None]] = {}
 
@@ -38,6 +45,19 @@ class Recorder:
     def roll_back(self, rows: int) -> None:
         del self.rows[rows:]
         self._before.clear()
+
+    def mask_rows(self, mask: Mask, set_name: str, ids: Collection[str]) -> None:
+        """These records have just been masked. Their rows are to read as if they always had been."""
+        self._before.clear()
+        for index, row in enumerate(self.rows):
+            if row.set == set_name and (row.id in ids or row.previous_id in ids):
+                self.rows[index] = replace(
+                    row,
+                    subject=row.subject and mask.text(row.subject),
+                    attribute=row.attribute and attribute_name(mask.attribute(row.attribute)),
+                    value=row.value and mask.text(row.value),
+                    previous_value=row.previous_value and mask.text(row.previous_value),
+                )
 
     def noted(self) -> list[Noted]:
         found = list(self._edits())

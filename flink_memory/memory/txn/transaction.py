@@ -6,19 +6,24 @@ import asyncio
 import time
 from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from flink_memory.errors import InputError, RunClosedError
-from flink_memory.memory.storage import generations, tombstones
+from flink_memory.memory.storage import cutoffs, generations, tombstones
 from flink_memory.memory.storage.changes import MAX_VERSION, Change, Changes, VersionStep
+from flink_memory.memory.storage.cutoffs import NEVER, Cutoff
 from flink_memory.memory.storage.ids import (
     BOOKKEEPING,
     FORGOTTEN_AT,
+    catalog_of,
     edit_counter_id,
     key_header_id,
     owner_of,
     set_header_id,
 )
+from flink_memory.memory.storage.key_headers import OUTSIDE_RAISE, KeyHeader, caught_up
+from flink_memory.memory.storage.records import Record
 from flink_memory.memory.txn import notices
 from flink_memory.memory.txn.commit import cascade_erasures
 from flink_memory.memory.txn.engine import Engine
@@ -26,15 +31,14 @@ from flink_memory.memory.txn.feed import Cause, Row
 from flink_memory.memory.txn.journal import Entry, Journal, KeyJournal
 from flink_memory.memory.txn.notices import Notice
 from flink_memory.memory.txn.recorder import Recorder
+from flink_memory.memory.types.keys import tenant_of
 from flink_memory.memory.types.timers import Timer
-from flink_memory.stores.filters import Ids, Scope, Where, conjuncts
+from flink_memory.stores.filters import Ids, Owner, Scope, Where, conjuncts
 from flink_memory.stores.point import Point, Vector
 
 #: How far a producer's clock may be ahead of ours, in microseconds, before its times count as future.
 CLOCK_SKEW = 60 * 10**6
 _NO_JOURNAL = KeyJournal()
-#: A client raises a generation by this much, and so passes the raises that wait in a job's journal.
-_OUTSIDE_RAISE = VersionStep.ERASE // VersionStep.OUTSIDE
 
 
 class Task(NamedTuple):
@@ -78,6 +82,12 @@ class Transaction:
         self.expiry_clock = min(now, self.arrival)
         #: What is dated after this is in the future.
         self.horizon = self.expiry_clock + CLOCK_SKEW
+        #: The time of the run's record, which a `forget` in the run makes the key's cutoff.
+        self.dated = self.expiry_clock
+        #: The event time of the run's record, if it has one.
+        self.event_time: int | None = None
+        #: Whether the run's record is a request to forget that was carried out before, and is read again.
+        self.repeats_forget = False
         self.owner = owner_of(engine.job, key)
         self.outside = journal is None
         self.step = VersionStep.OUTSIDE if self.outside else VersionStep.JOB
@@ -100,6 +110,10 @@ class Transaction:
         self._header_of_scope: dict[str, str] = {}
         self._raised: set[str] = set()
         self._key_header_id = key_header_id(self.owner)
+        tenant = tenant_of(key)
+        self._tenant_header_id = key_header_id(owner_of(engine.job, tenant)) if tenant else ""
+        #: The key's, and then its tenant's.
+        self._cutoff_ids = [cutoffs.cutoff_id(engine.job, cutoffs.hash_of(k)) for k in (key, tenant) if k]
         self._edit_counter_id = edit_counter_id(self.owner)
         self._lock = asyncio.Lock()
         self._undo: dict[str, Change | None] = {}
@@ -158,12 +172,36 @@ class Transaction:
         """How often the key has been forgotten. `first_set` saves a round trip for that set's header."""
         if self._key_header_id not in self._headers:
             also = [] if first_set is None else [set_header_id(self.owner, 0, first_set)]
+            also += [self._tenant_header_id] if self._tenant_header_id else []
             also += [notices.switch_id(self.engine.job)] if self.outside else []
-            await self._read_headers([self._key_header_id, self._edit_counter_id, *also])
+            await self._read_headers([self._key_header_id, self._edit_counter_id, *self._cutoff_ids, *also])
             if self.outside:
                 self.has_feed = notices.is_on(self._headers.pop(also[-1]))
             await self._drop_overtaken_changes()
         return generations.generation(await self.header(self._key_header_id))
+
+    @property
+    def found_generation(self) -> int:
+        """What `generation` gave before the transaction wrote anything."""
+        return generations.generation(self._headers[self._key_header_id])
+
+    async def cutoff(self) -> Cutoff:
+        """As the transaction found it, together with that of the key's tenant."""
+        await self.generation()
+        found = cutoffs.NONE
+        for header_id, cutoff_id in zip(
+            (self._key_header_id, self._tenant_header_id), self._cutoff_ids, strict=False
+        ):
+            point = self._headers[cutoff_id]
+            if KeyHeader.read(self._headers[header_id]).cutoff_version > (point.version if point else 0):
+                await self._read_headers([cutoff_id])  # A `forget` came in the middle of the first read.
+            if point := self._headers[cutoff_id]:
+                found = (
+                    Cutoff.read(point)
+                    if header_id == self._key_header_id
+                    else found.under(Cutoff.read(point))
+                )
+        return found
 
     async def read_afresh(self) -> None:
         """See every edit that a client has finished by now. Nothing must have been written yet."""
@@ -252,7 +290,12 @@ class Transaction:
         journal = self._key_journal().by_id
         found: dict[str, Point | None] = {i: journal.get(i) for i in ids}
         unstored = dict.fromkeys(ids, 0 if self._journal is None else self._journal.released)
-        for point in await self.engine.store.get(ids):
+        stored = {point.id: point for point in await self.engine.store.get(ids)}
+        if (tenant := stored.get(self._tenant_header_id)) and (
+            header := caught_up(self.owner, stored.get(self._key_header_id), tenant)
+        ):
+            stored[header.id] = header
+        for point in stored.values():
             del unstored[point.id]
             if not (pending := found[point.id]) or pending.version < point.version:
                 found[point.id] = point
@@ -328,7 +371,7 @@ class Transaction:
             self.recorder.rows.append(Row("erased", "action", self.now, set_name))
 
     def next_generation(self, generation: int) -> int:
-        return generation + (_OUTSIDE_RAISE if self.outside else 1)
+        return generation + (OUTSIDE_RAISE if self.outside else 1)
 
     def raise_generation(self, header: Change, base: Point | None) -> None:
         """Write a header so that it wins over ordinary writes, and a client's raise wins over a job's."""
@@ -336,17 +379,64 @@ class Transaction:
         self.put(header, base)
         self._raised.add(header.id)
 
-    async def forget(self) -> None:
-        body = f'{{"generation":{self.next_generation(await self.generation())}}}'
-        key_header = Change(self._key_header_id, VersionStep.ERASE, BOOKKEEPING, self.owner, body)
-        key_header.tags = frozenset(generations.RAISED.tags)
+    async def forget(self, *, cut_off: bool = True) -> None:
+        """Erase the key, and keep the records that its memories came from out of it.
+
+        With `cut_off`, that holds for all the records that are dated before now.
+        """
+        in_force = await self.cutoff()
+        cutoff, stored = await self._own_cutoff()
+        dates = await self._dates()
+        if self.event_time is not None:
+            is_known = self.event_time in (cutoff.time, cutoff.lifted)
+            self.repeats_forget |= is_known and any(date > self.event_time for date in dates)
+            # Short-term memory has no dates, so it may be as late as the request.
+            if self.has_state() or self.event_time > self.dated:
+                dates.add(self.event_time)
+        if cut_off and self.outside:
+            # It passes the cutoff before it even if the clock has not moved, as a test's does not.
+            moment = max(self.now, in_force.time, cutoff.lifted) + 1
+            cutoff = replace(cutoff, time=moment, outside_time=moment)
+        elif cut_off:
+            cutoff = replace(cutoff, time=max(self.dated, cutoff.time))
+        later = [date for date in dates if date >= max(cutoff.time, in_force.time)]
+
+        header = KeyHeader.read(base := await self.header(self._key_header_id))
+        header = replace(header, generation=self.next_generation(header.generation), inherited=False)
+        if cut_off or later:
+            cutoff = replace(cutoff.with_dates(later), forgotten_at=self.engine.wall_time())
+            self.put(change := cutoff.change(self.engine.job, self.step), stored)
+            header = replace(header, cutoff_version=change.version)
+        change = header.change(self.owner, VersionStep.TOUCH)
         if self.outside:
-            key_header.numbers = {FORGOTTEN_AT: self.engine.wall_time()}
-        self.raise_generation(key_header, await self.header(self._key_header_id))
+            change.numbers = {FORGOTTEN_AT: self.engine.wall_time()}
+        self.raise_generation(change, base)
         self.tasks.clear()
         self.timers.clear()
         self.note_erasure(None)
         self.on_forget()
+
+    async def lift_cutoff(self) -> bool:
+        """Returns whether there was one. The step is the lowest, so that a `forget` under way still wins."""
+        if (in_force := await self.cutoff()).time == NEVER:
+            return False
+        cutoff, stored = await self._own_cutoff()
+        cutoff = replace(cutoff, time=NEVER, outside_time=NEVER, spans=(), lifted=in_force.time)
+        if self._tenant_header_id and (tenant := self._headers[self._cutoff_ids[1]]):
+            cutoff = replace(cutoff, tenant_lifted=Cutoff.read(tenant).time)
+        self.put(cutoff.change(self.engine.job, VersionStep.TOUCH), stored)
+        return True
+
+    async def _own_cutoff(self) -> tuple[Cutoff, Point | None]:
+        point = await self.header(self._cutoff_ids[0])
+        return Cutoff.read(point) if point else Cutoff.blank(self.key), point
+
+    async def _dates(self) -> set[int]:
+        """Of all that the key remembers."""
+        points = await self.scan(
+            Owner(self.owner) & ~Scope(BOOKKEEPING) & ~Scope(catalog_of(self.engine.job))
+        )
+        return {date for point in points if point.body for date in cutoffs.dates_of(Record.read(point))}
 
     async def _embed(self) -> None:
         waiting = dict(self._unembedded)
@@ -383,7 +473,7 @@ class Transaction:
         if notice or (self.outside and any(map(self._may_overtake_the_job, changes))):
             version = max(time.time_ns() // 1000, mark + 1)
             changes.append(Change(self._edit_counter_id, version, BOOKKEEPING, self.owner, "{}"))
-        header_ids = [i for i in self._headers if i != self._edit_counter_id]
+        header_ids = [i for i in self._headers if i != self._edit_counter_id and i not in self._cutoff_ids]
         entry = Entry(self.owner, changes, header_ids, list(self._raised), self.engine.encoder.vectors_name)
         entry.feed_key, entry.edits_seen, entry.notice = self._feed_keys().get(self.owner), mark, notice
         return entry

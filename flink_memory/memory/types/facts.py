@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from itertools import takewhile
 
 from flink_memory.errors import InputError
+from flink_memory.memory.types.normalizing import normalized
 
 KINDS = ("semantic", "episodic", "procedural")
 
 _SENTENCE_END = re.compile(r"(?<=[.!?؟])\s|(?<=[\n。！？])")
-_QUESTION_MARK = re.compile(r"[?？؟]\W*$")
+_QUESTION_MARK = re.compile(r"[?？؟][^\w?？؟]*$")
 
 
 def attribute_name(name: str) -> str:
     """One spelling for `Home City`, `home-city` and `home_city`."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+    return re.sub(r"[\s_-]+", "_", normalized("NFKC", name).strip().casefold())
 
 
 def comparable(text: str) -> str:
     """The form in which two values are the same: letter case, spacing and a closing stop aside."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".!。")
+    return " ".join(normalized("NFKC", text).casefold().split()).rstrip(".!。")
 
 
 @dataclass(frozen=True)

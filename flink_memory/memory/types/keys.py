@@ -7,6 +7,7 @@ and `t:` with a JSON list of such strings for a tuple. Java builds the same stri
 from __future__ import annotations
 
 import operator
+import re
 from typing import Any
 from uuid import UUID
 
@@ -16,6 +17,8 @@ from flink_memory.errors import InputError
 
 MAX_KEY_LENGTH = 1024
 _TOO_LONG = f"A key is at most {MAX_KEY_LENGTH} characters long. Use a shorter id, or a hash."
+#: Text that is exactly how a whole number is printed. "007" is not, so it never counts as 7.
+WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,999}")
 
 
 def canonical_key(key: Any) -> str:
@@ -65,3 +68,34 @@ def key_value(canonical: str) -> Any:
     if tag == "u":
         return UUID(value)
     return tuple(key_value(part) for part in orjson.loads(value))
+
+
+def key_parts(canonical: str) -> list[str]:
+    """The canonical parts of a composite key. Any other key is its own one part."""
+    return orjson.loads(canonical[2:]) if canonical[0] == "t" else [canonical]
+
+
+def number_types(canonical: str) -> list[str | None]:
+    """For each part, whether it is a whole number as a "number" or as "text". None if it is neither."""
+    return [
+        "number" if part[0] == "i" else "text" if part[0] == "s" and WHOLE_NUMBER.fullmatch(part, 2) else None
+        for part in key_parts(canonical)
+    ]
+
+
+def as_type(part: str | int, key_type: str | None) -> str | int:
+    """A field of a record's key under its source's `key-type`."""
+    if key_type == "number" and isinstance(part, str) and WHOLE_NUMBER.fullmatch(part):
+        return int(part)
+    return str(part) if key_type == "text" else part
+
+
+def tenant_key(tenant: str) -> str:
+    """What stands for a tenant where a key would. No real key has its tag."""
+    return "g:" + tenant
+
+
+def tenant_of(canonical: str) -> str | None:
+    """The `tenant_key` of a composite key: its first part as it is spelt, be that text or a number."""
+    parts = key_parts(canonical) if canonical[0] == "t" else ()
+    return tenant_key(parts[0][2:]) if parts else None

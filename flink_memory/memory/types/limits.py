@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from flink_memory.errors import InputError
+from flink_memory.models.messages import ChatMessage
 from flink_memory.models.surrogates import well_formed
 
 MAX_TEXT = 100_000
@@ -22,6 +23,12 @@ def checked_text(text: object, what: str = "A text", limit: int = MAX_TEXT) -> s
             f"{what} has {len(text):,} characters, and the limit is {limit:,}. Shorten or split it."
         )
     return well_formed(text)
+
+
+def checked_message(message: ChatMessage) -> ChatMessage:
+    """A copy whose text and name can be stored."""
+    extra = message.extra_args | ({"name": checked_text(message.name)} if message.name else {})
+    return message.model_copy(update={"content": checked_text(message.content), "extra_args": extra})
 
 
 def checked_id(given: object, what: str = "An id", limit: int = MAX_TEXT) -> str:

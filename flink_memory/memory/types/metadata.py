@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
@@ -143,8 +143,19 @@ def time_of(value: Any) -> int | None:
     return None
 
 
+def any_equal(paths: Iterable[str], values: list[Any]) -> Where:
+    return Tagged({_equal(path, value) for path in paths for value in values})
+
+
 def has_key(path: str) -> Where:
     return Tagged({_present(path), _equal(path, None)})
+
+
+def is_unordered(path: str, bound: Any) -> Where:
+    """There is a value that cannot be compared with this bound."""
+    ordered = _ordered(path, bound)
+    comparable = [Compare(ordered[0], op, 0) for op in ("lt", "gte")] if ordered else []
+    return Tagged({_present(path)}) & ~AnyOf(tuple(comparable))
 
 
 class Condition(NamedTuple):
@@ -196,7 +207,7 @@ class _Compiler:
                 raise InputError(f"The filter operator {op} takes a list.")
             self._spend(len(operand) - 1)
             values = [_operand(value) for value in operand]
-            equal = Tagged({_equal(path, value) for value in values})
+            equal = any_equal([path], values)
             return self._instead(Condition(path, op, values)) or (equal if op in ("eq", "in") else ~equal)
         if op == "exists":
             if not isinstance(operand, bool):

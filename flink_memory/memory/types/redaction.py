@@ -2,15 +2,38 @@
 
 from __future__ import annotations
 
+import functools
 import re
+import unicodedata
+from collections.abc import Callable
 
-_EMAIL = re.compile(r"(?<![\w.+%'-])[\w.+%'-]+@[\w-]+(?:\.[\w-]+)*\.[^\W\d_][\w-]+", re.ASCII)
-_WIDE_EMAIL = re.compile(_EMAIL.pattern)
-_DATE = r"\d{4}-\d\d-\d\d(?!\d)|\d\d?[./-]\d\d?[./-]\d{4}(?!\d)"
-# A blank or a dash may be of any kind: text pasted from a page has the ones that do not break.
-_DIGITS = r"\+?\(?\d(?:[ .()\u00a0\u2009\u202f\u2010-\u2013-]{0,2}\d){6,}"
-# Dates come first, so that their digits are never taken for part of a number.
-_NUMBER = re.compile(rf"(?<![A-Za-z\d])(?:(?P<date>{_DATE})|(?<![A-Za-z\d]-){_DIGITS}(?![A-Za-z\d]))")
+#: What may be another way to write a character: anything outside ASCII, and the escapes of JSON and URLs.
+_SPELLING = re.compile(
+    r"[^\x00-\x7f]|\\+(?:[nrtbf/]|u[0-9a-fA-F]{4})?|%(?:25)*(?i:0[9ad]|2[0-9a-f]|3[a-f]|[46]0|[57][b-f])"
+)
+#: A value in a URL's query or in a form, and in it a plus that stands for a space.
+_QUERY_VALUE, _SPACE = re.compile(r"=[^\s&]+"), re.compile(r"(?<=[\w)])\+")
+_ADDRESS = r"(?<![{0}.+%'-])[{0}.+%'-]+@[{0}-]+(?:\.[{0}-]+)*\.(?![\d_])[{0}][{0}-]+"
+_LATIN_EMAIL = re.compile(_ADDRESS.format("0-9A-Za-z_\uff21-\uff3a\uff41-\uff5a"))
+_ANY_EMAIL = re.compile(_ADDRESS.format(r"\w"))
+#: A UUID, a date with or without its time in ISO 8601, and other dates.
+_KEPT = r"""(?<![A-Za-z\d]-)[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}(?![A-Za-z\d])
+  | \d{4}[\u2013-]\d\d[\u2013-]\d\d(?!\d)
+    (?:[T\ ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:[+-]\d\d:?\d\d)?(?!\d))?
+  | (?:19|20)\d\d[./]\d\d?[./]\d\d?(?![./]?\d)
+  | \d\d?[./-]\d\d?[./-]\d{4}(?!\d)"""
+# Japanese keyboards type the long vowel's mark, or the middle dot, for a dash.
+_DIGITS = r"\+?\(?\d(?:[ .()\u2013\u30fb\u30fc\uff70-]{0,2}\d){6,}"
+_SLASHED = r"""(?:\+\d{1,3}\ ?|(?=0))\d{2,5}\ ?/\ ?\d{3,}(?:[ /-]\d{2,}){0,3}
+  | \d{3}/\d{3}[/-]\d{4}
+  | \d{4}(?:[/+]\d{4}){3}"""
+#: A letter after a number makes it a code, unless it begins a phone's extension.
+_END = r"(?:(?i:x|ext[n.]?\ ?)\d{1,6})?(?![A-Za-z\d])"
+# What is kept comes first, so that its digits are never taken for part of a number.
+_NUMBER = re.compile(
+    rf"(?<![A-Za-z\d])(?:(?P<kept>{_KEPT})|(?<![A-Za-z\d]-)(?P<number>{_SLASHED}|{_DIGITS}){_END})",
+    re.VERBOSE,
+)
 _NOT_A_PHONE = re.compile(
     r"""[12]\d{3}\s?[\u2013-]\s?[12]\d{3}   # a span of years
       | \d+\.\d+                            # a decimal
@@ -25,9 +48,10 @@ def redact_contact_details(text: str) -> str:
     """Mask e-mail addresses, phone numbers and card numbers. A set with `redact=True` uses this mask.
 
     The mask goes by shape, so it needs no country. It takes any run of eight or more digits, or of seven
-    with a separator or a leading `+`, order numbers included. Dates, spans of years, decimals, round amounts,
-    IPv4 addresses and codes such as `XK-12345678` stay, and so does a phone number that has the shape of one
-    of those. Shorter numbers stay too, as do details that are spelled out or split by slashes.
+    with a separator or a leading `+`, order numbers included. It reads full-width and invisible characters,
+    and the escapes of JSON and URLs, as what they stand for. Dates, spans of years, decimals, round amounts,
+    IPv4 addresses, UUIDs and codes such as `XK-12345678` stay, and so does a phone number that has the shape
+    of one of those. Shorter numbers stay too, as do details that are spelled out.
 
     Args:
         text: The text to mask.
@@ -44,21 +68,68 @@ def redact_contact_details(text: str) -> str:
         assert masked == "Call [phone] or write to [email] by 2025-03-10."
         ```
     """
-    return _NUMBER.sub(_mask_number, _WIDE_EMAIL.sub("[email]", _mask_ascii_emails(text)))
+    # Latin addresses go first: in a script without spaces, the wider pattern would take the sentence.
+    text = _replace(_LATIN_EMAIL, _latin_email, text)
+    return _replace(_NUMBER, _number, _replace(_ANY_EMAIL, lambda match: "[email]", text))
 
 
-def _mask_ascii_emails(text: str) -> str:
-    """Take ASCII addresses first: in a script without spaces, the wide pattern would take the sentence."""
+def _replace(pattern: re.Pattern[str], label: Callable[[re.Match[str]], str | None], text: str) -> str:
+    """Match the text as it reads, and put a label in the place of what was written there."""
+    plain = _SPELLING.sub(lambda spelling: _reading(spelling[0]), text)
+    if pattern is _NUMBER:  # In an address, a plus is itself.
+        plain = _QUERY_VALUE.sub(lambda value: _SPACE.sub(" ", value[0]), plain)
+    found = [(match, mask) for match in pattern.finditer(plain) if (mask := label(match))]
+    spans = _spans(text) if found else []
+    pieces, end = [], 0
+    for match, mask in found:
+        pieces += [text[end : spans[match.start()][0]], mask]
+        end = spans[match.end() - 1][1]
+    return "".join([*pieces, text[end:]])
 
-    def mask(match: re.Match[str]) -> str:
-        before = text[max(match.start() - 1, 0) : match.start()]
-        return match[0] if before.isalpha() and before < "\u0e00" else "[email]"
 
-    return _EMAIL.sub(mask, text)
+def _spans(text: str) -> list[tuple[int, int]]:
+    """Where each character of the text's reading is written."""
+    spans: list[tuple[int, int]] = []
+    end = 0
+    for spelling in _SPELLING.finditer(text):
+        spans += [(i, i + 1) for i in range(end, spelling.start())]
+        spans += [spelling.span()] * len(_reading(spelling[0]))
+        end = spelling.end()
+    return spans + [(i, i + 1) for i in range(end, len(text))]
 
 
-def _mask_number(match: re.Match[str]) -> str:
-    if match["date"] or _NOT_A_PHONE.fullmatch(match[0]):
-        return match[0]
-    digits = sum(character.isdigit() for character in match[0])
-    return "[card]" if digits >= 13 and not match[0].startswith("+") else "[phone]"
+def _reading(spelling: str) -> str:
+    """One character, or none."""
+    if spelling[0] == "%":
+        return chr(int(spelling[-2:], 16))
+    if spelling[0] != "\\":
+        return _plain(spelling)
+    escape = spelling.lstrip("\\")
+    return _plain(chr(int(escape[1:], 16))) if escape[1:] else {"": "\\", "/": "/"}.get(escape, "\n")
+
+
+@functools.lru_cache(16_384)
+def _plain(character: str) -> str:
+    """Letters stay as they are, since only a letter of ASCII makes a code of the number beside it."""
+    category = unicodedata.category(character)
+    if category[0] == "M" or category == "Cf":
+        return ""
+    if category == "Nd":
+        return str(unicodedata.decimal(character))
+    usual = unicodedata.normalize("NFKC", character)
+    if len(usual) == 1 and usual.isascii() and not usual.isalnum():
+        return usual
+    return "\u2013" if category == "Pd" or character == "\u2212" else character
+
+
+def _latin_email(match: re.Match[str]) -> str | None:
+    before = match.string[max(match.start() - 1, 0) : match.start()]
+    return None if before.isalpha() and before < "\u0e00" else "[email]"
+
+
+def _number(match: re.Match[str]) -> str | None:
+    # A whole number that has been a float is no decimal.
+    if match["kept"] or _NOT_A_PHONE.fullmatch(number := re.sub(r"^(\d+)\.0$", r"\1", match["number"])):
+        return None
+    digits = sum(character.isdigit() for character in number)
+    return None if digits < 7 else "[card]" if digits >= 13 and match[0][0] != "+" else "[phone]"

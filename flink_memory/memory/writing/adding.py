@@ -1,8 +1,8 @@
-"""The steps of `MemorySet.add`: check and mask, ask the model, then write everything in one operation."""
+"""The steps of `MemorySet.add`: check, ask the model, then write everything in one operation."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -12,7 +12,7 @@ from flink_memory.memory.storage.records import PENDING, Record
 from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
 from flink_memory.memory.txn.transaction import Session, Task
 from flink_memory.memory.types.facts import Extraction, Fact, Proposal, Turn, attribute_name
-from flink_memory.memory.types.limits import MAX_NAME, checked_id, checked_name, checked_text
+from flink_memory.memory.types.limits import MAX_NAME, checked_id, checked_message, checked_name, checked_text
 from flink_memory.memory.types.metadata import checked_metadata
 from flink_memory.memory.types.results import AddResult, Outcome
 from flink_memory.memory.types.settings import SetSettings
@@ -135,32 +135,24 @@ def id_list(ids: Any) -> list[str]:
     return [checked_id(i) for i in listed]
 
 
-def mask_of(ref: SetRef, settings: SetSettings) -> Callable[[str], str]:
-    """Checks a text and redacts it, by the handle's mask or else the set's."""
-    redact = ref.wanted.redact or settings.redact
-    if redact is None:
-        return checked_text
-    return lambda text: checked_text(redact(checked_text(text)), "What redact returns")
-
-
-def masked(item: Any, mask: Callable[[str], str]) -> Any:
+def checked_item(item: Any) -> Any:
+    """A text, a message or a fact that is within the limits."""
     if isinstance(item, Fact):
-        item = replace(
-            item, attribute=item.attribute and checked_text(item.attribute, "An attribute", MAX_NAME)
+        return replace(
+            item,
+            attribute=item.attribute and checked_text(item.attribute, "An attribute", MAX_NAME),
+            value=checked_text(item.value),
+            subject=checked_text(item.subject, "A subject", MAX_NAME),
+            text=item.text and checked_text(item.text),
         )
-        subject = mask(checked_text(item.subject, "A subject", MAX_NAME))
-        return replace(item, value=mask(item.value), subject=subject, text=item.text and mask(item.text))
-    if isinstance(item, ChatMessage):
-        extra = item.extra_args | ({"name": mask(item.name)} if item.name else {})
-        return item.model_copy(update={"content": mask(item.content), "extra_args": extra})
-    return mask(item)
+    return checked_message(item) if isinstance(item, ChatMessage) else checked_text(item)
 
 
 async def add(session: Session, ref: SetRef, call: AddCall) -> AddResult:
     async with opened(session, ref) as open_set:
         if (earlier := await receipts.read(open_set, call.idempotency_key)) is not None:
             return AddResult(earlier, ["already-known"] * len(call.entries))
-        _check(open_set, ref, call)
+        _check(open_set, call)
         if call.infer:
             await _find_sources(open_set, call)
         # A reply that carries its own facts has cost no call, so it has nothing to wait for.
@@ -182,6 +174,7 @@ async def add(session: Session, ref: SetRef, call: AddCall) -> AddResult:
                 return AddResult(earlier, ["already-known"] * len(call.entries))
             if now.scope != open_set.scope:
                 return AddResult([], ["erased"] * len(call.entries))
+            now.admitted = open_set.admitted
             result = await _write(now, call, defer=False)
             full = await _note_capacity(now)
     if full and not session.engine.async_compaction:
@@ -189,8 +182,8 @@ async def add(session: Session, ref: SetRef, call: AddCall) -> AddResult:
     return result
 
 
-def _check(open_set: OpenSet, ref: SetRef, call: AddCall) -> None:
-    """Check the call against the set, mask its items, and settle whether facts are extracted."""
+def _check(open_set: OpenSet, call: AddCall) -> None:
+    """Check the call against the set, and settle whether facts are extracted."""
     settings = open_set.settings
     named = any(entry.id for entry in call.entries)
     if call.infer not in (None, True, False):
@@ -205,10 +198,8 @@ def _check(open_set: OpenSet, ref: SetRef, call: AddCall) -> None:
         raise InputError(
             "A shared set cannot hold a text that waits for extraction. Leave out background=True."
         )
-    mask = mask_of(ref, settings)
     for entry in call.entries:
-        given, entry.item = entry.item, masked(entry.item, mask)
-        entry.masked = entry.item != given
+        given = entry.item = checked_item(entry.item)
         if isinstance(given, Fact):
             if settings.only_declared and attribute_name(given.attribute or "") not in settings.declared:
                 raise InputError(
@@ -228,28 +219,25 @@ async def _find_sources(open_set: OpenSet, call: AddCall) -> None:
             continue
         if not (text := item if isinstance(item, str) else item.content).strip():
             continue
+        if entry.role == MessageRole.USER and isinstance(item, ChatMessage) and item.name:
+            origin.metadata = {"speaker": item.name, **origin.metadata}
+        source, speaker = source_record(open_set, text, origin), None
+        entry.masked = source.text != text
         if entry.role == MessageRole.USER:
-            if isinstance(item, ChatMessage) and item.name:
-                origin.metadata = {"speaker": item.name, **origin.metadata}
             earlier = await recent_turns.read(open_set) if earlier is None else earlier
             context = recent_turns.before([*earlier, *call.turns[-recent_turns.TURNS :]], origin.at)
-            entry.source = source_record(open_set, text, origin)
-            entry.source.data = [astuple(turn) for turn in context] or None
+            entry.source, source.data = source, [astuple(turn) for turn in context] or None
+            speaker = learning.speaker(source.metadata, open_set.tx.key)
         elif open_set.settings.keep_sources == "all":
-            entry.source = source_record(open_set, text, origin)
-            entry.source.message = {"role": entry.role.value}
-        speaker = (
-            learning.speaker(origin.metadata, open_set.tx.key) if entry.role == MessageRole.USER else None
-        )
-        call.turns.append(Turn(entry.role.value, text[-recent_turns.CHARACTERS :], origin.at, speaker))
+            entry.source, source.message = source, {"role": entry.role.value}
+        call.turns.append(Turn(entry.role.value, source.text[-recent_turns.CHARACTERS :], origin.at, speaker))
 
 
 async def _propose(session: Session, ref: SetRef, settings: SetSettings, call: AddCall) -> None:
     if call.extraction:
         learning.count(session.engine, call.extraction)
-        mask = mask_of(ref, settings)
         call.to_read[-1].proposals = [
-            replace(p, fact=masked(p.fact, mask)) for p in call.extraction.proposals
+            replace(p, fact=checked_item(p.fact)) for p in call.extraction.proposals
         ]
         return
     call.model = call.model or session.engine.chat_model(call.options.model)
@@ -277,7 +265,7 @@ async def _write_entry(
 ) -> tuple[list[str], Outcome]:
     item, origin, source = entry.item, entry.origin, entry.source
     if isinstance(item, Fact):
-        return await consolidate(open_set, origin, [Proposal(item)])
+        return await consolidate(open_set, replace(origin, from_caller=True), [Proposal(item)])
     if not call.infer:
         stored = await editing.store_item(
             open_set, item, origin.metadata, origin.at, entry.id, offset=origin.offset

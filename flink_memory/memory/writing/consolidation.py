@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from flink_memory.errors import InputError
 from flink_memory.memory.storage.keywords import keywords
 from flink_memory.memory.storage.records import FACT, SOURCE, Record, new_id
 from flink_memory.memory.temporal import shared, timeline
 from flink_memory.memory.txn.open_set import OpenSet
 from flink_memory.memory.types.facts import Fact, Proposal, attribute_name, comparable
+from flink_memory.memory.types.normalizing import normalized
 from flink_memory.memory.types.results import Outcome, most_telling
 
 
@@ -28,12 +29,14 @@ class Origin:
     offset: int = 0
     #: The text was read by a small model, which misses much.
     small_model: bool = False
+    #: The facts are a caller's own, and no model's.
+    from_caller: bool = False
 
 
 def source_record(open_set: OpenSet, text: str, origin: Origin) -> Record:
     record = Record(new_id(), SOURCE, text, created_at=origin.at, valid_from=origin.at, offset=origin.offset)
     record.metadata, record.writer = origin.metadata, open_set.tx.key if open_set.shared else None
-    return record
+    return open_set.admit(record)
 
 
 async def consolidate(
@@ -47,7 +50,13 @@ async def consolidate(
     outcomes: list[Outcome] = []
     # Endings go first, so that "not X any more, but Y" leaves Y.
     for proposal in sorted(proposals, key=lambda proposal: not proposal.ended):
-        fact = _record(open_set, proposal.fact, origin)
+        try:
+            fact = _record(open_set, proposal.fact, origin)
+        except InputError:
+            if origin.from_caller:
+                raise
+            outcomes.append("masked")  # The mask has left no value. The text's other facts still count.
+            continue
         if not _is_allowed(open_set, fact, proposal, floor):
             outcomes.append("not-allowed")
         elif proposal.ended:
@@ -81,8 +90,6 @@ def _is_allowed(open_set: OpenSet, fact: Record, proposal: Proposal, floor: int)
 
 
 def _record(open_set: OpenSet, fact: Fact, origin: Origin) -> Record:
-    attribute = None if fact.attribute is None else attribute_name(fact.attribute)
-    declared = open_set.settings.declared.get(attribute or "")
     record = Record(
         new_id(),
         FACT,
@@ -90,18 +97,23 @@ def _record(open_set: OpenSet, fact: Fact, origin: Origin) -> Record:
         created_at=origin.at,
         valid_from=origin.at,
         offset=origin.offset,
-        metadata=origin.metadata,
+        metadata={} if origin.source else origin.metadata,
         kind=fact.kind,
-        pinned=fact.pinned or bool(declared and declared.pinned),
+        pinned=fact.pinned,
         reusability=fact.reusability,
-        attribute=attribute,
+        attribute=fact.attribute,
         subject=fact.subject,
         value=fact.value,
-        many=declared.many if declared else fact.many,
+        many=fact.many,
         writer=open_set.tx.key if open_set.shared else None,
     )
+    open_set.admit(record, from_model=not origin.from_caller)
+    record.attribute = record.attribute and attribute_name(record.attribute)
+    if declared := open_set.settings.declared.get(record.attribute or ""):
+        record.pinned, record.many = fact.pinned or declared.pinned, declared.many
     if origin.source:
         record.source_text, record.sources = origin.source.text, [origin.source.id]
+        record.metadata = origin.source.metadata
     timeline.set_expiry(open_set, record)
     return record
 
@@ -154,7 +166,7 @@ def _may_repeat(known: Record, fact: Record) -> bool:
 
 
 def _numbers(text: str) -> set[str]:
-    return set(re.findall(r"(?<!\w)-?\d+(?:[.,:/]\d+)*|\d+", unicodedata.normalize("NFKC", text)))
+    return set(re.findall(r"(?<!\w)-?\d+(?:[.,:/]\d+)*|\d+", normalized("NFKC", text)))
 
 
 def _may_replace(open_set: OpenSet, target: Record, fact: Record, *, ended: bool) -> bool:

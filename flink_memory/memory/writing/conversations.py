@@ -16,6 +16,8 @@ from flink_memory.memory.types.times import micros
 
 #: Kinds of timer, each for one set.
 OPEN, OVER = "conversation", "conversation over"
+#: A message that is late by more starts a conversation: else all would join one with a mistyped year.
+_LATEST = micros("1d")
 
 
 class Conversation(NamedTuple):
@@ -41,7 +43,7 @@ def join(open_set: OpenSet, at: int, message_id: str | None) -> str | None:
     tx, rule = open_set.tx, open_set.settings.extract_after
     assert rule is not None
     going, gap = open_one(tx, open_set.name), None if rule.idle is None else micros(rule.idle)
-    if going and gap is not None and at - going.last_at >= gap:
+    if going and gap is not None and not -max(gap, _LATEST) < at - going.last_at < gap:
         close(tx, open_set.name)
         going = None
     if going is None:

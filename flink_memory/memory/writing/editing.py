@@ -9,16 +9,16 @@ from flink_memory.errors import InputError
 from flink_memory.memory.storage.changes import VersionStep
 from flink_memory.memory.storage.records import (
     FACT,
-    HELD,
     ITEM,
     MERGED,
-    PENDING,
+    UNREAD,
     Record,
     family_tag,
     new_id,
     source_tag,
 )
 from flink_memory.memory.temporal import timeline
+from flink_memory.memory.txn.admission import rest_of
 from flink_memory.memory.txn.open_set import OpenSet, summary_tag
 from flink_memory.memory.types.facts import Fact
 from flink_memory.memory.types.limits import MAX_METADATA_BYTES
@@ -41,6 +41,7 @@ async def store_item(
     """An id that is in use gets a new version, and the later event time holds."""
     record = Record(item_id or new_id(), ITEM, created_at=at, valid_from=at, offset=offset, metadata=metadata)
     _set_content(record, item)
+    open_set.admit(record)
     record.writer = open_set.tx.key if open_set.shared else None
     record.point = await open_set.stored_point(item_id) if item_id else None
     timeline.set_expiry(open_set, record)
@@ -82,8 +83,7 @@ async def _file_late_version(open_set: OpenSet, current: Record, late: Record) -
 
 def _set_content(record: Record, item: str | ChatMessage) -> None:
     if isinstance(item, ChatMessage):
-        rest = item.model_dump(exclude={"content"}, exclude_defaults=True) | {"role": item.role.value}
-        record.message = checked_json(rest, "The rest of a ChatMessage", MAX_METADATA_BYTES)
+        record.message = checked_json(rest_of(item), "The rest of a ChatMessage", MAX_METADATA_BYTES)
     record.text = item.content if isinstance(item, ChatMessage) else item
 
 
@@ -95,8 +95,13 @@ async def update(
     pinned: bool | None,
 ) -> None:
     now = open_set.tx.now
+    change = Record(record.id, ITEM, metadata=metadata)
     if value is not None:
-        text = value.content if isinstance(value, ChatMessage) else value
+        _set_content(change, value)
+    if value is not None or metadata:
+        open_set.admit(change)
+    text, metadata = change.text, change.metadata
+    if value is not None:
         if text not in (record.text, record.value):
             since = timeline.corrected_from(open_set, record)
             open_set.save(timeline.keep_version(open_set, record, since), parents=[record])
@@ -105,7 +110,7 @@ async def update(
             if since == now:
                 record.offset = open_set.tx.offset
         if record.role != FACT:
-            _set_content(record, value)
+            record.text, record.message = text, change.message or record.message
         elif text not in (record.text, record.value):
             _reword(record, text)
             await _end_twins(open_set, record)
@@ -142,7 +147,7 @@ async def erase(open_set: OpenSet, ids: list[str]) -> list[Record]:
     if ids:
         await recent_turns.erase(open_set)
         # A text that waits has the turns before it too. Whoever extracts it meanwhile drops them as well.
-        for waiting in await open_set.find(Scope(open_set.scope) & (PENDING | HELD)):
+        for waiting in await open_set.find(Scope(open_set.scope) & UNREAD):
             if waiting.data and waiting.id not in ids:
                 waiting.data = None
                 open_set.save(waiting, step=VersionStep.TOUCH)

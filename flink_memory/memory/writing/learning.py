@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from flink_memory.errors import ModelError
+from flink_memory.errors import ExtractionError, ModelError, is_outage
 from flink_memory.memory.extraction.extractor import extract, set_instructions
+from flink_memory.memory.extraction.replies import DeclinedError
 from flink_memory.memory.retrieval.search import Query, search
 from flink_memory.memory.storage.records import FACT, LISTED, Record
 from flink_memory.memory.txn.engine import Engine
@@ -41,6 +42,15 @@ class ExtractionOptions:
     shared_set: str | None = None
     #: With `extract_after`, the id of the conversation's first message.
     conversation: str | None = None
+    #: Whether a call for several texts has failed, so that this one gets a call of its own.
+    alone: bool = False
+    #: How often its extraction has failed, and when the next try is due by the wall clock.
+    failures: int = 0
+    reread_at: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.failures, int) or not isinstance(self.reread_at, int):
+            raise TypeError("failures and reread_at are whole numbers.")
 
     def stored(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value}
@@ -89,6 +99,11 @@ async def related(session: Session, ref: SetRef, texts: Sequence[str]) -> list[K
     ]
 
 
+def is_refusal(error: ModelError) -> bool:
+    """A reply that is merely unreadable may be sound the next time, with the same prompt."""
+    return isinstance(error, DeclinedError) or not isinstance(error, ExtractionError)
+
+
 async def propose(
     session: Session,
     ref: SetRef,
@@ -96,20 +111,32 @@ async def propose(
     sources: Sequence[Record],
     options: ExtractionOptions,
     model: ChatModel,
+    *,
+    go_on_after: Callable[[ModelError], bool] = is_refusal,
 ) -> Extraction:
-    """One model call for all of `sources`. With a judge, it also notes in each what it contradicts."""
+    """One model call for all of `sources`. With a judge, it also notes in each what it contradicts.
+
+    What a model fails on may be a turn or a fact that is shown beside the texts. So after an error that
+    `go_on_after` accepts, it is asked again with less of those.
+    """
     known = await related(session, ref, [source.text for source in sources])
+    prompts = _with_less_and_less([statement(source, session.key) for source in sources], known)
     try:
-        with purpose("extraction"):
-            extraction = await extract(
-                model,
-                [statement(source, session.key) for source in sources],
-                known,
-                settings.attributes,
-                instructions=set_instructions(settings, options.instructions),
-                allow_shared=options.shared_set is not None,
-                only_declared=settings.only_declared,
-            )
+        for prompt in prompts:
+            try:
+                with purpose("extraction"):
+                    extraction = await extract(
+                        model,
+                        *prompt,
+                        settings.attributes,
+                        instructions=set_instructions(settings, options.instructions),
+                        allow_shared=options.shared_set is not None,
+                        only_declared=settings.only_declared,
+                    )
+                break
+            except ModelError as error:
+                if prompt is prompts[-1] or is_outage(error) or not go_on_after(error):
+                    raise
         if model.judge and settings.keep_sources != "none":
             for source in sources:
                 source.contradicts = await contradictions.find(session, ref, source, model.judge)
@@ -118,6 +145,19 @@ async def propose(
         raise
     count(session.engine, extraction)
     return extraction
+
+
+def _with_less_and_less(
+    statements: list[Statement], known: list[KnownFact]
+) -> list[tuple[list[Statement], list[KnownFact]]]:
+    """With everything, with only the turns that the texts answer, with no turns, and with no facts either."""
+    prompts = [(statements, known)]
+    answering = [replace(one, context=tuple(one.replies_to)) for one in statements]
+    bare = [replace(one, context=()) for one in statements]
+    for prompt in ((answering, known), (bare, known), (bare, [])):
+        if prompt != prompts[-1]:
+            prompts.append(prompt)
+    return prompts
 
 
 def count(engine: Engine, extraction: Extraction) -> None:
@@ -140,6 +180,7 @@ async def apply(
         ref = SetRef(
             options.shared_set, SetSettings(), True, open_set.tx.engine.given(options.shared_set, {})
         )
+        ref = replace(ref, masks=open_set.mask_for_models.functions)
         # Neither the key's words nor its metadata go with a fact that other keys will read.
         bare = [replace(proposal, replaces=(), same_as=None) for proposal in for_all]
         dated = Origin(origin.at, offset=origin.offset)

@@ -40,7 +40,11 @@ async def append(open_set: OpenSet, turns: Sequence[Turn]) -> None:
     old = Record.read(point) if point and point.body else None
     earlier = [Turn(*fields) for fields in old.data] if old and not open_set.expired(old) else []
     ordered = sorted([*earlier, *turns], key=lambda turn: turn.at)
-    latest = before(ordered, ordered[-1].at)
+    # One turn with a mistyped year must not push out all that follow it, nor a late turn the current ones.
+    now = open_set.tx.engine.wall_time()
+    newest = max((turn.at for turn in ordered if turn.at <= now), default=ordered[-1].at)
+    kept = {id(turn) for at in (turns[-1].at, newest) for turn in before(ordered, at)}
+    latest = [turn for turn in ordered if id(turn) in kept]
     ends = open_set.tx.expiry_clock + _LIFETIME
     retained = open_set.settings.retention.expiry(latest[0].at, fact=False)
     record = Record(ID, DOCUMENT, data=[astuple(turn) for turn in latest], point=point)

@@ -12,6 +12,12 @@ from flink_memory.memory.types.facts import Fact, attribute_name
 
 _LETTER = rf"[^\W{UNSPACED}]"
 _WORDS = re.compile(rf"{_LETTER}+|\w").finditer
+#: Longer texts are not aligned word by word, since that takes cubic time.
+_ALIGNED = 1000
+_UNCLEAR = (
+    "The new text changes the words next to the fact's value too, so the new value cannot be told. "
+    "Change only the value in the text, or give the value alone, as in 'attribute: value'."
+)
 
 
 def corrected(fact: Fact, given: str) -> Fact:
@@ -28,6 +34,8 @@ def corrected(fact: Fact, given: str) -> Fact:
 
 def _value_in(edited: str, fact: Fact) -> str | None:
     """What stands in the old value's place, or None if `edited` is no edit of the fact's sentence."""
+    if max(len(edited), len(fact.readable)) > _ALIGNED:
+        return _value_in_long(edited, fact)
     value = re.escape(fact.value)
     as_words = re.compile(rf"(?<!{_LETTER}){value}(?!{_LETTER})", re.IGNORECASE)
     pattern = as_words if as_words.search(fact.readable) else re.compile(value, re.IGNORECASE)
@@ -52,10 +60,23 @@ def _value_in(edited: str, fact: Fact) -> str | None:
         return fact.value
     if fact.attribute is None:
         return None
-    raise InputError(
-        "The new text changes the words next to the fact's value too, so the new value cannot be told. "
-        "Change only the value in the text, or give the value alone, as in 'attribute: value'."
-    )
+    raise InputError(_UNCLEAR)
+
+
+def _value_in_long(edited: str, fact: Fact) -> str | None:
+    """The same by the texts' common start and end, in linear time."""
+    before, value, after = fact.readable.partition(fact.value)
+    framed = value and edited.startswith(before) and edited.removeprefix(before).endswith(after)
+    if framed and (filling := edited.removeprefix(before).removesuffix(after).strip()):
+        return filling
+    around = set(keywords(f"{before} {after}"))
+    if 2 * len(around.intersection(keywords(edited))) <= len(around):
+        return None
+    if fact.value.casefold() in edited.casefold():
+        return fact.value
+    if fact.attribute is None:
+        return None
+    raise InputError(_UNCLEAR)
 
 
 def _start(words: list[re.Match[str]], index: int, end: int) -> int:

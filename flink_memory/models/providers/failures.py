@@ -5,12 +5,15 @@ from __future__ import annotations
 import asyncio
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 
 from flink_memory.errors import ModelError, ModelUnavailableError
 
+#: Only the advice depends on this list. Other wordings are found out by `blamed`.
 _NO_CREDIT = re.compile(
-    r"insufficient_quota|billing_hard_limit|credit balance is too low|credits are depleted"
+    r"insufficient[_ ](?:quota|balance|credit|funds)|billing_(?:hard_limit|not_active)|arrearage"
+    r"|credit balance is too low|credits are depleted|api usage limits|spend(?:ing)?[_ ](?:limit|cap)"
+    r"|budget(?:_| has been )exceeded"
 )
 _FILTERED = re.compile(r"ContentPolicyViolation|content_filter|content_policy_violation")
 _TOO_LONG = re.compile(
@@ -24,30 +27,40 @@ _OTHER_NAMES = {"response_format": r"response_format|output_format|schema|json[_
 
 
 class RefusedError(ModelError):
-    """The provider found fault with this request."""
+    """The provider refused this request. Until `blamed` has looked, it may be refusing all."""
 
+    status = 400
     #: The parameters of the request that the provider's error speaks of.
     parameters: frozenset[str] = frozenset()
+
+
+class FilteredError(ModelError):
+    """The provider's content filter has stopped the request."""
 
 
 class TooLongError(ModelError):
     """The request does not fit the model's context."""
 
 
-def status_of(error: BaseException) -> int:
-    """The HTTP status, or 0. Providers report a lack of credit as 400, 402 or 429, and here it is 402."""
+def status_of(error: BaseException, prompt: str = "") -> int:
+    """The HTTP status, or 0. Providers report a lack of credit as 400, 402, 403 or 429, and here it is 402.
+
+    Words that the error may be quoting from `prompt` do not count.
+    """
     if isinstance(error, asyncio.TimeoutError):
         return 408
-    if _NO_CREDIT.search(_words(error)):
+    if any(words not in prompt.lower() for words in _NO_CREDIT.findall(_words(error).lower())):
         return 402
     # litellm reports as a lost connection every status that it does not expect of a provider.
     lost = type(error).__name__ == "APIConnectionError" and hasattr(error.__context__, "status_code")
     return getattr(error.__context__ if lost else error, "status_code", None) or 0
 
 
-def explained(error: Exception, model: str, timeout: float, parameters: Iterable[str]) -> ModelError:
+def explained(
+    error: Exception, model: str, timeout: float, parameters: Iterable[str], prompt: str
+) -> ModelError:
     """`parameters` are the names of those in the request."""
-    status, words = status_of(error), _words(error)
+    status, words = status_of(error, prompt), _words(error)
     named = frozenset(p for p in parameters if re.search(_OTHER_NAMES.get(p, rf"\b{re.escape(p)}\b"), words))
 
     def message(what: str, advice: str) -> str:
@@ -57,17 +70,17 @@ def explained(error: Exception, model: str, timeout: float, parameters: Iterable
         return TooLongError(message("was sent more than its context holds", "Send shorter texts"))
     if status < 500 and _FILTERED.search(words):
         advice = "The same text will fail again, unless the filter's settings change"
-        return ModelError(message("was kept from answering by the provider's content filter", advice))
-    if status in (400, 422):
-        suspects = " and ".join(sorted(named)) or "its name and parameters"
+        return FilteredError(message("was kept from answering by the provider's content filter", advice))
+    if 400 <= status < 500 and status not in (401, 402, 404, 408, 409, 429):
+        named = named if status in (400, 422) else frozenset()
+        suspects = " and ".join(sorted(named)) or "its name, its parameters, api_key and the account's credit"
         advice = f"Check {suspects}; LITELLM_LOG=DEBUG shows the whole exchange"
         refused = RefusedError(message("refused the request", advice))
-        refused.parameters = named
+        refused.status, refused.parameters = status, named
         return refused
     what, advice = {
         401: ("refused the key", "Check api_key"),
         402: ("is out of credit", "Add credit to the provider's account, or raise its spending limit"),
-        403: ("is not open to this key", "Check api_key"),
         404: ("was not found", "Check model and api_base, and whether the model has been retired"),
         408: (f"did not answer within {timeout:g} s", "Raise timeout"),
         429: ("is over its rate limit", "Lower requests_per_minute or max_concurrency"),
@@ -75,6 +88,21 @@ def explained(error: Exception, model: str, timeout: float, parameters: Iterable
     unavailable = ModelUnavailableError(message(what, advice))
     unavailable.status = status
     return unavailable
+
+
+async def blamed(refusal: RefusedError, harmless: Awaitable[object]) -> ModelError:
+    """Find out whose fault a refusal is, by a request with a harmless text.
+
+    With one status, and in words of its own, a provider refuses a text, a key, a model's name or an account
+    with no credit. Only in the first case does it answer another text.
+    """
+    try:
+        await harmless
+    except RefusedError as error:
+        unavailable = ModelUnavailableError(f"{error} It refuses a harmless text too.")
+        unavailable.status = error.status
+        return unavailable
+    return refusal
 
 
 def _words(error: BaseException) -> str:

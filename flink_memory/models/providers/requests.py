@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from flink_memory.models.endpoint import Endpoint
-from flink_memory.models.providers.failures import RefusedError
+from flink_memory.models.providers.failures import RefusedError, blamed
 from flink_memory.models.tokens import count_tokens
 
 #: Ollama's context on most machines, in tokens. It cuts a longer prompt, and says nothing.
@@ -37,9 +37,13 @@ class ChatRequests:
             request["max_completion_tokens"] = request.pop("max_tokens")
         if endpoint.provider.startswith("ollama") and "num_ctx" not in endpoint.arguments:
             request |= self._ollama_context(endpoint.arguments | request)
-        if schema is None or ("tools" in request and not self._takes_tools_with_schema()):
-            return await self._call(request)
-        return await self._call_for_json(request, schema)
+        try:
+            if schema is None or ("tools" in request and not self._takes_tools_with_schema()):
+                return await self._call(request)
+            return await self._call_for_json(request, schema)
+        except RefusedError as refusal:
+            harmless: dict[str, Any] = {"messages": [{"role": "user", "content": "Reply with OK."}]}
+            raise await blamed(refusal, self._call(harmless)) from None
 
     def _takes_tools_with_schema(self) -> bool:
         """A model that litellm does not know is most likely on another server that speaks the same API."""
@@ -66,7 +70,7 @@ class ChatRequests:
             try:
                 response = await self._call(request | formats[index])
             except RefusedError as error:
-                if not formats[index]:
+                if not formats[index] or error.status not in (400, 422):
                     raise
                 named &= "response_format" in error.parameters
                 continue

@@ -12,8 +12,8 @@ from flink_memory.memory.types.timers import Timer
 
 #: The version of the state's bytes, as written by this release.
 FORMAT = 2
-#: The bits of the second byte. Java reads the first of them.
-_TASKS, _TIMERS = 1, 2
+#: The bits of the second byte, of which Java reads two. A derived state holds nothing that an action has set.
+_TASKS, _TIMERS, _DERIVED = 1, 2, 4
 
 
 def has_tasks(state: bytes) -> bool:
@@ -48,7 +48,9 @@ class KeyState:
         times = (*clock, self.next_expiry, self.last_seen if self.short_term else None)
         timers = (list(self.timers.items()), list(self.memory_timers.items()))
         fields = (self.generation, self.short_term, list(self.tasks), *times, *timers)
-        return bytes([FORMAT, _TASKS * bool(self.tasks) | _TIMERS * any(timers)]) + msgpack.packb(fields)
+        derived = not self.short_term and not self.timers
+        bits = _TASKS * bool(self.tasks) | _TIMERS * any(timers) | _DERIVED * derived
+        return bytes([FORMAT, bits]) + msgpack.packb(fields)
 
     @classmethod
     def decode(cls, data: bytes) -> KeyState:

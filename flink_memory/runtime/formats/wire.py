@@ -6,7 +6,7 @@ Numbers are big-endian. A byte string is its length and its bytes, and the lengt
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from flink_memory.errors import RestoreError
@@ -23,8 +23,9 @@ END_OF_INPUT = 2**63 - 1
 
 #: Kinds of inbox entry, and the request to do a key's background work. An `EXPIRY` without a timestamp
 #: expires nothing: like every run, it catches up with what clients have edited or forgotten. An `ALARM` says
-#: that timers may be due: by the watermark that is its timestamp, or without one by the wall clock.
-RECORD, OUTCOME, EXPIRY, WORK, ALARM = range(5)
+#: that timers may be due: by the wall clock, or because the input has ended.
+#: A `TAKE_UP` reads from the store what the key's state lacks.
+RECORD, OUTCOME, EXPIRY, WORK, ALARM, TAKE_UP = range(6)
 #: The run of one timer. Java never sees this kind.
 TIMER = -1
 #: Kinds of message to Java.
@@ -34,6 +35,7 @@ COUNTER, GAUGE, SAMPLE = range(3)
 
 _INT = struct.Struct(">i")
 _LONG = struct.Struct(">q")
+_POSITION = b"O"
 _ENTRY = struct.Struct(">BBqq")
 _FINISHED = struct.Struct(">Bqqqqq?q")
 
@@ -86,6 +88,10 @@ class Request:
     watermark: int = NO_TIMESTAMP
     #: The offset from UTC, in seconds, of a time that was given beside the record, as the harness takes it.
     offset: int = 0
+    #: When a record first arrived, in microseconds, if a replay knows that, as the harness's does.
+    first_arrival: int | None = None
+    #: When the record's file was last changed, in microseconds.
+    written_at: int | None = None
     #: For a `TIMER`, which one.
     timer: Task | None = None
 
@@ -95,7 +101,21 @@ class Request:
         return 1000 * (self.arrival if self.timestamp is None else self.timestamp)
 
 
-def requests(data: bytes) -> Iterator[Request]:
+def position(partition: str, offset: int) -> bytes:
+    """What goes before a record's payload, as in `Position.java`."""
+    return _POSITION + blob(partition.encode()) + offset.to_bytes(8, "big")
+
+
+def split_position(data: bytes) -> tuple[str, bytes]:
+    """A record's partition, if it has a position, and its payload."""
+    if data[:1] != _POSITION:
+        return "", data
+    end = 5 + _INT.unpack_from(data, 1)[0]
+    return data[5:end].decode(), data[end + 8 :]
+
+
+def requests(data: bytes, written_at: Mapping[str, int]) -> Iterator[Request]:
+    """`written_at` has the time of each file, by its partition."""
     reader = Reader(data)
     while reader.more():
         ticket, watermark = reader.long(), reader.long()
@@ -103,6 +123,9 @@ def requests(data: bytes) -> Iterator[Request]:
         version, kind, timestamp, arrival = _ENTRY.unpack_from(entry)
         if version > INBOX_FORMAT:
             raise RestoreError(f"This inbox has format {version}, from a later flink-memory. Upgrade to it.")
+        partition, payload = (
+            split_position(entry[_ENTRY.size :]) if kind == RECORD else ("", entry[_ENTRY.size :])
+        )
         yield Request(
             ticket,
             key,
@@ -110,8 +133,9 @@ def requests(data: bytes) -> Iterator[Request]:
             kind,
             None if timestamp == NO_TIMESTAMP else timestamp,
             arrival,
-            entry[_ENTRY.size :],
+            payload,
             watermark,
+            written_at=written_at.get(partition),
         )
 
 
@@ -126,6 +150,8 @@ class Finished:
     outputs: list[bytes] = field(default_factory=list)
     failure: bytes | None = None
     changes: list[bytes] = field(default_factory=list)
+    #: Rows for the view `facts` alone, which follow the changes.
+    restated: list[bytes] = field(default_factory=list)
     #: When the key's memories are to expire, in milliseconds of processing time.
     timer: int = SAME_TIMER
     #: When the key's first timer is due, in event time and in processing time. The latter is 0 for at once.
@@ -140,7 +166,7 @@ class Finished:
         head = _FINISHED.pack(
             FINISHED, ticket, self.entry_number, self.timer, *self.alarms, self.of_timer, timestamp
         )
-        lists = blobs(self.outputs), blobs(self.changes)
+        lists = blobs(self.outputs), blobs(self.changes), blobs(self.restated)
         return b"".join((head, blob(self.state), blob(self.entry), blob(self.failure), *lists))
 
 

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from contextlib import suppress
 
 from flink_memory.loop import LOOP
 from flink_memory.metrics import Metrics
 from flink_memory.models.base import model_metric
 
+log = logging.getLogger(__name__)
+
 #: The pause between two tries doubles from the first to the longest, in seconds.
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 5.0
+_LOG_SECONDS = 60
 
 
 class Outage:
@@ -25,8 +29,12 @@ class Outage:
         self._turn = asyncio.Lock()
         self._over = asyncio.Event()
         self._pause = FIRST_PAUSE
+        self._logged_at: float | None = None
 
-    async def take_turn(self) -> None:
+    async def take_turn(self, cause: BaseException) -> None:
+        if self._logged_at is None or LOOP.time() - self._logged_at >= _LOG_SECONDS:
+            self._logged_at = LOOP.time()
+            log.warning("%s The job holds its work, and tries again for up to %g s.", cause, self.timeout)
         over = self._over
         self.metrics.gauges[self._gauge] += 1
         try:
@@ -56,7 +64,8 @@ class Waiter:
     def others_are_served(self) -> bool:
         """Whether the model has kept answering other runs, so that the fault lies with this one's text.
 
-        Once does not count: the calls that were under way when an outage began may still succeed.
+        Once does not count: the calls that were under way when an outage began may still succeed. Nor is
+        a text ever at fault for a lack of credit or a refused key.
         """
         return self._passed_over > 1
 
@@ -67,12 +76,12 @@ class Waiter:
             self._since = LOOP.time()
         elif successes > self._successes and getattr(error, "status", 0) == 429:
             self._since = LOOP.time()  # A rate limit that lets others through is slow, but not down.
-        elif successes > self._successes:
+        elif successes > self._successes and getattr(error, "outage", False):
             self._passed_over += 1
         self._successes = successes
         if LOOP.time() - self._since >= self._outage.timeout:
             return False
-        await self._outage.take_turn()
+        await self._outage.take_turn(error)
         return True
 
     def succeeded(self) -> None:

@@ -16,7 +16,7 @@ from flink_memory.runtime.runs.run import Run
 from flink_memory.runtime.runs.timers import by_wall_clock
 
 _SECOND = 10**6
-_RETRY_AFTER = 3600 * _SECOND
+RETRY_AFTER = 3600 * _SECOND
 
 
 async def expire(run: Run, request: Request, options: Options) -> None:
@@ -57,7 +57,7 @@ def timer(run: Run, request: Request, options: Options) -> int:
 
 def retry_timer(request: Request) -> int:
     """The key's timer after a run that failed. A timer whose own run failed is set again."""
-    return _due(1000 * request.arrival + _RETRY_AFTER) if request.kind == wire.EXPIRY else wire.SAME_TIMER
+    return _due(1000 * request.arrival + RETRY_AFTER) if request.kind == wire.EXPIRY else wire.SAME_TIMER
 
 
 def _short_term_end(state: KeyState, options: Options) -> int | None:

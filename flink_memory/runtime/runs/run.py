@@ -8,7 +8,7 @@ import inspect
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -19,6 +19,7 @@ from flink_memory.api.events import Event, OutputEvent, TimerEvent, source_event
 from flink_memory.api.metric_group import MetricGroup
 from flink_memory.api.resources import ResourceType
 from flink_memory.api.short_term import SensoryMemory, ShortTermMemory
+from flink_memory.config import secrets
 from flink_memory.config.memory import NO_MEMORY
 from flink_memory.config.plan import Plan
 from flink_memory.config.resources import Resources
@@ -30,16 +31,21 @@ from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.storage.records import DUE, QUOTE_EXPIRES
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.journal import Entry, Journal
-from flink_memory.memory.txn.transaction import Task, Transaction
+from flink_memory.memory.txn.transaction import CLOCK_SKEW, Task, Transaction
 from flink_memory.memory.types.keys import key_value
 from flink_memory.memory.writing import announcing
 from flink_memory.metrics import Metrics
 from flink_memory.runtime.formats import change_rows, wire
 from flink_memory.runtime.formats.key_state import KeyState
-from flink_memory.runtime.formats.payloads import OutputForm, encode_output, for_sink
+from flink_memory.runtime.formats.payloads import MALFORMED, OutputForm, encode_output, for_sink, split_source
 from flink_memory.runtime.formats.wire import Request
 from flink_memory.runtime.runs import timers
+from flink_memory.runtime.runs.key_types import KeyTypes
+from flink_memory.runtime.runs.replay import Replay
 from flink_memory.stores.point import EXPIRES
+
+#: The counter of records that left no memory, because their key was forgotten after them.
+FORGOTTEN_RECORDS = "records.forgotten"
 
 
 @dataclass(frozen=True)
@@ -63,14 +69,17 @@ class Environment:
     engine: Engine | None
     #: The feed has announced the edits that clients made before this time, by the wall clock.
     edits_announced_until: int = 0
+    replay: Replay = field(default_factory=Replay)
 
     def __post_init__(self) -> None:
+        self.key_types = self.engine and KeyTypes(self.engine, self.plan.origins)
         if self.engine:
             self.engine.waits_for_models = True
         self.listeners: dict[str, list[LoadedAction]] = {}
         for action in self.plan.actions:
             function = action.load()
-            loaded = LoadedAction(function, inspect.iscoroutinefunction(function), action.config)
+            config = secrets.filled(action.config)
+            loaded = LoadedAction(function, inspect.iscoroutinefunction(function), config)
             for event_type in action.listen_to:
                 self.listeners.setdefault(event_type, []).append(loaded)
 
@@ -91,6 +100,8 @@ class Run(RunnerContext):
         self.expiry_before = self.state.next_expiry
         #: The name of the record's source.
         self.source: str | None = None
+        is_record = request.kind == wire.RECORD
+        self._origin = environment.plan.origins.get(split_source(request.payload)[0]) if is_record else None
         self._environment = environment
         self._request = request
         self._events: deque[Event] = deque()
@@ -113,6 +124,8 @@ class Run(RunnerContext):
             if sink is not None and sink not in sinks:
                 raise ConfigError(f"The job has no entry {sink!r} in 'sinks:'. {advice(str(sink), sinks)}")
             encoded = encode_output({self.key: output} if form == "keyed" else output, form)
+            if limit := self._environment.plan.limits.get(f"sinks.{sink}" if sink else "sink"):
+                limit.check(encoded)
             self.outputs.append(for_sink(sink, encoded))
         self._events.append(event)
 
@@ -175,6 +188,9 @@ class Run(RunnerContext):
             request, journal = self._request, self._environment.journal
             self._tx = Transaction(engine, request.key, self.state.now, journal, 1000 * request.arrival)
             self._tx.offset, self._tx.tasks = self._offset, self.state.tasks
+            if request.kind == wire.RECORD:
+                self._tx.dated = min(self._existed_by(), request.now)
+                self._tx.event_time = None if request.timestamp is None else request.now
             self._tx.timers = self.state.memory_timers
             self._tx.has_state = lambda: bool(self.state.short_term or self.state.timers)
             self._tx.on_forget = self._forget
@@ -194,6 +210,9 @@ class Run(RunnerContext):
 
     async def begin(self) -> None:
         """Catch up with clients: announce their edits, and drop the state of a key that was forgotten."""
+        key_types = self._environment.key_types
+        if key_types and self._origin and self._request.payload[:1] != MALFORMED:
+            await key_types.check(self._request.key, self._origin)
         edited = await announcing.outside_edits(self.transaction()) if await self._may_be_edited() else []
         if self._request.state and await self._generation() > self.state.generation:
             self._forget()
@@ -250,12 +269,52 @@ class Run(RunnerContext):
         if (tx := self._tx) is None:
             self._open = False
             return None
+        if self._request.kind == wire.RECORD and await self._is_cut_off(tx):
+            await self._leave_no_memory(tx)
+            return None
         self.announce_at(tx.earliest(DUE))
         self._open = False
         # Finishing drops what the run itself has erased, so the expiry is read after it.
         entry = await tx.finish()
         self._expire_by(tx.earliest(EXPIRES, QUOTE_EXPIRES))
         return entry
+
+    def _existed_by(self) -> int:
+        """The earliest time at which the job knows the record to have been in its input."""
+        request = self._request
+        if request.first_arrival is not None:
+            return request.first_arrival
+        if not self._tells_its_time() and request.written_at is not None:
+            return min(request.written_at, 1000 * request.arrival)
+        return 1000 * request.arrival
+
+    def _tells_its_time(self) -> bool:
+        """An event time that is still to come does not say when the record was written."""
+        request = self._request
+        return request.timestamp is not None and request.now <= 1000 * request.arrival + CLOCK_SKEW
+
+    async def _is_cut_off(self, tx: Transaction) -> bool:
+        """Whether the key was forgotten after this record. The run has read its cutoff already."""
+        async with tx.operation():
+            cutoff, request = await tx.cutoff(), self._request
+        if tx.repeats_forget or self._existed_by() < cutoff.time:
+            return True
+        if request.timestamp is not None and cutoff.covers(request.now):
+            return True
+        if self._tells_its_time():
+            return False
+        is_dated = request.first_arrival is not None or request.written_at is not None
+        replay = self._environment.replay
+        return not is_dated and replay.may_repeat(1000 * request.arrival, cutoff.outside_time)
+
+    async def _leave_no_memory(self, tx: Transaction) -> None:
+        """Only the run's outputs stay. The edits that it has caught up with wait for the key's next run."""
+        self.abandon()
+        before = KeyState.decode(self._request.state)
+        self.forgotten = before.generation < tx.found_generation
+        self.state, self._tx = KeyState() if self.forgotten else before, None
+        self._environment.metrics.totals.add(FORGOTTEN_RECORDS)
+        self._environment.metrics.count(FORGOTTEN_RECORDS)
 
     @property
     def changes(self) -> list[bytes]:

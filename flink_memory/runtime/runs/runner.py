@@ -20,13 +20,14 @@ from flink_memory.errors import (
 from flink_memory.loop import LOOP
 from flink_memory.memory.txn.transaction import Task
 from flink_memory.memory.types.keys import key_value
+from flink_memory.memory.types.timers import NEVER, Timer
 from flink_memory.memory.types.times import to_datetime
-from flink_memory.memory.writing import announcing, background
+from flink_memory.memory.writing import announcing, background, rereading
 from flink_memory.models.base import VectorSizeError
 from flink_memory.runtime.formats import payloads, wire
 from flink_memory.runtime.formats.key_state import KeyState
 from flink_memory.runtime.formats.wire import Finished, Request, Worked
-from flink_memory.runtime.runs import failures, retention, timers
+from flink_memory.runtime.runs import failures, retention, take_up, timers
 from flink_memory.runtime.runs.failures import RunTimeoutError
 from flink_memory.runtime.runs.outage import Outage, Waiter
 from flink_memory.runtime.runs.run import Environment, Run
@@ -68,11 +69,12 @@ class Runner:
 
     async def _retrying(self, request: Request) -> Finished | Worked:
         failed = 0
+        given_up: background.Outcome | None = None
         store, model = Waiter(self._store_outage), Waiter(self._model_outage)
         while True:
             run = Run(self._environment, request)
             try:
-                message = await self._attempt(run, request)
+                message = await self._attempt(run, request, given_up)
             except BaseException as error:
                 run.abandon()
                 if self.closing:
@@ -87,12 +89,16 @@ class Runner:
                         continue
                     if not model.others_are_served:
                         raise JobFailure(
-                            f"{error} It has been down for longer than model-outage-timeout. No record was "
+                            f"{error} This has lasted for longer than model-outage-timeout. No record was "
                             "set aside for it: the job can go on from its last checkpoint."
                         ) from None
                 failed += 1
                 if failed > self._options.max_retries or isinstance(error, _NOT_RETRIED) or is_outage(error):
-                    return self._give_up(request, error, failed)
+                    if given_up or not _is_task(request) or isinstance(error, StoreError | RestoreError):
+                        return self._give_up(request, error, failed)
+                    # One more attempt, which asks no model, notes the failure on the texts that caused it.
+                    given_up = background.failed(error)
+                    continue
                 self._environment.metrics.count("runs.retries")
                 await asyncio.sleep(min(0.1 * 2**failed, 10))
             else:
@@ -100,7 +106,9 @@ class Runner:
                 model.succeeded()
                 return message
 
-    async def _attempt(self, run: Run, request: Request) -> Finished | Worked:
+    async def _attempt(
+        self, run: Run, request: Request, given_up: background.Outcome | None
+    ) -> Finished | Worked:
         """On its deadline, a blocking action's thread goes on, but its handles refuse every call."""
         task = asyncio.current_task()
         assert task is not None
@@ -108,7 +116,7 @@ class Runner:
         try:
             await run.begin()
             if request.kind == wire.WORK:
-                return Worked(await self._prepare(run))
+                return Worked(await self._prepare(run, given_up))
             finished = Finished(outputs=run.outputs)
             await retention.expire(run, request, self._options)
             if request.kind == wire.RECORD:
@@ -117,9 +125,11 @@ class Runner:
                 run.note_offset(record)
                 await run.dispatch(InputEvent(record, run.source))
             elif request.timer:
-                finished.failure = await self._fire(run, request, request.timer)
+                finished.failure = await self._fire(run, request, request.timer, given_up)
             elif request.kind == wire.OUTCOME:
-                finished.failure = await self._apply(run, request)
+                finished.failure = await self._apply(run, request, given_up)
+            elif request.kind == wire.TAKE_UP:
+                finished.restated = await take_up.take_up(run, request)
             entry = await run.finish()
         except asyncio.CancelledError:
             if self.closing or LOOP.time() < deadline.when() - 0.01:
@@ -140,7 +150,9 @@ class Runner:
             finished.entry_number = self._environment.journal.append(entry)
         return finished
 
-    async def _fire(self, run: Run, request: Request, task: Task) -> bytes | None:
+    async def _fire(
+        self, run: Run, request: Request, task: Task, given_up: background.Outcome | None
+    ) -> bytes | None:
         """The timer may have gone with a key that was forgotten. Returns an entry for the failure output."""
         if timer := run.state.timers.pop(task, None):
             run.note_offset(None)
@@ -149,18 +161,20 @@ class Runner:
             if task.kind == timers.DATE:
                 run.announce_at(await announcing.dated_facts(run.transaction()))
             else:
-                outcome = await background.read_conversation(run.transaction(), task.set_name)
-                return self._task_failure(request, Task(background.READ, task.set_name), outcome)
+                # Both halves are in one run, so the key's next record finds the facts, even in a backfill.
+                task = task if task.kind == rereading.REREAD else Task(background.READ, task.set_name)
+                outcome = given_up or await background.prepare(run.transaction(), task)
+                return await self._finish(run, request, task, outcome)
         return None
 
-    async def _prepare(self, run: Run) -> bytes:
+    async def _prepare(self, run: Run, given_up: background.Outcome | None) -> bytes:
         if not run.state.tasks or not self._environment.engine:
             return msgpack.packb((OUTCOME_FORMAT, None, {}))
         task = next(iter(run.state.tasks))
-        outcome = await background.prepare(run.transaction(), task)
+        outcome = given_up or await background.prepare(run.transaction(), task)
         return msgpack.packb((OUTCOME_FORMAT, task, outcome))
 
-    async def _apply(self, run: Run, request: Request) -> bytes | None:
+    async def _apply(self, run: Run, request: Request, given_up: background.Outcome | None) -> bytes | None:
         """Returns an entry for the failure output, if the task's model gave nothing usable."""
         version, task, outcome = msgpack.unpackb(request.payload)
         if version > OUTCOME_FORMAT:
@@ -169,17 +183,13 @@ class Runner:
             run.state.tasks.clear()
         if task is None or Task(*task) not in run.state.tasks:
             return None
-        if outcome.get("abandoned"):
-            del run.state.tasks[Task(*task)]
-        else:
-            await background.finish(run.transaction(), Task(*task), outcome)
-        return self._task_failure(request, Task(*task), outcome)
+        return await self._finish(run, request, Task(*task), given_up or outcome)
 
-    def _task_failure(self, request: Request, task: Task, outcome: background.Outcome) -> bytes | None:
-        if "failure" not in outcome:
-            return None
-        problem = f"A task to {task.kind} in set {task.set_name!r} failed. {outcome['failure']}"
-        return self._failure(request, None, problem, "")
+    async def _finish(
+        self, run: Run, request: Request, task: Task, outcome: background.Outcome
+    ) -> bytes | None:
+        problem = await background.finish(run.transaction(), task, outcome)
+        return self._failure(request, None, problem, "") if problem else None
 
     def _give_up(self, request: Request, error: BaseException, attempts: int) -> Finished | Worked:
         trace = failures.user_traceback(error)
@@ -205,17 +215,20 @@ class Runner:
         return Finished(failure=self._failure(request, record, failures.summary(error), trace))
 
     def _drop_task(self, request: Request, error: BaseException) -> Finished | Worked:
-        """Background work never fails the job. Its texts stay in the set, whose next task takes them up."""
-        self._environment.metrics.count("background.failures")
-        log.warning("Background work failed with %s, and lost nothing.", type(error).__name__)
+        """Background work never fails the job. A timer takes up the texts that it leaves unread."""
         state = KeyState.decode(request.state)
         if request.kind == wire.WORK:
-            outcome = {"abandoned": True, "failure": failures.summary(error)}
-            return Worked(msgpack.packb((OUTCOME_FORMAT, next(iter(state.tasks), None), outcome)))
-        if request.kind == wire.OUTCOME and (task := msgpack.unpackb(request.payload)[1]):
-            state.tasks.pop(Task(*task), None)
-        if request.timer:
-            del state.memory_timers[request.timer]
+            task = next(iter(state.tasks), None)
+            return Worked(msgpack.packb((OUTCOME_FORMAT, task, background.failed(error))))
+        self._environment.metrics.count("background.failures")
+        log.warning("Background work failed with %s.", type(error).__name__)
+        if request.kind == wire.OUTCOME and (named := msgpack.unpackb(request.payload)[1]):
+            state.tasks.pop(task := Task(*named), None)
+        elif task := request.timer:
+            del state.memory_timers[task]
+        if task and _is_task(request):
+            later = Timer(NEVER, 1000 * request.arrival + retention.RETRY_AFTER)
+            state.memory_timers[Task(rereading.REREAD, task.set_name)] = later
         failure = self._failure(request, None, f"Background work failed. {failures.summary(error)}", "")
         timer = retention.retry_timer(request)
         return Finished(state.encode(), failure=failure, timer=timer)
@@ -229,3 +242,10 @@ class Runner:
             "traceback": trace.encode(errors="replace").decode(),
         }
         return payloads.encode_output(failure, self._environment.output)
+
+
+def _is_task(request: Request) -> bool:
+    """Whether it is to read texts or to compact."""
+    if request.timer:
+        return request.timer.kind not in (timers.ACTION, timers.DATE)
+    return request.kind in (wire.WORK, wire.OUTCOME)

@@ -1,8 +1,8 @@
 """When a key's timers fire. Each that is due gets a run of its own, ahead of the head of the key's inbox.
 
-A timer is due before the key's first record that is dated at or after it, and when the watermark passes it.
-Neither counts beyond the wall clock. For a stream that has gone quiet, it is also due once its wait has
-passed in real time.
+A timer is due before the key's first record that is dated at or after it, and when a bounded input ends.
+Neither counts beyond the wall clock. For a key that has gone quiet, it is due once its wait has passed in
+real time. No other key's timestamps count, and so no watermark does.
 """
 
 from __future__ import annotations
@@ -12,17 +12,17 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from flink_memory.errors import InputError
-from flink_memory.memory.txn.transaction import Task
+from flink_memory.memory.txn.transaction import CLOCK_SKEW, Task
 from flink_memory.memory.types.limits import MAX_METADATA_BYTES, checked_name
 from flink_memory.memory.types.metadata import checked_json
-from flink_memory.memory.types.timers import Timer
+from flink_memory.memory.types.timers import NEVER, Timer
 from flink_memory.memory.types.times import micros, to_micros
 from flink_memory.memory.writing import conversations
 from flink_memory.runtime.formats import wire
 from flink_memory.runtime.formats.key_state import KeyState, has_timers
 from flink_memory.runtime.formats.wire import Request
 
-#: The kinds of timer besides those of `conversations`: an action's, and the feed's for a dated fact.
+#: An action's timer, and the feed's for a dated fact. `conversations` and `rereading` have the other kinds.
 ACTION, DATE = "action", "date"
 MAX_TIMERS = 1000
 _LONGEST_WAIT = micros("36500d")
@@ -51,13 +51,22 @@ def set_for_action(
     if task not in state.timers and len(state.timers) >= MAX_TIMERS:
         raise InputError(f"A key has at most {MAX_TIMERS:,} timers. Reuse a name, or cancel some.")
     kept = checked_json(payload, "A timer's payload", MAX_METADATA_BYTES)
-    state.timers[task] = Timer.after(wait, state.now, 1000 * request.arrival, kept)
+    state.timers[task] = Timer.after(wait, state.now, _came_due(request) or 1000 * request.arrival, kept)
 
 
 def set_for_date(state: KeyState, request: Request, due: int) -> None:
     """A key has one such timer, whose run finds the next date."""
-    timer = Timer(due, by_wall_clock(due, 1000 * request.arrival, state.now))
+    quiet = request.kind == wire.EXPIRY or _came_due(request)
+    timer = Timer(due, due if quiet else by_wall_clock(due, 1000 * request.arrival, state.now))
     state.memory_timers[Task(DATE, "")] = min(timer, state.memory_timers.get(Task(DATE, ""), timer))
+
+
+def _came_due(request: Request) -> int | None:
+    """For the run of a timer whose wait has passed in real time, when it did. The next counts from then."""
+    if request.timer is None or request.timer.kind not in (ACTION, DATE):
+        return None
+    wall_time = KeyState.decode(request.state).all_timers[request.timer].wall_time
+    return wall_time if wall_time <= 1000 * request.arrival else None
 
 
 def by_wall_clock(moment: int, arrival: int, now: int) -> int:
@@ -81,9 +90,12 @@ def run_before(request: Request) -> Request | None:
 
 def _is_due(task: Task, timer: Timer, request: Request) -> bool:
     arrival = 1000 * request.arrival
-    if request.kind == wire.ALARM and request.timestamp is None:
-        return timer.wall_time <= arrival
     ending = request.kind == wire.ALARM and request.timestamp == wire.END_OF_INPUT
+    # A record from the future does not tell how long its key was silent. It does end a conversation, which
+    # must be read before that record's clock lets it expire.
+    misdated = request.kind == wire.RECORD and request.now > arrival + CLOCK_SKEW and task.kind == ACTION
+    if misdated or (request.kind == wire.ALARM and not ending):
+        return timer.wall_time <= arrival
     return (
         timer.wall_time == 0
         or timer.time <= min(request.now, arrival)
@@ -92,11 +104,16 @@ def _is_due(task: Task, timer: Timer, request: Request) -> bool:
 
 
 def alarms(before: bytes, after: bytes) -> tuple[int, int]:
-    """When Flink is to wake the key, by the watermark and by the wall clock, given its state around a run."""
+    """A key's alarms, given its state around a run.
+
+    The first is the earliest event time of a timer's outputs, which the output's watermark stays behind. The
+    second is when to wake the key, by the wall clock.
+    """
     if not has_timers(after):
         return (wire.NO_TIMER, wire.NO_TIMER) if has_timers(before) else (wire.SAME_TIMER, wire.SAME_TIMER)
-    timers = KeyState.decode(after).all_timers.values()
-    return _millis(min(timer.time for timer in timers)), _millis(min(timer.wall_time for timer in timers))
+    state = KeyState.decode(after)
+    first_output = min((timer.time for timer in state.timers.values()), default=NEVER)
+    return _millis(first_output), _millis(min(timer.wall_time for timer in state.all_timers.values()))
 
 
 def _millis(moment: int) -> int:

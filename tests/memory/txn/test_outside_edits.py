@@ -62,12 +62,13 @@ def test_an_id_from_the_jobs_output_can_be_deleted_before_its_commit(job, model,
 
 
 @each_erasure
-def test_an_erasure_covers_what_is_only_in_the_journal(job, memory, settle, stored, erase):
+def test_an_erasure_covers_what_is_only_in_the_journal(job, memory, clock, settle, stored, erase):
     add(job, "marker")
     erase(memory)
     assert settle() == []
     assert "marker" not in stored()
-    add(job, "afterwards")
+    with job.using("notes", at=clock.advance(seconds=1)) as notes:
+        notes.add("afterwards", ids="a")
     assert settle() == ["afterwards"]
 
 

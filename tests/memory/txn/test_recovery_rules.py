@@ -121,11 +121,12 @@ def test_the_first_commit_of_a_set_during_a_run_hides_nothing(job, moment):
 def test_a_commit_while_a_run_reads_its_guards_does_not_hide_a_forget(job):
     add(job, "marker")
     job.checkpoint()
-    with job.run() as memory:
+    with job.run(at=day(1)) as memory:
         memory.forget()
     snapshot = job.snapshot()
     job.store.after["get"] = lambda: job.anotify(snapshot)
-    add(job, "afterwards", "b")
+    with job.run(at=day(2)) as memory:
+        memory.get_or_create_memory_set("notes").add("afterwards", ids="b")
     job.checkpoint()
     assert read(job) == ["afterwards"]
 

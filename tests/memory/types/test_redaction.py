@@ -17,6 +17,25 @@ from tests.conftest import values
         ("电话13800138000", "电话[phone]"),
         ("4111 1111 1111 1111, 4111-1111-1111-1111, 378282246310005", "[card], [card], [card]"),
         ("On 2025-03-10 415-555-0132 rang", "On 2025-03-10 [phone] rang"),
+        ("電話は０９０－５５５０－０１７３です、０９０ー５５５０ー０１７３", "電話は[phone]です、[phone]"),
+        ("ＴＥＬ＋８１（３）５５５０\u3000０１７３", "ＴＥＬ[phone]"),
+        ("メールはｈｉｎａｔａ＠ｅｘａｍｐｌｅ．ｊｐです", "メールは[email]です"),
+        ("jose\u0301@example.org, 202\u200b555\u22120147, ٠٥٠١٢٣٤٥٦٧", "[email], [phone], [phone]"),
+        ("call me\u20142025550147", "call me\u2014[phone]"),
+        (r"a\n2025550147\tada\u0040example.org\\n4012888888881881", r"a\n[phone]\t[email]\\n[card]"),
+        ("?to=ada%40example.org&tel=%2B49301234567", "?to=[email]&tel=[phone]"),
+        ("415-555-0132x12, 4155550132EXT3, (415) 555-0132ext. 7", "[phone], [phone], [phone]"),
+        ("?card=4111+1111+1111+1111&q=call+415+555+0132+now", "?card=[card]&q=call+[phone]+now"),
+        ("?tel=+49+30+1234567&to=a+b@example.org 4111+1111+1111+1111", "?tel=[phone]&to=[email] [card]"),
+        (
+            "tel%3A4155550132%2C%28415%29%20555%2D0132%2Cada%2540example.org",
+            "tel%3A[phone]%2C[phone]%2C[email]",
+        ),
+        ("4111111111111111.0,4155550132.0,415555013200.0.", "[card],[phone],[phone]."),
+        (
+            "030/1234567, +49 30 / 123456, 202/555-0147, 4012/8888/8888/1881",
+            "[phone], [phone], [phone], [card]",
+        ),
     ],
 )
 def test_contact_details_are_masked(text, masked):
@@ -29,8 +48,12 @@ def test_contact_details_are_masked(text, masked):
         "2025-03-10T10:30:00, 10.03.2025 and 3/10/2025",
         "From 2019-2023, or 2019 - 2023, I earned 1 250 000, or 1,234,567.89",
         "Pi is 3.14159265",
+        "1200+3400 makes 4600.0, not 1234567.0 or 12345678.05, at 1920x1080",
+        "?since=2025-03-10T10:30:00+01:00&sha=12345678xa",
         "Order XK-12345678, id 550e8400-e29b-41d4-a716-446655440000",
         "Host 192.168.100.200 runs python@3.11, says @ada",
+        "２０２５－０３－１０, 2025/03/10, 03/2025, 2024/2025 and 2025-03-10T10:30:00.123456-07:00",
+        "12345678-1234-4234-8234-123456789012",
     ],
 )
 def test_dates_amounts_and_codes_stay(text):
@@ -38,7 +61,9 @@ def test_dates_amounts_and_codes_stay(text):
 
 
 @pytest.mark.timeout(60)
-@pytest.mark.parametrize("piece", ["a", "1", "a@", "a.", "1-", "(1", "é"])
+@pytest.mark.parametrize(
+    "piece", ["a", "1", "a@", "a.", "1-", "(1", "é", "\\", "0/", "=", "=1+", "%25", "1x"]
+)
 def test_long_near_misses_do_not_stall_the_mask(piece):
     assert redact_contact_details("a@" + piece * 500_000 + "a")
 

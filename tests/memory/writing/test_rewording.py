@@ -63,3 +63,13 @@ def test_the_corrected_value_is_the_one_that_repeats_and_is_retracted(profile):
     profile.update(fact_id, "Ines lives in Graz")
     assert profile.add(Fact("city", "Graz")) == []
     assert profile.retract("city", "Graz") == [fact_id]
+
+
+def test_a_text_too_long_to_align_is_corrected_by_its_start_and_end(profile):
+    story = " ".join(f"w{n % 150}" for n in range(10_000))
+    (fact_id,) = profile.add(Fact("city", "Porto", text=f"{story} in Porto, she says"))
+    assert profile.update(fact_id, f"{story} in Graz, she says").fact_value == "Graz"
+    assert profile.update(fact_id, f"{story} near Graz, he says").fact_value == "Graz"
+    with pytest.raises(InputError, match="give the value alone"):
+        profile.update(fact_id, f"{story} past Linz, she says")
+    assert profile.update(fact_id, "Linz").text == "city: Linz"

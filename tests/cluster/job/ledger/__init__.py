@@ -10,11 +10,15 @@ from flink_memory import Fact, InputEvent, OutputEvent
 
 
 async def remember(event, ctx):
-    """A record with `hold` waits, after its write, until that file appears. One with `fail` fails once."""
+    """A record with `hold` waits, after its write, until that file appears. One with `fail` fails once.
+
+    With `stateless` in the action's config, it keeps no short-term memory.
+    """
     record = InputEvent.from_event(event).input
     folder = Path(ctx.action_config["folder"])
     memories = await ctx.long_term_memory.aget_memory_set("ledger")
-    count = ctx.short_term_memory.get("count") or 0
+    stateless = ctx.action_config.get("stateless")
+    count = await memories.asize() if stateless else ctx.short_term_memory.get("count") or 0
     report = {
         "user": ctx.key,
         "n": record["n"],
@@ -25,7 +29,8 @@ async def remember(event, ctx):
         "edition": resources.files(__name__).joinpath("edition.txt").read_text().strip(),
     }
     await memories.aadd(f"{ctx.key} {record['n']}", infer=False)
-    ctx.short_term_memory.set("count", count + 1)
+    if not stateless:
+        ctx.short_term_memory.set("count", count + 1)
     await asyncio.to_thread(note, folder, report)
     while "hold" in record and not (folder / record["hold"]).exists():  # noqa: ASYNC110
         await asyncio.sleep(0.05)

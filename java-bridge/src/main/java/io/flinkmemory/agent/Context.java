@@ -13,6 +13,7 @@ import io.flinkmemory.api.MemoryObject;
 import io.flinkmemory.api.OutputEvent;
 import io.flinkmemory.api.RunnerContext;
 import io.flinkmemory.api.TimerEvent;
+import io.flinkmemory.runtime.Secrets;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.charset.StandardCharsets;
@@ -195,7 +196,7 @@ final class Context implements RunnerContext {
 
     @Override
     public Map<String, Object> getActionConfig() {
-        return actionConfig;
+        return Json.cast(Secrets.filled(actionConfig));
     }
 
     /** A copy of a call's options, which may be null. */

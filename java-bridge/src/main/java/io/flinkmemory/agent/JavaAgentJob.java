@@ -40,7 +40,7 @@ public final class JavaAgentJob<T> {
         if (records.getParallelism() != input.getParallelism()) {
             records.setParallelism(input.getParallelism());
         }
-        String byDefault = "flink-memory." + Objects.requireNonNullElse(plan.jobIdentifier(), plan.name());
+        String byDefault = "flink-memory." + plan.job();
         stream = AgentStream.ofJava(records, plan.bytes(), program, plan.name(), uid == null ? byDefault : uid);
     }
 

@@ -148,8 +148,8 @@ public final class JavaPlan {
     }
 
     /** Null if it is not set. */
-    public String jobIdentifier() {
-        return options().get(AgentConfigOptions.JOB_IDENTIFIER);
+    public String job() {
+        return options().getOptional(AgentConfigOptions.JOB_IDENTIFIER).orElse(name());
     }
 
     boolean hasDeadLetters() {

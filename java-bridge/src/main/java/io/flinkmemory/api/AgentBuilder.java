@@ -192,7 +192,7 @@ public final class AgentBuilder<T> {
                         input.getExecutionEnvironment(), name, agents.getConfig(), resources, agents.files, declared);
         Actions checked = new Actions(name, agent == null ? plan.declaredActions() : actions);
         if (plan.hasMemory()) {
-            agents.claim(plan.jobIdentifier());
+            agents.claim(plan.job());
         }
         job = new JavaAgentJob<>(input, keySelector, checked, plan, uid);
         return job;

@@ -3,6 +3,7 @@ package io.flinkmemory.api;
 import io.flinkmemory.agent.JavaPlan;
 import io.flinkmemory.agent.PythonSetup;
 import io.flinkmemory.runtime.Alignment;
+import io.flinkmemory.runtime.SqlGraph;
 import io.flinkmemory.runtime.Versions;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -16,7 +17,6 @@ import org.apache.flink.configuration.Configuration;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.datastream.KeyedStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
-import org.slf4j.LoggerFactory;
 
 /**
  * Holds options and resources for the agents of one job.
@@ -189,7 +189,7 @@ public final class AgentsExecutionEnvironment {
         builders.clear();
         writers.clear();
         Alignment.choose(env);
-        return env.execute(jobName);
+        return SqlGraph.execute(env, jobName);
     }
 
     void claim(String identifier) {
@@ -197,10 +197,6 @@ public final class AgentsExecutionEnvironment {
             throw new ConfigException(
                     "Two agents of one job need two job identifiers, because a key's memory has one writer."
                             + " Set AgentConfigOptions.JOB_IDENTIFIER anew before the second agent's toDataStream().");
-        }
-        if (identifier == null) {
-            LoggerFactory.getLogger(AgentsExecutionEnvironment.class)
-                    .warn("JOB_IDENTIFIER is not set, so the next fresh start will not find this job's memory.");
         }
     }
 }

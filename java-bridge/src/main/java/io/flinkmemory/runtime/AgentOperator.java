@@ -69,12 +69,14 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     private transient AgentState state;
     private transient Inbox inbox;
     private transient Journal journal;
+    private transient Positions positions;
     private transient Subtask subtask;
     private transient HostMetrics metrics;
     private transient DoubleConsumer heldBack;
     private transient Progress progress;
     private transient Timers expiries;
     private transient Alarms alarms;
+    private transient TakeUp takeUp;
     private transient boolean checkpointing;
     private transient long lastSnapshot;
     private transient long tickets;
@@ -109,8 +111,10 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         Configuration job = getContainingTask().getJobConfiguration();
         checkpointing = JobChecks.check(job, getKeyedStateBackend());
         state = new AgentState(context, getKeyedStateBackend());
+        takeUp = new TakeUp(context, getKeyedStateBackend(), spec.hasView, job);
         inbox = new Inbox(state.inbox, watermarks);
         journal = new Journal(state.journal, JobChecks.checkpointInterval(job));
+        positions = new Positions(getRuntimeContext().getTaskInfo().getMaxNumberOfParallelSubtasks());
         lastSnapshot = state.restored;
     }
 
@@ -134,20 +138,26 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
                 messages -> post(() -> receive(messages)),
                 failure -> post(() -> ExceptionUtils.rethrowException(failure)));
 
-        state.recoverJournal(subtask.host);
+        state.recoverJournal(subtask.host, positions);
+        takeUp.enqueue(subtask.host, state, getRuntimeContext().getTaskInfo());
         for (String key : state.keysWithInbox()) {
             setCurrentKey(key);
             runs.waiting.add(inbox.restore(key));
         }
-        for (String key : state.keysWithTasks()) {
+        for (String key : state.keysWithTasks(positions::noteState)) {
             askForWork(inbox.lane(key));
         }
+        positions.open(subtask.host, state.restored, inbox);
         startRuns();
     }
 
     @Override
     public void processElement(StreamRecord<Row> record) throws Exception {
         Row row = record.getValue();
+        if (!positions.receive(row.getFieldAs(0), Position.read(row.getFieldAs(1), 0))) {
+            progress.add(Count.PASSED_OVER, 1);
+            return;
+        }
         long timestamp = record.hasTimestamp() ? record.getTimestamp() : Protocol.NO_TIMESTAMP;
         enqueue(row.getFieldAs(0), Protocol.entry(Protocol.RECORD, timestamp, row.getFieldAs(1)));
         startRuns();
@@ -246,9 +256,11 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         Slot slot = run.ofTimer() ? lane.slots.getFirst() : inbox.pop(lane);
         if (run.state() != null) {
             state.keyState.update(run.state().length == 0 ? null : run.state());
+            positions.noteState(run.state());
         }
         if (run.journalEntry() != null) {
-            journal.add(lane.key, run.entryNumber(), run.journalEntry());
+            byte[] entry = run.journalEntry();
+            journal.add(lane.key, run.entryNumber(), slot.position() == null ? entry : slot.position().before(entry));
         }
         expiries.set(run.timer());
         alarms.set(run.eventAlarm(), run.wallAlarm());
@@ -264,6 +276,7 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
             enqueue(lane.key, Protocol.entry(Protocol.ALARM, Protocol.NO_TIMESTAMP, NOTHING));
         }
         inbox.dropIfIdle(lane);
+        takeUp.tellView(run, output);
         emit(run, !run.ofTimer() && slot.kind() == Protocol.RECORD, run.ofTimer() ? run.timestamp() : slot.timestamp());
     }
 
@@ -295,6 +308,7 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         journal.stamp(checkpoint);
         lastSnapshot = checkpoint;
         stopped |= options.getCheckpointType() instanceof SavepointType savepoint && savepoint.isSynchronous();
+        positions.stamp(checkpoint, inbox, ended, stopped);
         return super.snapshotState(checkpoint, timestamp, options, factory);
     }
 
@@ -308,9 +322,6 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     public void notifyCheckpointComplete(long checkpoint) throws Exception {
         super.notifyCheckpointComplete(checkpoint);
         commit(journal.stampedBy(checkpoint), checkpoint);
-        if (ended) {
-            progress.markEnded(getContainingTask().getJobConfiguration());
-        }
         startRuns();
     }
 
@@ -324,6 +335,7 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     /** Returns only once the store has acknowledged: the task may close right after its last checkpoint. */
     private void commit(long through, long checkpoint) throws Exception {
         Wire request = new Wire().number(through).number(checkpoint).number(checkpointing ? 1 : 0);
+        request.blob(positions.stampedBy(checkpoint));
         state.keepIdentity(subtask.host.call("commit", request));
         journal.release(through, this::setCurrentKey);
     }
@@ -343,11 +355,17 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     private void releaseWatermarks() throws Exception {
         for (StreamElement next; (next = watermarks.release(alarms::pass)) != null; ) {
             if (next.isWatermark()) {
-                output.emitWatermark(next.asWatermark());
+                alarms.hold.reach(next.asWatermark().getTimestamp());
             } else {
+                emitWatermark();
                 super.processWatermarkStatus(next.asWatermarkStatus());
             }
         }
+        emitWatermark();
+    }
+
+    private void emitWatermark() {
+        alarms.hold.advance(time -> output.emitWatermark(new Watermark(time)));
     }
 
     @Override

@@ -26,6 +26,12 @@ final class AgentSpec implements Serializable {
     /** Whether anything reads the change feed. That is known only once the whole job has been built. */
     boolean hasFeed;
 
+    /** Whether anything reads the view {@code facts}. */
+    boolean hasView;
+
+    /** Whether any source of the agent is unbounded. */
+    boolean endless;
+
     AgentSpec(byte[] launch, Channel.PeerFactory java, ReadableConfig clientConfig) {
         this.launch = launch;
         this.java = java;

@@ -2,10 +2,12 @@ package io.flinkmemory.runtime;
 
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.HashSet;
 import java.util.Iterator;
 import java.util.List;
 import java.util.Set;
+import java.util.function.Consumer;
 import java.util.stream.Stream;
 import org.apache.flink.api.common.TaskInfo;
 import org.apache.flink.api.common.state.BroadcastState;
@@ -94,12 +96,15 @@ final class AgentState {
     }
 
     /** Commits the restored journal. Its checkpoint completed, but the store may have none or part of it. */
-    void recoverJournal(PythonHost host) throws Exception {
+    void recoverJournal(PythonHost host, Positions positions) throws Exception {
         List<String> keys = keysOf(JOURNAL);
         Wire batch = new Wire().number(restored);
         for (Iterator<String> key = keys.iterator(); key.hasNext(); ) {
             backend.setCurrentKey(key.next());
-            journal.values().forEach(batch::blob);
+            for (byte[] entry : journal.values()) {
+                positions.restore(backend.getCurrentKey(), Position.read(entry, 0));
+                batch.blob(Arrays.copyOfRange(entry, Position.size(entry, 0), entry.length));
+            }
             journal.clear();
             if (batch.size() > BATCH_BYTES || !key.hasNext()) {
                 keepIdentity(host.call("recover", batch));
@@ -108,13 +113,15 @@ final class AgentState {
         }
     }
 
-    /** The keys that have background tasks. Only Java reads the states for this. */
-    List<String> keysWithTasks() throws Exception {
+    /** The keys that have background tasks. Only Java reads the states for this, and {@code each} sees them all. */
+    List<String> keysWithTasks(Consumer<byte[]> each) throws Exception {
         List<String> withTasks = new ArrayList<>();
         try (Stream<String> all = backend.getKeys(KEY_STATE, VoidNamespace.INSTANCE)) {
             for (String key : (Iterable<String>) all::iterator) {
                 backend.setCurrentKey(key);
-                if (Protocol.hasTasks(keyState.value())) {
+                byte[] saved = keyState.value();
+                each.accept(saved);
+                if (Protocol.hasTasks(saved)) {
                     withTasks.add(key);
                 }
             }

@@ -1,5 +1,7 @@
 package io.flinkmemory.runtime;
 
+import java.io.IOException;
+import java.io.ObjectOutputStream;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.Arrays;
@@ -24,14 +26,21 @@ public final class AgentStream {
     /** A canonical key, and a record's bytes. */
     public static final TypeInformation<Row> RECORD_TYPE = Types.ROW(Types.STRING, Types.PRIMITIVE_ARRAY(Types.BYTE));
 
+    static final String FAILURES = "failures";
+
     static final OutputTag<byte[]> CHANGES =
             new OutputTag<>("changes", PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO);
+
+    /** What {@link CurrentFacts} reads: the rows of one run at a time. */
+    static final OutputTag<byte[]> FACTS =
+            new OutputTag<>("facts", PrimitiveArrayTypeInfo.BYTE_PRIMITIVE_ARRAY_TYPE_INFO);
 
     private final AgentSpec spec;
     private final String uid;
     private DataStream<Row> facts;
     private final SingleOutputStreamOperator<byte[]> outputs;
     private final OutputTag<byte[]> failures;
+    private final Factory factory;
 
     /**
      * Adds an agent to a job.
@@ -77,12 +86,14 @@ public final class AgentStream {
         if (!config.contains(ExecutionOptions.BUFFER_TIMEOUT)) {
             config.set(ExecutionOptions.BUFFER_TIMEOUT, Duration.ofMillis(5));
         }
-        failures = new OutputTag<>("failures", outputType);
+        failures = new OutputTag<>(FAILURES, outputType);
         spec = new AgentSpec(launch, java, config);
+        spec.endless = Checkpoints.setDefaults(records);
         this.uid = uid;
+        factory = new Factory(spec, failures);
         outputs =
                 records.keyBy(row -> row.<String>getFieldAs(0), Types.STRING)
-                        .transform(name, outputType, new Factory(spec, failures))
+                        .transform(name, outputType, factory)
                         .uid(uid);
         Alignment.choose(records.getExecutionEnvironment());
     }
@@ -102,7 +113,17 @@ public final class AgentStream {
      * @return the records whose runs failed, each with its cause
      */
     public DataStream<byte[]> failures() {
+        factory.refusal = null;
         return outputs.getSideOutput(failures);
+    }
+
+    /**
+     * Refuses the job, however it is started, unless {@link #failures} is called before that.
+     *
+     * @param refusal the error's message
+     */
+    public void requireFailures(String refusal) {
+        factory.refusal = refusal;
     }
 
     /**
@@ -139,11 +160,12 @@ public final class AgentStream {
      */
     public DataStream<Row> facts() {
         if (facts == null) {
+            spec.hasFeed = spec.hasView = true;
             facts =
-                    changes()
+                    outputs.getSideOutput(FACTS)
                             .keyBy(CurrentFacts::keyOf, Types.STRING)
                             .process(new CurrentFacts(), CurrentFacts.TYPE)
-                            .name("current facts")
+                            .name(CurrentFacts.NAME)
                             .uid(uid + ".facts");
         }
         return facts;
@@ -159,17 +181,25 @@ public final class AgentStream {
         return json.map(bytes -> new String(bytes, StandardCharsets.UTF_8), Types.STRING).name("to text");
     }
 
-    private static final class Factory extends AbstractStreamOperatorFactory<byte[]>
+    static final class Factory extends AbstractStreamOperatorFactory<byte[]>
             implements OneInputStreamOperatorFactory<Row, byte[]> {
         private static final long serialVersionUID = 1L;
 
         private final AgentSpec spec;
         private final OutputTag<byte[]> failures;
+        private transient String refusal;
 
         Factory(AgentSpec spec, OutputTag<byte[]> failures) {
             this.spec = spec;
             this.failures = failures;
             setChainingStrategy(ChainingStrategy.HEAD);
+        }
+
+        private void writeObject(ObjectOutputStream out) throws IOException {
+            if (refusal != null) {
+                throw new AgentFailure(refusal);
+            }
+            out.defaultWriteObject();
         }
 
         @Override

@@ -1,8 +1,10 @@
 package io.flinkmemory.runtime;
 
+import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.time.Instant;
 import java.util.ArrayList;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import org.apache.flink.api.common.functions.OpenContext;
@@ -21,9 +23,12 @@ import org.apache.flink.util.Collector;
 
 /**
  * Folds the change feed into a changelog of current facts. It keeps the row that announced each, because a
- * retraction must repeat its values, and an erasure has none.
+ * retraction must repeat its values, and an erasure has none. Each record is the rows of one run, of which it emits
+ * the net effect as one {@link Batch}.
  */
 final class CurrentFacts extends KeyedProcessFunction<String, byte[], Row> {
+    static final String NAME = "current facts";
+
     static final TypeInformation<Row> TYPE =
             Types.ROW_NAMED(
                     new String[] {"key", "key_parts", "set", "id", "subject", "attribute", "value", "event_time"},
@@ -39,11 +44,37 @@ final class CurrentFacts extends KeyedProcessFunction<String, byte[], Row> {
     private static final long serialVersionUID = 1L;
     private static final ObjectMapper JSON = new ObjectMapper();
 
+    /**
+     * Whether to show and at once retract a fact that is stated with no value. It stands for facts that a client
+     * removed while no job held them in this state, and makes a {@code GROUP BY} delete the row that they have left.
+     */
+    boolean showsMarkers;
+
     /** By set and id. Each value is a row of the feed, and so has its version. */
     private transient MapState<String, byte[]> current;
 
-    static String keyOf(byte[] change) throws IOException {
-        return JSON.readTree(change).get("key").toString();
+    static byte[] joined(List<byte[]> rows) {
+        ByteArrayOutputStream list = new ByteArrayOutputStream();
+        for (byte[] row : rows) {
+            list.write(list.size() == 0 ? '[' : ',');
+            list.writeBytes(row);
+        }
+        list.write(']');
+        return list.toByteArray();
+    }
+
+    static boolean erasesKey(byte[] row) throws IOException {
+        return JSON.readTree(row).get("set").isNull();
+    }
+
+    static String keyOf(byte[] run) throws IOException {
+        return changes(run).get(0).get("key").toString();
+    }
+
+    /** An unaligned checkpoint of an earlier release holds single rows. */
+    private static JsonNode changes(byte[] run) throws IOException {
+        JsonNode rows = JSON.readTree(run);
+        return rows.isArray() ? rows : JSON.createArrayNode().add(rows);
     }
 
     @Override
@@ -58,40 +89,66 @@ final class CurrentFacts extends KeyedProcessFunction<String, byte[], Row> {
     }
 
     @Override
-    public void processElement(byte[] json, Context context, Collector<Row> out) throws Exception {
-        JsonNode change = JSON.readTree(json);
-        if (change.get("id").isNull()) {
-            String prefix = change.get("set").isNull() ? "" : change.get("set").toString();
-            List<String> erased = new ArrayList<>();
-            for (Map.Entry<String, byte[]> fact : current.entries()) {
-                if (fact.getKey().startsWith(prefix)) {
-                    erased.add(fact.getKey());
+    public void processElement(byte[] run, Context context, Collector<Row> out) throws Exception {
+        // By name: the row that the view had, and the change that states the fact now.
+        Map<String, Row> gone = new LinkedHashMap<>();
+        Map<String, JsonNode> come = new LinkedHashMap<>();
+        List<Row> markers = new ArrayList<>();
+        for (JsonNode change : changes(run)) {
+            if (showsMarkers && change.get("value").isNull() && change.get("kind").textValue().equals("kept")) {
+                markers.add(row(change));
+            }
+            for (String name : endedBy(change, come)) {
+                come.remove(name);
+                byte[] announced = current.get(name);
+                if (announced != null) {
+                    current.remove(name);
+                    gone.put(name, row(JSON.readTree(announced)));
                 }
             }
-            for (String name : erased) {
-                remove(name, RowKind.DELETE, out);
+            if (!change.get("value").isNull() && !change.get("subject").isNull()) {
+                come.put(nameOf(change, "id"), change);
             }
-            return;
         }
-        String name = nameOf(change, "id");
-        boolean holds = !change.get("value").isNull() && !change.get("subject").isNull();
-        boolean replaces = remove(name, holds ? RowKind.UPDATE_BEFORE : RowKind.DELETE, out);
-        if (!change.get("previous_id").isNull()) {
-            replaces |= remove(nameOf(change, "previous_id"), holds ? RowKind.UPDATE_BEFORE : RowKind.DELETE, out);
+        List<Row> rows = new ArrayList<>();
+        for (Map.Entry<String, JsonNode> fact : come.entrySet()) {
+            JsonNode change = fact.getValue();
+            current.put(fact.getKey(), JSON.writeValueAsBytes(change));
+            Row after = row(change);
+            Row before = gone.remove(fact.getKey());
+            if (after.equals(before)) {
+                continue;
+            }
+            if (before == null && !change.get("previous_id").isNull()) {
+                String previous = nameOf(change, "previous_id");
+                before = come.containsKey(previous) ? null : gone.remove(previous);
+            }
+            if (before != null) {
+                before.setKind(RowKind.UPDATE_BEFORE);
+                after.setKind(RowKind.UPDATE_AFTER);
+                rows.add(before);
+            }
+            rows.add(after);
         }
-        if (holds) {
-            current.put(name, json);
-            out.collect(row(replaces ? RowKind.UPDATE_AFTER : RowKind.INSERT, change));
-        }
+        gone.values().forEach(row -> row.setKind(RowKind.DELETE));
+        rows.addAll(0, gone.values());
+        markers.forEach(marker -> rows.add(Row.copy(marker)));
+        Batch.of(() -> rows.forEach(out::collect));
+        markers.forEach(marker -> marker.setKind(RowKind.DELETE));
+        Batch.of(() -> markers.forEach(out::collect));
     }
 
-    private boolean remove(String name, RowKind kind, Collector<Row> out) throws Exception {
-        byte[] announced = current.get(name);
-        if (announced != null) {
-            current.remove(name);
-            out.collect(row(kind, JSON.readTree(announced)));
+    /** The facts that a change takes away or states anew, among those in the state and in {@code come}. */
+    private List<String> endedBy(JsonNode change, Map<String, JsonNode> come) throws Exception {
+        if (!change.get("id").isNull()) {
+            String name = nameOf(change, "id");
+            return change.get("previous_id").isNull() ? List.of(name) : List.of(name, nameOf(change, "previous_id"));
         }
-        return announced != null;
+        String prefix = change.get("set").isNull() ? "" : change.get("set").toString();
+        List<String> names = new ArrayList<>(come.keySet());
+        current.keys().forEach(names::add);
+        names.removeIf(name -> !name.startsWith(prefix));
+        return names;
     }
 
     /** The set's name is in quotes, so it is the start of no other set's. */
@@ -99,12 +156,11 @@ final class CurrentFacts extends KeyedProcessFunction<String, byte[], Row> {
         return change.get("set").toString() + change.get(id).textValue();
     }
 
-    private static Row row(RowKind kind, JsonNode change) {
+    private static Row row(JsonNode change) {
         JsonNode key = change.get("key");
         List<String> parts = new ArrayList<>();
         (key.isArray() ? key : List.of(key)).forEach(part -> parts.add(text(part)));
-        return Row.ofKind(
-                kind,
+        return Row.of(
                 text(key),
                 parts.toArray(String[]::new),
                 change.get("set").textValue(),

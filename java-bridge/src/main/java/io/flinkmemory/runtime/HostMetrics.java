@@ -26,7 +26,12 @@ final class HostMetrics {
         // An alert needs its counter to exist before the first failure.
         for (String name :
                 new String[] {
-                    "runs.failed", "runs.retries", "extractions.empty", "extractions.failed", "background.failures"
+                    "runs.failed",
+                    "runs.retries",
+                    "extractions.empty",
+                    "extractions.failed",
+                    "extractions.texts_failed",
+                    "background.failures"
                 }) {
             metric(COUNTER, name);
         }
@@ -58,7 +63,9 @@ final class HostMetrics {
                 counter.inc(more);
                 if (modelCalls) {
                     progress.add(Progress.Count.MODEL_CALLS, more);
-                } else if (name.startsWith("usage.")) {
+                } else if (name.startsWith("usage.")
+                        || name.startsWith("extractions.texts_")
+                        || name.equals("records.forgotten")) {
                     progress.addUsage(name, more);
                 }
             };

@@ -6,6 +6,7 @@ import java.util.HashMap;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeMap;
+import java.util.function.BiConsumer;
 import org.apache.flink.api.common.state.MapState;
 
 /**
@@ -14,7 +15,7 @@ import org.apache.flink.api.common.state.MapState;
  */
 final class Inbox {
     /** An entry's place. {@code order} counts the records and alarms of all keys, and is 0 for the others. */
-    record Slot(long sequence, byte kind, long timestamp, int size, long order) {}
+    record Slot(long sequence, byte kind, long timestamp, int size, long order, Position position) {}
 
     /** A key that has entries waiting, or background work under way. */
     static final class Lane {
@@ -85,6 +86,17 @@ final class Inbox {
         return lanes.keySet();
     }
 
+    /** Gives the key and the position of each record that waits or runs. */
+    void forEachPosition(BiConsumer<String, Position> action) {
+        for (Lane lane : lanes.values()) {
+            for (Slot slot : lane.slots) {
+                if (slot.position() != null) {
+                    action.accept(lane.key, slot.position());
+                }
+            }
+        }
+    }
+
     boolean isIdle() {
         return lanes.isEmpty();
     }
@@ -102,7 +114,7 @@ final class Inbox {
         long timestamp = Protocol.timestamp(entry);
         boolean emits = kind == Protocol.RECORD || kind == Protocol.ALARM;
         long order = emits ? watermarks.arrived(Protocol.arrival(entry)) : 0;
-        lane.slots.addLast(new Slot(sequence, kind, timestamp, entry.length, order));
+        lane.slots.addLast(new Slot(sequence, kind, timestamp, entry.length, order, Protocol.position(entry)));
         lane.nextSequence = sequence + 1;
         lane.working |= kind == Protocol.OUTCOME;
         depth++;

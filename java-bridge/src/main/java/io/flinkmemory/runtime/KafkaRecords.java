@@ -7,6 +7,7 @@ import java.lang.reflect.InvocationHandler;
 import java.lang.reflect.Method;
 import java.lang.reflect.Proxy;
 import java.nio.charset.StandardCharsets;
+import java.util.Map;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.functions.OpenContext;
 import org.apache.flink.api.common.functions.RichMapFunction;
@@ -34,13 +35,14 @@ public final class KafkaRecords {
      * A deserializer that knows each message's topic, partition and offset.
      *
      * @param parser reads the values
+     * @param inputs the name under which the memory knows each topic
      * @return a {@code KafkaRecordDeserializationSchema}
      * @throws ClassNotFoundException without the connector
      */
-    public static Object deserializer(MessageParser parser) throws ClassNotFoundException {
+    public static Object deserializer(MessageParser parser, Map<String, String> inputs) throws ClassNotFoundException {
         ClassLoader loader = Thread.currentThread().getContextClassLoader();
         Class<?>[] schema = {loader.loadClass(DESERIALIZER)};
-        return Proxy.newProxyInstance(loader, schema, new Deserializer(parser));
+        return Proxy.newProxyInstance(loader, schema, new Deserializer(parser, Map.copyOf(inputs)));
     }
 
     /**
@@ -49,7 +51,7 @@ public final class KafkaRecords {
      * @param env the job's environment
      * @param source a Kafka source with {@link #deserializer}
      * @param parser the deserializer's
-     * @param disorderMillis how far the watermark trails, or -1 if there are no times
+     * @param disorderMillis how far the watermark trails
      * @param idleMillis when a silent partition stops counting, or 0 for never
      * @return rows of {@link AgentStream#RECORD_TYPE}
      */
@@ -152,9 +154,11 @@ public final class KafkaRecords {
         private static final long serialVersionUID = 1L;
 
         private final MessageParser parser;
+        private final Map<String, String> inputs;
 
-        Deserializer(MessageParser parser) {
+        Deserializer(MessageParser parser, Map<String, String> inputs) {
             this.parser = parser;
+            this.inputs = inputs;
         }
 
         @Override
@@ -162,14 +166,17 @@ public final class KafkaRecords {
         public Object invoke(Object proxy, Method method, Object[] arguments) throws Throwable {
             if (method.getName().equals("deserialize")) {
                 Object message = arguments[0];
-                String where =
-                        "Topic "
-                                + get(message, "topic")
-                                + ", partition "
-                                + get(message, "partition")
-                                + ", offset "
-                                + get(message, "offset");
-                parser.parse((byte[]) get(message, "value"), where).forEach(((Collector<Row>) arguments[1])::collect);
+                String topic = (String) get(message, "topic");
+                int partition = (Integer) get(message, "partition");
+                long offset = (Long) get(message, "offset");
+                String where = "Topic " + topic + ", partition " + partition + ", offset " + offset;
+                long timestamp = (Long) get(message, "timestamp");
+                int record = 0;
+                for (Row row : parser.parse((byte[]) get(message, "value"), where, timestamp)) {
+                    Position position = Position.ofMessage(inputs.get(topic), partition, offset, record++);
+                    row.setField(1, position.before(row.getFieldAs(1)));
+                    ((Collector<Row>) arguments[1]).collect(row);
+                }
                 return null;
             }
             if (method.getName().equals("getProducedType")) {

@@ -41,7 +41,13 @@ public final class MessageParser implements Serializable {
     private static final long serialVersionUID = 1L;
     private static final int MAX_BYTES = 1 << 20, MAX_DEPTH = 32, MAX_KEY_LENGTH = 1024, MAX_DIGITS = 1000;
 
-    /** How much of a malformed message is quoted. Escaped, it must still fit in a message of Kafka's. */
+    /** Schema Registry's serializers write a zero byte, with which no JSON starts, and the schema's id. */
+    private static final int FRAME_BYTES = 1 + Integer.BYTES;
+
+    /** A day before the end of the year 9999, where Python's times end. */
+    private static final long LAST_MILLIS = 253_402_214_399_999L;
+
+    /** How much of a malformed message is quoted. Its place says where the whole is. */
     private static final int QUOTED_BYTES = 1 << 16;
 
     private static final ObjectMapper JSON =
@@ -50,6 +56,7 @@ public final class MessageParser implements Serializable {
     private static final Pattern SPACES = Pattern.compile("(?U)\\s+");
     private static final Pattern SEPARATORS = Pattern.compile("(?U)[\\s_\\ufeff-]");
     private static final Pattern CAMEL_CASE = Pattern.compile("[a-z][A-Z]");
+    private static final Pattern WHOLE_NUMBER = Pattern.compile("0|-?[1-9][0-9]{0,999}");
 
     /** A pattern reads by code points, so a whole pair never matches. */
     private static final Pattern HALF_A_PAIR = Pattern.compile("\\p{Cs}");
@@ -61,7 +68,7 @@ public final class MessageParser implements Serializable {
     final String name;
 
     private final List<String> keyFields;
-    private final boolean keysAsText;
+    private final List<String> keyTypes;
     private final String timeField;
     private final MessageTimes times;
     private final boolean changes;
@@ -74,7 +81,7 @@ public final class MessageParser implements Serializable {
      *
      * @param name the source's name, or null
      * @param keyFields the fields that say whose record it is. Several make a composite key
-     * @param keysAsText whether a number in the key counts as its text
+     * @param keyTypes the {@code key-type} of each of those, or an empty list
      * @param timeField the field with the event time, or null
      * @param times how that is spelt
      * @param changes whether the messages are Debezium's change events
@@ -82,13 +89,13 @@ public final class MessageParser implements Serializable {
     public MessageParser(
             String name,
             List<String> keyFields,
-            boolean keysAsText,
+            List<String> keyTypes,
             String timeField,
             MessageTimes times,
             boolean changes) {
         this.name = name;
         this.keyFields = List.copyOf(keyFields);
-        this.keysAsText = keysAsText;
+        this.keyTypes = List.copyOf(keyTypes);
         this.timeField = timeField;
         this.times = times;
         this.changes = changes;
@@ -114,35 +121,48 @@ public final class MessageParser implements Serializable {
     }
 
     /**
-     * What cannot be read becomes a malformed record, which the agent's error handling decides on.
+     * Reads a message that has no timestamp of its own.
      *
      * @param message the message's value, or null
      * @param where names the message
-     * @return rows of key, payload and event time. Only a change event can give more than one, or none
+     * @return as {@link #parse(byte[], String, long)} does
      * @throws InterruptedException if the task is cancelled while Python reads the time
      */
     public List<Row> parse(byte[] message, String where) throws InterruptedException {
+        return parse(message, where, Protocol.NO_TIMESTAMP);
+    }
+
+    /**
+     * What cannot be read becomes a malformed record, which the agent's error handling decides on.
+     *
+     * @param message the message's value, or null for a tombstone, which only tells Kafka what to compact
+     * @param where names the message
+     * @param timestamp the message's own, which dates a record that states no time. Kafka gives -1 for none
+     * @return rows of key, payload and event time: none for a tombstone, and two for a change of a row's key
+     * @throws InterruptedException if the task is cancelled while Python reads the time
+     */
+    public List<Row> parse(byte[] message, String where, long timestamp) throws InterruptedException {
+        if (message == null) {
+            return List.of();
+        }
+        long sent = timestamp < 0 || timestamp > LAST_MILLIS ? Protocol.NO_TIMESTAMP : timestamp;
         try {
+            ObjectNode value = object(message);
             if (changes) {
-                // An empty message follows each delete, for Kafka's compaction.
-                ObjectNode event = message == null ? null : object(message);
-                boolean tombstone = event == null || !event.has("op") && event.path("payload").isNull();
-                return tombstone ? List.of() : changes(ChangeEvents.unwrap(event));
+                boolean tombstone = !value.has("op") && value.path("payload").isNull();
+                return tombstone ? List.of() : changes(ChangeEvents.unwrap(value), sent);
             }
-            ObjectNode record = named(object(message));
-            return List.of(row(key(record), record, timeField == null ? Protocol.NO_TIMESTAMP : time(record)));
+            ObjectNode record = named(value);
+            return List.of(row(key(record), record, timeField == null ? sent : time(record)));
         } catch (BadMessage problem) {
-            String text =
-                    message == null
-                            ? ""
-                            : new String(message, 0, Math.min(message.length, QUOTED_BYTES), StandardCharsets.UTF_8);
+            String text = new String(message, 0, Math.min(message.length, QUOTED_BYTES), StandardCharsets.UTF_8);
             ObjectNode failure =
                     JSON.createObjectNode().put("where", where).put("problem", problem.getMessage()).put("text", text);
             return List.of(Row.of("s:", ("B" + failure).getBytes(StandardCharsets.UTF_8), Protocol.NO_TIMESTAMP));
         }
     }
 
-    private List<Row> changes(ObjectNode change) throws BadMessage, InterruptedException {
+    private List<Row> changes(ObjectNode change, long sent) throws BadMessage, InterruptedException {
         for (String side : List.of("before", "after")) {
             if (change.get(side) instanceof ObjectNode fields) {
                 change.set(side, named(fields));
@@ -153,7 +173,7 @@ public final class MessageParser implements Serializable {
         long timestamp =
                 dated
                         ? change.get("ts_ms").asLong()
-                        : timeField == null ? Protocol.NO_TIMESTAMP : time(ChangeEvents.row(change));
+                        : timeField == null ? sent : time(ChangeEvents.row(change));
         String key = key(ChangeEvents.row(change));
         if (change.get("before") instanceof ObjectNode before && hasKey(before) && !key(before).equals(key)) {
             List<ObjectNode> halves = ChangeEvents.split(change);
@@ -177,14 +197,25 @@ public final class MessageParser implements Serializable {
     }
 
     private static ObjectNode object(byte[] message) throws BadMessage {
-        if (message == null) {
-            throw new BadMessage("The message has no value.");
-        }
-        if (message.length > MAX_BYTES) {
+        int start = message.length >= FRAME_BYTES && message[0] == 0 ? FRAME_BYTES : 0;
+        if (message.length - start > MAX_BYTES) {
             throw new BadMessage("The record is larger than 1 MiB. Split its text over several records.");
         }
         try {
-            String text = StandardCharsets.UTF_8.newDecoder().decode(ByteBuffer.wrap(message)).toString();
+            return object(ByteBuffer.wrap(message, start, message.length - start));
+        } catch (BadMessage problem) {
+            if (start == 0 || message.length > start && message[start] == '{') {
+                throw problem;
+            }
+            throw new BadMessage(
+                    "The message has Schema Registry's frame, and no JSON object in it. To read Avro or Protobuf, make"
+                            + " the source a 'table' with such a format as 'avro-confluent'.");
+        }
+    }
+
+    private static ObjectNode object(ByteBuffer json) throws BadMessage {
+        try {
+            String text = StandardCharsets.UTF_8.newDecoder().decode(json).toString();
             text = text.startsWith("\ufeff") ? text.substring(1) : text;
             JsonNode tree;
             try (JsonParser tokens = new Limited(JSON.createParser(text))) {
@@ -301,7 +332,8 @@ public final class MessageParser implements Serializable {
     private String key(ObjectNode record) throws BadMessage {
         List<String> parts = new ArrayList<>();
         for (String field : keyFields) {
-            parts.add(keyPart(field, required(record, "key", field).value()));
+            String type = keyTypes.isEmpty() ? "as-is" : keyTypes.get(parts.size());
+            parts.add(keyPart(field, type, required(record, "key", field).value()));
         }
         String key = parts.size() > 1 ? TupleKeys.of(parts) : parts.get(0);
         if (key.codePoints().count() > MAX_KEY_LENGTH + 2) {
@@ -311,9 +343,9 @@ public final class MessageParser implements Serializable {
         return key;
     }
 
-    private String keyPart(String keyField, JsonNode value) throws BadMessage {
+    private String keyPart(String keyField, String type, JsonNode value) throws BadMessage {
         if (value.isIntegralNumber()) {
-            return (keysAsText ? "s:" : "i:") + value.asText();
+            return (type.equals("text") ? "s:" : "i:") + value.asText();
         }
         if (!value.isTextual()) {
             throw new BadMessage("The key field '" + keyField + "' must be text or a whole number.");
@@ -328,7 +360,8 @@ public final class MessageParser implements Serializable {
                     "The key field '" + keyField + "' holds a number that a spreadsheet rounded, in the form 1.23E+12,"
                             + " so different keys may have become one. Export the data again with that column as text.");
         }
-        return "s:" + value.textValue();
+        boolean number = type.equals("number") && WHOLE_NUMBER.matcher(value.textValue()).matches();
+        return (number ? "i:" : "s:") + value.textValue();
     }
 
     /** The fields under their normal names. One whose normal name is taken keeps its own. */

@@ -1,18 +1,13 @@
 package io.flinkmemory.runtime;
 
-import java.io.IOException;
-import java.nio.file.Files;
-import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.function.DoubleConsumer;
-import org.apache.flink.api.common.TaskInfo;
 import org.apache.flink.api.common.accumulators.LongCounter;
 import org.apache.flink.api.common.functions.RuntimeContext;
-import org.apache.flink.configuration.Configuration;
 
 /**
  * What the job has done, as accumulators that {@code cli/progress.py} reads. Unlike metrics, the counts are
@@ -26,7 +21,8 @@ final class Progress {
         SET_ASIDE,
         FAILED_TASKS,
         MODEL_CALLS,
-        CHANGES
+        CHANGES,
+        PASSED_OVER
     }
 
     private static final String PREFIX = "flink-memory.";
@@ -71,19 +67,6 @@ final class Progress {
         state.counts.update(List.of(counts));
         state.usage.update(
                 usage.entrySet().stream().map(one -> one.getValue().getLocalValue() + " " + one.getKey()).toList());
-    }
-
-    /**
-     * Leaves a file that says this subtask has ended, if the job names a folder for it. Flink deletes a finished
-     * job's checkpoints, so {@code flink/resuming.py} could not otherwise tell it from one that never took any.
-     */
-    void markEnded(Configuration job) throws IOException {
-        String folder = job.getString("flink-memory.ended-markers", null);
-        if (folder != null) {
-            TaskInfo task = context.getTaskInfo();
-            String name = task.getIndexOfThisSubtask() + "-of-" + task.getNumberOfParallelSubtasks();
-            Files.write(Path.of(folder, name), new byte[0]);
-        }
     }
 
     private LongCounter counter(String name) {

@@ -18,21 +18,28 @@ final class Protocol {
     static final long AT_ONCE = 0;
 
     /** Kinds of entry. {@code WORK} asks for a key's background work, and is never in an inbox. */
-    static final byte RECORD = 0, OUTCOME = 1, EXPIRY = 2, WORK = 3, ALARM = 4;
+    static final byte RECORD = 0, OUTCOME = 1, EXPIRY = 2, WORK = 3, ALARM = 4, TAKE_UP = 5;
 
     /** Kinds of message. */
     static final byte FINISHED = 0, WORKED = 1, FATAL = 2, METRIC = 3, FORGOTTEN = 4, EDITED = 5;
 
+    private static final int HEADER_BYTES = 2 + 2 * Long.BYTES;
+
     private Protocol() {}
 
     static byte[] entry(byte kind, long timestamp, byte[] payload) {
-        return ByteBuffer.allocate(2 + 2 * Long.BYTES + payload.length)
+        return ByteBuffer.allocate(HEADER_BYTES + payload.length)
                 .put(INBOX_FORMAT)
                 .put(kind)
                 .putLong(timestamp)
                 .putLong(System.currentTimeMillis())
                 .put(payload)
                 .array();
+    }
+
+    /** Null unless the entry is a record that has one. */
+    static Position position(byte[] entry) {
+        return kind(entry) == RECORD ? Position.read(entry, HEADER_BYTES) : null;
     }
 
     static byte kind(byte[] entry) {
@@ -52,6 +59,11 @@ final class Protocol {
         return state != null && state.length > 1 && (state[1] & 1) != 0;
     }
 
+    /** Whether it holds what an action has set, which the store cannot give back. */
+    static boolean isActions(byte[] state) {
+        return state != null && state.length > 1 && (state[1] & 4) == 0;
+    }
+
     static List<byte[]> readBlobs(ByteBuffer in) {
         List<byte[]> blobs = new ArrayList<>();
         for (int left = in.getInt(); left > 0; left--) {
@@ -62,7 +74,8 @@ final class Protocol {
 
     /**
      * The end of a run. {@code state} is null if it is unchanged, and empty if there is none. The run of a timer has
-     * its own {@code timestamp}, and leaves the head of the inbox still to run.
+     * its own {@code timestamp}, and leaves the head of the inbox still to run. The rows in {@code restated} are for
+     * the view {@code facts}, and not for the feed.
      */
     record Finished(
             long ticket,
@@ -76,7 +89,8 @@ final class Protocol {
             byte[] journalEntry,
             byte[] failure,
             List<byte[]> outputs,
-            List<byte[]> changes) {
+            List<byte[]> changes,
+            List<byte[]> restated) {
 
         static Finished read(ByteBuffer in) {
             return new Finished(
@@ -90,6 +104,7 @@ final class Protocol {
                     Wire.readBlob(in),
                     Wire.readBlob(in),
                     Wire.readBlob(in),
+                    readBlobs(in),
                     readBlobs(in),
                     readBlobs(in));
         }

@@ -21,12 +21,15 @@ import org.apache.flink.util.Collector;
 
 /** The steps between a job file's SQL tables and its agent. {@code connectors/sql.py} does the SQL. */
 public final class SqlTables {
+    static final String TO_ROWS = "to rows";
+
     private SqlTables() {}
 
     /**
      * Reads a table's rows as a topic's messages are read.
      *
-     * @param json rows whose one field is the table's row as JSON
+     * @param rows the table's rows
+     * @param columns the names of their first fields. Any others are left out
      * @param parser makes the records. If the table has updates, it expects change events
      * @param name the source's name, for messages
      * @param disorderMillis how far the watermark trails, or -1 for no watermarks
@@ -34,11 +37,16 @@ public final class SqlTables {
      * @return rows of {@link AgentStream#RECORD_TYPE}
      */
     public static DataStream<Row> read(
-            DataStream<Row> json, MessageParser parser, String name, long disorderMillis, long idleMillis) {
+            DataStream<Row> rows,
+            List<String> columns,
+            MessageParser parser,
+            String name,
+            long disorderMillis,
+            long idleMillis) {
         // With another parallelism than its input's, a key's records would be dealt out and lose their order.
-        int parallelism = json.getParallelism();
-        SourceTimes python = new SourceTimes(parser, json.getExecutionEnvironment());
-        return json.flatMap(new Parse(parser, "The table " + name, python), MessageParser.TYPE)
+        int parallelism = rows.getParallelism();
+        SourceTimes python = new SourceTimes(parser, rows.getExecutionEnvironment());
+        return rows.flatMap(new Parse(columns, parser, "The table " + name, python), MessageParser.TYPE)
                 .name("records")
                 .setParallelism(parallelism)
                 .assignTimestampsAndWatermarks(MessageParser.watermarks(disorderMillis, idleMillis))
@@ -60,7 +68,7 @@ public final class SqlTables {
      */
     public static <T> DataStream<T> rows(
             DataStream<byte[]> json, DeserializationSchema<T> format, List<String> instants, List<String> localTimes) {
-        return json.map(new Deserialize<>(format, instants, localTimes), format.getProducedType()).name("to rows");
+        return json.map(new Deserialize<>(format, instants, localTimes), format.getProducedType()).name(TO_ROWS);
     }
 
     private static final class Deserialize<T> extends RichMapFunction<byte[], T> {
@@ -118,6 +126,7 @@ public final class SqlTables {
     private static final class Parse extends RichFlatMapFunction<Row, Row> {
         private static final long serialVersionUID = 1L;
 
+        private final List<String> columns;
         private final MessageParser parser;
         private final String where;
         private final SourceTimes python;
@@ -125,7 +134,8 @@ public final class SqlTables {
         /** Flink sends an update's old row just ahead of its new one. */
         private transient String before;
 
-        Parse(MessageParser parser, String where, SourceTimes python) {
+        Parse(List<String> columns, MessageParser parser, String where, SourceTimes python) {
+            this.columns = List.copyOf(columns);
             this.parser = parser;
             this.where = where;
             this.python = python;
@@ -137,8 +147,12 @@ public final class SqlTables {
         }
 
         @Override
-        public void flatMap(Row row, Collector<Row> out) throws InterruptedException {
-            String json = row.getFieldAs(0);
+        public void flatMap(Row row, Collector<Row> out) throws IOException, InterruptedException {
+            Row named = Row.withNames();
+            for (int i = 0; i < columns.size(); i++) {
+                named.setField(columns.get(i), row.getField(i));
+            }
+            String json = RowJson.of(named);
             if (row.getKind() == RowKind.UPDATE_BEFORE) {
                 before = json;
                 return;

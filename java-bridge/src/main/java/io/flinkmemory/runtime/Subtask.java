@@ -2,7 +2,10 @@ package io.flinkmemory.runtime;
 
 import java.nio.ByteBuffer;
 import java.util.function.Consumer;
+import org.apache.flink.api.common.TaskInfo;
 import org.apache.flink.runtime.execution.Environment;
+import org.apache.flink.runtime.state.KeyGroupRange;
+import org.apache.flink.runtime.state.KeyGroupRangeAssignment;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
 import org.apache.flink.streaming.api.operators.StreamingRuntimeContext;
@@ -18,6 +21,7 @@ final class Subtask {
 
     private final AgentSpec spec;
     private final String[] scratch;
+    private final String checkpointFolder;
     private final StreamingRuntimeContext context;
     private final Neighbours neighbours;
     private PythonFiles files;
@@ -27,6 +31,7 @@ final class Subtask {
         this.spec = spec;
         this.context = context;
         scratch = environment.getTaskManagerInfo().getTmpDirectories();
+        checkpointFolder = Checkpoints.folder(environment, spec.endless);
         neighbours = Neighbours.join(startId(), context.getTaskInfo().getIndexOfThisSubtask());
     }
 
@@ -42,14 +47,24 @@ final class Subtask {
         }
         host = new PythonHost(config, onMessages, onFailure);
 
+        TaskInfo task = context.getTaskInfo();
+        KeyGroupRange keyGroups =
+                KeyGroupRangeAssignment.computeKeyGroupRangeForOperatorIndex(
+                        task.getMaxNumberOfParallelSubtasks(),
+                        task.getNumberOfParallelSubtasks(),
+                        task.getIndexOfThisSubtask());
         Wire request =
                 new Wire()
                         .blob(launch)
-                        .text(context.getJobInfo().getJobId().toHexString())
                         .text(startId())
+                        .number(keyGroups.getStartKeyGroup())
+                        .number(keyGroups.getEndKeyGroup())
+                        .number(task.getMaxNumberOfParallelSubtasks())
+                        .number(spec.endless ? 1 : 0)
+                        .text(checkpointFolder)
                         .blob(state.identity())
                         .number(state.restored)
-                        .number(context.getTaskInfo().getIndexOfThisSubtask())
+                        .number(task.getIndexOfThisSubtask())
                         .text(python.getEnv().getOrDefault("PYTHONPATH", ""))
                         .text(scratch[0])
                         .number(spec.hasFeed ? 1 : 0);
@@ -64,7 +79,7 @@ final class Subtask {
             channel.connect(spec.java, maxInFlight, context.getUserCodeClassLoader());
         }
         if (options.get("embedded_store").asBoolean()) {
-            neighbours.requireAll(context.getTaskInfo().getNumberOfParallelSubtasks());
+            neighbours.requireAll(task.getNumberOfParallelSubtasks());
         }
     }
 

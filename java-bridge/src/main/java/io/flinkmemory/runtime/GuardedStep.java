@@ -1,0 +1,142 @@
+package io.flinkmemory.runtime;
+
+import java.nio.charset.StandardCharsets;
+import org.apache.flink.api.common.functions.RuntimeContext;
+import org.apache.flink.metrics.Counter;
+import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
+import org.apache.flink.streaming.api.operators.StreamOperatorFactory;
+import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
+import org.apache.flink.table.api.DataTypes;
+import org.apache.flink.table.data.GenericRowData;
+import org.apache.flink.table.data.RowData;
+import org.apache.flink.table.data.conversion.DataStructureConverters;
+import org.apache.flink.table.data.util.RowDataUtil;
+import org.apache.flink.table.types.logical.RowType;
+import org.apache.flink.util.OutputTag;
+import org.slf4j.LoggerFactory;
+
+/**
+ * A step without state, which reports a row that it cannot take in the failure output, and goes on. A row fails in the
+ * same way when it is retracted, so the steps behind this one stay consistent.
+ */
+final class GuardedStep extends SqlStep {
+    private static final long serialVersionUID = 1L;
+
+    private final String name;
+    private final String description;
+
+    /** Of the rows that enter, or null if they are JSON. */
+    private final RowType type;
+
+    /** Whether to go on with NULL for the values that fail. Otherwise a row would be stuck with its old values. */
+    private final boolean nullsValues;
+
+    private final OutputTag<byte[]> failures;
+    private transient boolean trying;
+    private transient boolean failedFurtherOn;
+    private transient Counter unfit;
+
+    GuardedStep(
+            StreamOperatorFactory<Object> planned,
+            String name,
+            String description,
+            RowType type,
+            boolean nullsValues,
+            OutputTag<byte[]> failures) {
+        super(planned);
+        this.name = name;
+        this.description = description;
+        this.type = type;
+        this.nullsValues = nullsValues;
+        this.failures = failures;
+    }
+
+    @Override
+    void enter(StreamRecord<Object> record) throws Exception {
+        Object row = record.getValue();
+        try {
+            operator.processElement(record);
+        } catch (Exception cause) {
+            if (failedFurtherOn) {
+                throw cause;
+            }
+            RowData rest = nullsValues ? withoutFailingValues((RowData) row) : null;
+            if (rest != null) {
+                operator.processElement(new StreamRecord<>(rest));
+            }
+            if (type == null || RowDataUtil.isAccumulateMsg((RowData) row)) {
+                report(row, cause, rest == null ? "It was left out." : "It went on with NULL for what did not fit.");
+            }
+        }
+    }
+
+    @Override
+    void leave(StreamRecord<Object> record) {
+        if (!trying) {
+            failedFurtherOn = true;
+            output.collect(record);
+            failedFurtherOn = false;
+        }
+    }
+
+    /** Starts from NULL in every field that may be so, and puts back each value that does no harm. */
+    private RowData withoutFailingValues(RowData row) {
+        GenericRowData rest = new GenericRowData(row.getRowKind(), row.getArity());
+        Object[] values = new Object[row.getArity()];
+        for (int i = 0; i < values.length; i++) {
+            values[i] = RowData.createFieldGetter(type.getTypeAt(i), i).getFieldOrNull(row);
+            rest.setField(i, type.getTypeAt(i).isNullable() ? null : values[i]);
+        }
+        if (!fits(rest)) {
+            return null;
+        }
+        for (int i = 0; i < values.length; i++) {
+            rest.setField(i, values[i]);
+            if (!fits(rest)) {
+                rest.setField(i, null);
+            }
+        }
+        return rest;
+    }
+
+    private boolean fits(RowData row) {
+        trying = true;
+        try {
+            operator.processElement(new StreamRecord<>(row));
+            return true;
+        } catch (Exception misfit) {
+            return false;
+        } finally {
+            trying = false;
+        }
+    }
+
+    /** The cause may quote the row, so the log has neither. */
+    private void report(Object row, Exception cause, String outcome) throws Exception {
+        RuntimeContext context = ((AbstractStreamOperator<?>) operator).getRuntimeContext();
+        if (unfit == null) {
+            unfit = context.getMetricGroup().addGroup("memory").counter("table.unfit_rows");
+            LoggerFactory.getLogger(GuardedStep.class)
+                    .warn("The SQL step {} cannot take a row. Such rows go to the failure output.", name);
+        }
+        unfit.inc();
+        context.getLongCounter("flink-memory.unfit_rows").add(1);
+        String record;
+        if (type == null) {
+            record = new String((byte[]) row, StandardCharsets.UTF_8);
+        } else {
+            var converter = DataStructureConverters.getConverter(DataTypes.of(type));
+            converter.open(context.getUserCodeClassLoader());
+            record = RowJson.of(converter.toExternal(row));
+        }
+        // Flink goes on to recommend an option that would drop such rows unseen.
+        String problem = String.valueOf(cause.getMessage()).split(" You can set job configuration")[0];
+        String failure =
+                "{\"key\":null,\"record\":%s,\"timestamp\":null,\"error\":%s,\"traceback\":%s}"
+                        .formatted(
+                                record,
+                                RowJson.of("A table cannot take this row. " + outcome + " " + problem),
+                                RowJson.of(description));
+        output.collect(failures, new StreamRecord<>(failure.getBytes(StandardCharsets.UTF_8)));
+    }
+}

@@ -1,0 +1,177 @@
+"""SQL tables at the edges of a job: their types, a start with no state, and rows that they cannot take."""
+
+from collections import defaultdict
+from datetime import datetime
+
+import pytest
+
+from flink_memory import Fact, MemoryClient
+from tests.flink.test_run_command import command
+from tests.streams.jobs import CUSTOMERS, change, read_lines, row, write_job, write_lines
+from tests.streams.test_on_flink import succeeded, table
+
+pytestmark = pytest.mark.flink
+
+ECHO = [{"name": "a", "actions": [{"name": "echo", "function": "echo:echo", "listen_to": ["input"]}]}]
+
+
+def write_echo(folder):
+    (folder / "echo.py").write_text(
+        "from flink_memory import OutputEvent\n"
+        "def echo(event, ctx):\n"
+        "    ctx.send_event(OutputEvent(event.input))\n"
+    )
+
+
+def profiles(name, **columns):
+    """A table with a row for each key. Each column is SQL around `{}`, the value of its attribute."""
+    values = [sql.format(f"MAX(`value`) FILTER (WHERE attribute = '{c}')") for c, sql in columns.items()]
+    types = "".join(f"`{c}` {'INT' if 'INT' in sql else 'STRING'}, " for c, sql in columns.items())
+    key = "PRIMARY KEY (tenant, id) NOT ENFORCED"
+    return {
+        "table": table(name, f"tenant STRING, id STRING, {types}{key}", name, "debezium-json"),
+        "query": f"SELECT key_parts[1], key_parts[2], {', '.join(values)} FROM facts "
+        "WHERE `set` = 'profile' GROUP BY key_parts[1], key_parts[2]",
+    }
+
+
+def written(folder):
+    """Every row that the table has had, in order, by id."""
+    rows = defaultdict(list)
+    for event in read_lines(folder):
+        if event["after"]:
+            _, key, *values = event["after"].values()
+            rows[key].append(tuple(values))
+    return rows
+
+
+def remember(job, facts):
+    with MemoryClient.from_yaml(job) as client:
+        for key, values in facts.items():
+            client.for_key(key).get_memory_set("profile").add(
+                [Fact(*fact) for fact in values.items()], at=datetime(2023, 1, 1)
+            )
+
+
+def test_a_start_with_no_state_gives_each_profile_whole_and_no_column_is_ever_empty(tmp_path):
+    ids, moved = range(60), range(0, 60, 2)
+    write_lines(tmp_path / "customers.jsonl", [change("u", row(id=n), row("Graz", id=n), 1) for n in moved])
+    cities = table("cities", "id STRING, city STRING", "cities", "debezium-json")
+    job = write_job(
+        tmp_path,
+        flink={"parallelism.default": 2, "execution.checkpointing.interval": "200ms"},
+        source=CUSTOMERS,
+        changes={"path": "feed"},
+        sinks={
+            "short": profiles("short", city="{}", plan="{}"),
+            "long": profiles("long_ones", plan="{}", city="UPPER({})", diet="{}"),
+            "log": {
+                "table": cities,
+                "query": "SELECT key_parts[2], `value` FROM facts WHERE attribute = 'city'",
+            },
+        },
+    )
+    remember(job, {("acme", n): {"city": "Porto", "plan": "pro", "diet": "vegan"} for n in ids})
+    succeeded(command(tmp_path, "run"))
+
+    lived = {str(n): ["Porto", "Graz"] if n in moved else ["Porto"] for n in ids}
+    assert written(tmp_path / "short") == {n: [(city, "pro") for city in lived[n]] for n in lived}
+    assert written(tmp_path / "long_ones") == {
+        n: [("pro", c.upper(), "vegan") for c in lived[n]] for n in lived
+    }
+    assert [r["kind"] for r in read_lines(tmp_path / "feed")] == ["replaced"] * len(moved)
+    log = [e["op"] for e in read_lines(tmp_path / "cities") if (e["after"] or e["before"])["id"] == "0"]
+    assert log == ["c", "d", "c"]
+
+
+def test_what_a_client_removes_between_two_runs_leaves_the_table(tmp_path):
+    write_lines(tmp_path / "customers.jsonl", [change("c", None, row(id=n), 0) for n in range(4)])
+    job = write_job(
+        tmp_path, source=CUSTOMERS, sinks={"profiles": profiles("profiles", city="{}", plan="{}")}
+    )
+    remember(job, {("acme", n): {"plan": "pro"} for n in (2, 3)})
+    succeeded(command(tmp_path, "run"))
+    with MemoryClient.from_yaml(job) as client:
+        client.for_key(("acme", 0)).forget()
+        for n in (1, 2):
+            profile = client.for_key(("acme", n)).get_memory_set("profile")
+            profile.delete([fact.id for fact in profile.get() if fact.attribute == "city"])
+    write_lines(tmp_path / "customers.jsonl", [change("c", None, row("Oslo", id=4), 1)])
+    succeeded(command(tmp_path, "run"))
+
+    rows = {(e["after"] or e["before"])["id"]: e["after"] for e in read_lines(tmp_path / "profiles")}
+    assert {key: row and (row["city"], row["plan"]) for key, row in rows.items()} == {
+        "0": None,
+        "1": None,
+        "2": (None, "pro"),
+        "3": ("Porto", "pro"),
+        "4": ("Oslo", None),
+    }
+
+
+def test_a_row_that_a_table_cannot_take_goes_to_the_failure_output(tmp_path):
+    write_lines(tmp_path / "customers.jsonl", [change("u", row(id=n), row("Graz", id=n), 1) for n in (1, 2)])
+    job = write_job(
+        tmp_path,
+        source=CUSTOMERS,
+        failures={"path": "failures"},
+        changes={"table": table("feed", "`value` INT", "feed")},
+        sinks={"profiles": profiles("profiles", city="{}", age="CAST({} AS INT)")},
+    )
+    remember(
+        job,
+        {
+            "visitor": {"city": "Oslo"},
+            ("acme", 1): {"city": "Porto", "age": "forty"},
+            ("acme", 2): {"city": "Porto", "age": "40"},
+        },
+    )
+    done = succeeded(command(tmp_path, "run"))
+
+    assert written(tmp_path / "profiles") == {
+        "1": [("Porto", None), ("Graz", None)],
+        "2": [("Porto", 40), ("Graz", 40)],
+    }
+    failures = read_lines(tmp_path / "failures")
+    records = [list(failure["record"].values()) for failure in failures]
+    assert [sum(value in record for record in records) for value in ("Oslo", "forty", "replaced")] == [
+        1,
+        2,
+        2,
+    ]
+    assert len(failures) == 5 and "5 rows that a table could not take" in done.stderr
+
+
+TYPES = {
+    "DATE '1990-05-17'": "1990-05-17",
+    "TIME '08:30:00'": "08:30:00",
+    "TIMESTAMP '2024-03-01 10:00:00.120'": "2024-03-01T10:00:00.12",
+    "TO_TIMESTAMP_LTZ(1709287200000, 3)": "2024-03-01T10:00:00Z",
+    "INTERVAL '0 01:30:00' DAY TO SECOND": "PT1H30M",
+    "INTERVAL '2-0' YEAR TO MONTH": "P24M",
+    "CAST(12.5 AS DECIMAL(10, 2))": 12.5,
+    "CAST(0.1 AS FLOAT)": 0.1,
+    "CAST(7 AS TINYINT)": 7,
+    "TRUE": True,
+    "x'00ff'": "AP8=",
+    "CAST(NULL AS DATE)": None,
+    "ARRAY[DATE '2024-02-29', CAST(NULL AS DATE)]": ["2024-02-29", None],
+    "ARRAY[1, 2]": [1, 2],
+    "MAP[1, TIME '23:59:59']": {"1": "23:59:59"},
+    "MAP[DATE '2024-01-01', 'a\"b']": {"2024-01-01": 'a"b'},
+    "CAST(ROW(ARRAY[ROW(DATE '2024-01-02')]) AS ROW<stays ARRAY<ROW<since DATE>>>)": {
+        "stays": [{"since": "2024-01-02"}]
+    },
+}
+
+
+def test_a_source_table_may_have_columns_of_any_type(tmp_path):
+    write_echo(tmp_path)
+    (tmp_path / "people.csv").write_text("1,1990-05-17,08:30:00\n")
+    computed = ", ".join(f"c{n} AS {sql}" for n, sql in enumerate(TYPES))
+    people = table("people", f"id INT, `date` DATE, wakes TIME, {computed}", "people.csv", "csv")
+    write_job(tmp_path, agents=ECHO, source={"table": people, "key": "id"}, sink={"path": "out"})
+    succeeded(command(tmp_path, "run"))
+
+    wanted = {f"c{n}": value for n, value in enumerate(TYPES.values())}
+    assert read_lines(tmp_path / "out") == [{"id": 1, "date": "1990-05-17", "wakes": "08:30:00"} | wanted]
