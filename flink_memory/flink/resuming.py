@@ -19,7 +19,7 @@ from urllib.parse import unquote, urlparse
 import filelock
 import orjson
 
-from flink_memory.errors import RestoreError, StoreInUseError
+from flink_memory.errors import RestoreError, StoreError, StoreInUseError
 from flink_memory.flink import config_keys
 from flink_memory.memory.types.hashing import digest
 
@@ -82,7 +82,10 @@ class JobFolder:
         """Delete the runs that later starts have taken over. `needed` gives the folders still in use."""
         runs = [LocalRun(file.parent) for file in self.path.glob("*/run.json")]
         runs = [run for run in runs if run.is_in_store and not self._is_held(run.folder.name)]
-        starts = {Path(folder).name for folder in needed()} if runs else set()
+        try:
+            starts = {Path(folder).name for folder in needed()} if runs else set()
+        except StoreError:
+            return  # The job has said what is wrong with the store, and the next run tidies up.
         for run in runs:
             if starts.isdisjoint(run.job_ids):
                 run.discard()
