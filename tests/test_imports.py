@@ -47,7 +47,8 @@ ROWS = {
     ],
     "flink_memory.runtime": [
         {"formats", "code", "logs"},
-        {"runs", "standing"},
+        {"standing"},
+        {"runs"},
         {"committer", "edited", "forgotten", "java_values", "message_times", "preload"},
         {"java_calls"},
         {"java_agent"},

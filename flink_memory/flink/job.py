@@ -45,8 +45,7 @@ def build(
         starter.probe(env)
         plan = sinks.prepare(env, job, plan, on_cluster=terminal is None)
         streams += [starter.read(env, source) for source in job.sources if isinstance(source, KafkaSource)]
-    read = starter.tables if starter else [one for one in job.sources if isinstance(one, TableSource)]
-    streams += [tables.read(source) for source in read]
+    streams += [tables.read(source, starter) for source in job.sources if isinstance(source, TableSource)]
     if spool:
         files = gateway.java(env).SpoolSource
         streams.append(files.read(env._j_stream_execution_environment, spool.path.as_uri(), spool.disorder))

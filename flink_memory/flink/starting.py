@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -31,8 +30,6 @@ if TYPE_CHECKING:
     from pyflink.datastream import StreamExecutionEnvironment
 
 T = TypeVar("T")
-
-_TABLE_NAME = re.compile(r"\btable\s+(?:if\s+not\s+exists\s+)?(`[^`]+`|[^\s(]+)", re.IGNORECASE)
 
 
 def standing_of(plan: Plan) -> Standing:
@@ -79,7 +76,6 @@ class Starter:
             if not cluster:
                 raise
             say(f"Warning: the store cannot be read from here. {error} The cluster may reach it.", "yellow")
-        self.tables = [one for one in file.sources if isinstance(one, TableSource) and self._is_to_read(one)]
 
     def known_files(self) -> KnownFiles | None:
         if not self._plan.options.has_memory:
@@ -97,10 +93,11 @@ class Starter:
             self._say(
                 f"{spool.read_before:,} of the input's records were read before. --fresh reads them again."
             )
-        streams = [one for one in self._file.sources if isinstance(one, KafkaSource)] + self.tables
-        if streams or (spool and (spool.records or spool.inputs)):
+        if len(self._file.sources) > len(self._file.file_sources) or (
+            spool and (spool.records or spool.inputs)
+        ):
             return False
-        if spool and not spool.read_before and len(self._file.sources) == len(self._file.file_sources):
+        if spool and not spool.read_before:
             self._say("The input has no records, so there is nothing to run.")
             return True
         if self._file.changes or any(getattr(sink, "query", None) for sink in self._file.sinks.values()):
@@ -147,6 +144,21 @@ class Starter:
         return kafka.read(
             env, source, kafka_offsets.initializer(kafka.with_connector(env), source, readings), names
         )
+
+    def enter_table(
+        self, source: TableSource, label: str, columns: dict[str, str], *, whole: bool
+    ) -> str | None:
+        """Returns the table's name in the store, if it is read `whole` each time, for its rows' marks."""
+        name = TABLE + digest(label, size=6)
+        # Undated rows from another place can be the same words said again.
+        settings = digest(sorted(columns.items()), whole, None if source.time else source.ddl, size=4)
+        known = None if self.start.fresh else self.standing.inputs.get(name)
+        if known and self.standing.has_read(name):
+            self.start.inputs[name] = replace(known, settings=settings, base=known.base if whole else None)
+        else:
+            given = Input(TABLE, label, settings, {} if whole else None)
+            self.start.inputs[name] = replace(given, since=known.since, first=known.first) if known else given
+        return name if whole else None
 
     def choose(self, env: StreamExecutionEnvironment, spool: Spool | None) -> Start:
         """Have the job restore its last checkpoint, or go on from the store, or refuse. Call this last."""
@@ -221,24 +233,3 @@ class Starter:
                 if (number := resuming.latest_checkpoint(folder)) is not None:
                     return f"{folder}/chk-{number}" if number >= one.checkpoint else None
         return None
-
-    def _is_to_read(self, source: TableSource) -> bool:
-        """A table's rows have no positions, so one that was read to its end is left out as a whole."""
-        found = _TABLE_NAME.search(re.sub(r"--.*", "", source.ddl))
-        label = found[1].strip("`") if found else ""
-        name, given = TABLE + digest(label, size=6), Input(TABLE, label, digest(source.ddl, size=4))
-        known = None if self.start.fresh else self.standing.inputs.get(name)
-        if known and known.finished and known.settings == given.settings:
-            self._say(
-                f"The table {label} was read to its end before, and is left out, with any rows that it has "
-                "gained. To read all of it again, add --fresh.",
-                "yellow",
-            )
-            return False
-        if known and known.finished and not self._override:
-            raise RestoreError(
-                f"A table {label} was read to its end before, with other options. If this one has other "
-                "rows, give it another name. To read the same rows again, and store them again, add --fresh."
-            )
-        self.start.inputs[name] = replace(known, settings=given.settings, finished=False) if known else given
-        return True

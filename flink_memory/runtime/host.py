@@ -82,7 +82,7 @@ class Host:
         if engine:
             place = Place(engine.store, engine.job, start, key_groups, checkpoint_folder or None)
             self._committer = Committer(engine, environment.journal, options, start_id, subtask, place)
-            environment.replay = self._committer.replay
+            environment.replay, environment.readings = self._committer.replay, place.readings
             try:
                 self._wait(self._committer.open(restored, checkpoint))
             except StoreInUseError as error:

@@ -3,16 +3,19 @@
 import functools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from collections import Counter
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
+from flink_memory.errors import StoreUnavailableError
 from flink_memory.flink.resuming import JobFolder
 from tests.conftest import values
 from tests.flink.jobs import stored, until
@@ -197,6 +200,47 @@ def test_a_newer_file_does_not_bring_back_a_key_that_was_forgotten_after_an_olde
     assert project.notes() == texts(note for note in NOTES if note["user"] != "ada") + texts(later)
 
 
+def read_as_table(project):
+    """The job reads the folder `in` through Flink SQL. One column is computed anew at each reading."""
+    (project.folder / "in").mkdir()
+    table = (
+        "CREATE TABLE notes (`user` STRING, n INT, text STRING, seen AS CURRENT_TIMESTAMP) "
+        f"WITH ('connector' = 'filesystem', 'path' = '{project.folder}/in', 'format' = 'json')"
+    )
+    job = JOB.replace("path: notes.jsonl", f"table: {json.dumps(table)}")
+    (project.folder / "job.yaml").write_text(job)
+    project.write(NOTES, "in/first.json")
+    return job
+
+
+@pytest.mark.flink
+def test_a_table_goes_on_without_its_checkpoint_and_then_gives_only_its_new_rows(project):
+    job = read_as_table(project)
+    project.interrupt(signal.SIGKILL)
+    shutil.rmtree(project.folder / ".flink-memory")
+    said, code = project.run()
+    assert (code, "Finished 12 records" in said, "12 passed over" in said) == (0, True, True), said
+    assert project.outputs() == project.notes() == texts(NOTES)
+
+    with stored(project.folder) as client:
+        client.for_key("cy").forget()
+    added = [{"user": "ada", "n": 8, "text": "later"}, NOTES[0], {"n": 9, "text": "of nobody"}]
+    project.write(added, "in/second.json")
+    said, code = project.run()
+    assert (code, "Finished 3 records" in said, "1 set aside" in said) == (0, True, True), said
+    kept = [note for note in NOTES + added[:2] if note["user"] != "cy"]
+    assert (project.outputs(), project.notes()) == (texts(NOTES + added[:2]), texts(kept))
+
+    (project.folder / "job.yaml").write_text(job.replace("n INT", "n INT, more INT"))
+    said, code = project.run()
+    assert (code, "give it another name" in said) == (1, True), said
+
+    (project.folder / "job.yaml").write_text(job)
+    said, code = project.run("--fresh")
+    assert (code, "8 records left no memory" in said) == (0, True), said
+    assert project.notes() == texts(kept + kept)
+
+
 @pytest.mark.flink
 def test_fresh_starts_over(project):
     project.interrupt(signal.SIGTERM)
@@ -249,6 +293,7 @@ def test_one_input_runs_once_at_a_time_and_is_dropped_only_when_the_store_needs_
             pass
         folder.drop_outdated(list)
     folder.drop_outdated(lambda: [checkpoint.parent.as_uri()])
+    folder.drop_outdated(Mock(side_effect=StoreUnavailableError("The store is down.")))
     assert checkpoint.exists()
     folder.drop_outdated(list)
     assert not checkpoint.exists()

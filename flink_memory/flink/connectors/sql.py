@@ -21,6 +21,7 @@ from flink_memory.config.endpoints import TableSink, TableSource
 from flink_memory.errors import ConfigError
 from flink_memory.flink import gateway
 from flink_memory.flink.connectors import kafka, table_options
+from flink_memory.flink.starting import Starter
 
 _CAUSE = re.compile(
     r"^(?:Caused by: |: )?[\w.$]+(?:Exception|Error): (.+(?:\n(?!\s*at |Caused by).*)*)", re.M
@@ -86,12 +87,13 @@ class Tables:
         gateway.set_default(self._env, "table.exec.sink.require-on-conflict", "false")
         return StreamTableEnvironment.create(self._env)
 
-    def read(self, source: TableSource) -> Any:
+    def read(self, source: TableSource, starter: Starter | None) -> Any:
         """A Java stream of keyed records."""
         java = gateway.java(self._env)
         with _blamed(f"sources.{source.name}" if source.name else "source"):
             name = self._create(source.ddl)
-            names = self._t_env.from_path(_quoted(name))._j_table.getResolvedSchema().getColumnNames()
+            schema = self._t_env.from_path(_quoted(name))._j_table.getResolvedSchema()
+            names = schema.getColumnNames()
             # The extra column makes this a step of the plan, on which the ids in savepoints depend.
             columns = ", ".join([*map(_quoted, names), "0"])
             rows, changes = to_stream(
@@ -100,7 +102,15 @@ class Tables:
         disorder = round(source.out_of_orderness * 1000) if source.time else -1
         parser = kafka.parser(java, source, changes=changes)
         idle = round((source.idleness or 0) * 1000)
-        return java.SqlTables.read(rows._j_data_stream, names, parser, name, disorder, idle)
+        fields = schema.toPhysicalRowDataType().getLogicalType().getFields()
+        stored = {field.getName(): field.getType().asSerializableString() for field in fields}
+        # A topic drops old messages, and is read from any offset, so its readings cannot be compared.
+        whole = java.SqlTables.ends(rows._j_data_stream) and not endpoints.uses_kafka(source)
+        known_as = starter and starter.enter_table(source, name, stored, whole=whole)
+        compared = get_gateway().jvm.java.util.ArrayList(sorted(stored))
+        return java.SqlTables.read(
+            rows._j_data_stream, names, known_as, compared, parser, name, disorder, idle
+        )
 
     def write(
         self, json: Any, sink: TableSink, section: str, fit: Callable[[Any], Any] | None = None

@@ -8,8 +8,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from flink_memory.errors import RestoreError
+from flink_memory.memory.storage.changes import Change
 from flink_memory.memory.txn.transaction import Task
 
 #: The version of an inbox entry, as written by this release.
@@ -35,9 +37,9 @@ COUNTER, GAUGE, SAMPLE = range(3)
 
 _INT = struct.Struct(">i")
 _LONG = struct.Struct(">q")
-_POSITION = b"O"
+_POSITION, _TABLE_ROW = b"O", b"R"
 _ENTRY = struct.Struct(">BBqq")
-_FINISHED = struct.Struct(">Bqqqqq?q")
+_FINISHED = struct.Struct(">Bqqqqq??q")
 
 
 def blob(data: bytes | None) -> bytes:
@@ -71,6 +73,13 @@ class Reader:
         return self.blob().decode()
 
 
+class TableRow(NamedTuple):
+    """What a row of a table that ends has in place of a position."""
+
+    table: str
+    hash: int
+
+
 @dataclass(slots=True)
 class Request:
     """The head of a key's inbox, with the key's state."""
@@ -88,10 +97,13 @@ class Request:
     watermark: int = NO_TIMESTAMP
     #: The offset from UTC, in seconds, of a time that was given beside the record, as the harness takes it.
     offset: int = 0
-    #: When a record first arrived, in microseconds, if a replay knows that, as the harness's does.
+    #: When a record first arrived, in microseconds, if that is known of one that comes again.
     first_arrival: int | None = None
     #: When the record's file was last changed, in microseconds.
     written_at: int | None = None
+    #: For a row of a table that ends: which one, and then what the store is to note of it.
+    row: TableRow | None = None
+    mark: Change | None = None
     #: For a `TIMER`, which one.
     timer: Task | None = None
 
@@ -108,10 +120,12 @@ def position(partition: str, offset: int) -> bytes:
 
 def split_position(data: bytes) -> tuple[str, bytes]:
     """A record's partition, if it has a position, and its payload."""
-    if data[:1] != _POSITION:
-        return "", data
+    return _split(data)[::2] if data[:1] == _POSITION else ("", data)
+
+
+def _split(data: bytes) -> tuple[str, int, bytes]:
     end = 5 + _INT.unpack_from(data, 1)[0]
-    return data[5:end].decode(), data[end + 8 :]
+    return data[5:end].decode(), _LONG.unpack_from(data, end)[0], data[end + 8 :]
 
 
 def requests(data: bytes, written_at: Mapping[str, int]) -> Iterator[Request]:
@@ -123,9 +137,12 @@ def requests(data: bytes, written_at: Mapping[str, int]) -> Iterator[Request]:
         version, kind, timestamp, arrival = _ENTRY.unpack_from(entry)
         if version > INBOX_FORMAT:
             raise RestoreError(f"This inbox has format {version}, from a later flink-memory. Upgrade to it.")
-        partition, payload = (
-            split_position(entry[_ENTRY.size :]) if kind == RECORD else ("", entry[_ENTRY.size :])
-        )
+        partition, row, payload = "", None, entry[_ENTRY.size :]
+        if kind == RECORD and payload[:1] == _TABLE_ROW:
+            table, row_hash, payload = _split(payload)
+            row = TableRow(table, row_hash)
+        elif kind == RECORD:
+            partition, payload = split_position(payload)
         yield Request(
             ticket,
             key,
@@ -136,6 +153,7 @@ def requests(data: bytes, written_at: Mapping[str, int]) -> Iterator[Request]:
             payload,
             watermark,
             written_at=written_at.get(partition),
+            row=row,
         )
 
 
@@ -158,13 +176,16 @@ class Finished:
     alarms: tuple[int, int] = (SAME_TIMER, SAME_TIMER)
     #: Whether this was a timer's run, so that the head of the inbox has yet to run.
     of_timer: bool = False
+    #: Whether the record did not run, because an earlier start had read it.
+    passed_over: bool = False
     #: The event time of a timer's outputs.
     timestamp: int | None = None
 
     def encode(self, ticket: int) -> bytes:
         timestamp = NO_TIMESTAMP if self.timestamp is None else self.timestamp
+        flags = self.of_timer, self.passed_over
         head = _FINISHED.pack(
-            FINISHED, ticket, self.entry_number, self.timer, *self.alarms, self.of_timer, timestamp
+            FINISHED, ticket, self.entry_number, self.timer, *self.alarms, *flags, timestamp
         )
         lists = blobs(self.outputs), blobs(self.changes), blobs(self.restated)
         return b"".join((head, blob(self.state), blob(self.entry), blob(self.failure), *lists))

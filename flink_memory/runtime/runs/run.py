@@ -42,6 +42,7 @@ from flink_memory.runtime.formats.wire import Request
 from flink_memory.runtime.runs import timers
 from flink_memory.runtime.runs.key_types import KeyTypes
 from flink_memory.runtime.runs.replay import Replay
+from flink_memory.runtime.standing.rows import Reading
 from flink_memory.stores.point import EXPIRES
 
 #: The counter of records that left no memory, because their key was forgotten after them.
@@ -70,6 +71,7 @@ class Environment:
     #: The feed has announced the edits that clients made before this time, by the wall clock.
     edits_announced_until: int = 0
     replay: Replay = field(default_factory=Replay)
+    readings: dict[str, Reading] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.key_types = self.engine and KeyTypes(self.engine, self.plan.origins)

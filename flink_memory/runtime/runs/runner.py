@@ -18,6 +18,8 @@ from flink_memory.errors import (
     is_outage,
 )
 from flink_memory.loop import LOOP
+from flink_memory.memory.storage.ids import owner_of
+from flink_memory.memory.txn.journal import Entry
 from flink_memory.memory.txn.transaction import Task
 from flink_memory.memory.types.keys import key_value
 from flink_memory.memory.types.timers import NEVER, Timer
@@ -31,6 +33,7 @@ from flink_memory.runtime.runs import failures, retention, take_up, timers
 from flink_memory.runtime.runs.failures import RunTimeoutError
 from flink_memory.runtime.runs.outage import Outage, Waiter
 from flink_memory.runtime.runs.run import Environment, Run
+from flink_memory.runtime.standing import rows
 
 log = logging.getLogger(__name__)
 
@@ -114,6 +117,8 @@ class Runner:
         assert task is not None
         deadline = LOOP.call_later(self._options.run_timeout, task.cancel)
         try:
+            if await self._was_read(request):
+                return self._journaled(Finished(passed_over=True), request, None)
             await run.begin()
             if request.kind == wire.WORK:
                 return Worked(await self._prepare(run, given_up))
@@ -145,6 +150,20 @@ class Runner:
             finished.state = state
         finished.changes = run.changes
         finished.timer = retention.timer(run, request, self._options)
+        return self._journaled(finished, request, entry)
+
+    async def _was_read(self, request: Request) -> bool:
+        engine, journal = self._environment.engine, self._environment.journal
+        reading = request.row and self._environment.readings.get(request.row.table)
+        if not (engine and reading and request.kind == wire.RECORD):
+            return False
+        return await rows.was_read(engine, journal, reading, request)
+
+    def _journaled(self, finished: Finished, request: Request, entry: Entry | None) -> Finished:
+        """A table's row is marked as read even if it has left no memory."""
+        if request.mark and (engine := self._environment.engine):
+            entry = entry or Entry(owner_of(engine.job, request.key), [], [], [], engine.encoder.vectors_name)
+            entry.changes.append(request.mark)
         if entry:
             finished.entry = entry.encode()
             finished.entry_number = self._environment.journal.append(entry)
@@ -212,7 +231,8 @@ class Runner:
                 state.encode(), failure=self._failure(request, timer, failures.summary(error), trace)
             )
         record = payloads.failed_record(request.payload)
-        return Finished(failure=self._failure(request, record, failures.summary(error), trace))
+        failure = self._failure(request, record, failures.summary(error), trace)
+        return self._journaled(Finished(failure=failure), request, None)
 
     def _drop_task(self, request: Request, error: BaseException) -> Finished | Worked:
         """Background work never fails the job. A timer takes up the texts that it leaves unread."""

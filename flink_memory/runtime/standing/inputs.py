@@ -19,6 +19,7 @@ class Input:
     #: A hash of the settings that make records of it.
     settings: str = ""
     #: For each partition, the offset below which nothing is left to read. None if that is not known.
+    #: A table whose rows have marks has no partitions.
     base: dict[str, int] | None = None
     #: The start from which bookmarks count. None asks for the input to be taken as unread.
     since: int | None = None
@@ -37,6 +38,9 @@ class Input:
     #: Of a topic: the `start:` that gave its base, and whether it is read only to an end.
     start: str = ""
     bounded: bool = False
+    #: Of a table: as in `rows.Reading`.
+    first: int = 0
+    whole: int = 0
 
     def may_be(self, other: Input) -> bool:
         """Whether another of this name is not known to be a different one."""

@@ -12,6 +12,7 @@ import orjson
 from flink_memory.runtime.standing import fingerprints, rules
 from flink_memory.runtime.standing.bookmarks import Bookmark, Offsets, Span
 from flink_memory.runtime.standing.inputs import FILE, TABLE, Start, input_of
+from flink_memory.runtime.standing.rows import Reading
 from flink_memory.runtime.standing.standing import Standing
 from flink_memory.stores.base import VectorStore
 
@@ -31,6 +32,8 @@ class Place:
         self._inputs: set[str] | None = None
         self._spool: str | None = None
         self._noted = b""
+        #: Those of its tables, by their names.
+        self.readings: dict[str, Reading] = {}
 
     async def look(self, start_id: str, *, checks: bool) -> Standing:
         """Read the standing. With `checks`, refuse a start that needs a checkpoint."""
@@ -59,6 +62,8 @@ class Place:
         if (own := standing.pass_of(lineage)) is None:
             return  # A program whose input ends has no place to keep.
         self._inputs, self._spool = set(own.inputs), own.spool
+        for name in own.inputs:
+            self.readings[name] = Reading(own.first, standing.inputs[name].first, standing.inputs[name].whole)
         mark.start, mark.partitions = standing.start, standing.offsets(mark.first, mark.last)
         for offsets in self._own().values():
             # What waited is in the restored inboxes, or else was lost with them.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from flink_memory.errors import RestoreError
-from flink_memory.runtime.standing.inputs import FILE, PROGRAM, Start
+from flink_memory.runtime.standing.inputs import FILE, PROGRAM, TABLE, Start
 from flink_memory.runtime.standing.standing import Pass, Standing
 
 #: How many checkpoint folders a pass names. A start that takes no checkpoint must not hide the one before.
@@ -79,6 +79,11 @@ def _problem(standing: Standing, start: Start, passes: list[Pass], key_groups: i
         if given.since is not None and name in standing.inputs and standing.has_read(name):
             if standing.inputs[name].base is None:
                 return f"only its checkpoint knows how far it has read the {given.kind} {given.label}."
+            if given.kind == TABLE and given.settings != standing.inputs[name].settings:
+                return (
+                    f"it has read the table {given.label} with another statement, so it cannot tell which "
+                    "rows are new. If this table has other rows, give it another name."
+                )
             if standing.partitions(name) and key_groups not in (None, standing.key_groups):
                 return f"it had a pipeline.max-parallelism of {standing.key_groups}. Set that again."
             if standing.partitions(name) and given.settings != standing.inputs[name].settings:
@@ -113,8 +118,14 @@ def begin(
             given = replace(given, base=None, since=None, begun=True)
         elif earlier and name in earlier.inputs and standing.inputs[name].may_be(given):
             given = standing.inputs[name]
-        standing.inputs[name] = replace(given, since=standing.start if given.since is None else given.since)
-    going_on, superseded = earlier or Pass(lineage, []), standing.overlapping([*inputs, *replaced])
+        is_unread = given.since is None
+        standing.inputs[name] = (
+            replace(given, since=standing.start, first=standing.start) if is_unread else given
+        )
+    going_on, superseded = (
+        earlier or Pass(lineage, [], first=standing.start),
+        standing.overlapping([*inputs, *replaced]),
+    )
     folders = list(dict.fromkeys(filter(None, [folder, *going_on.folders])))[:_REMEMBERED_FOLDERS]
     standing.passes = [
         *(one for one in standing.passes if one not in superseded and one is not earlier and one.inputs),

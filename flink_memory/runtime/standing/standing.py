@@ -10,7 +10,7 @@ from flink_memory.memory.storage.ids import BOOKKEEPING, owner_of, point_id
 from flink_memory.memory.txn.lineage import Lineage
 from flink_memory.runtime.standing import bookmarks
 from flink_memory.runtime.standing.bookmarks import Bookmark, Offsets
-from flink_memory.runtime.standing.inputs import FILE, PLACES, PROGRAM, Input, input_of
+from flink_memory.runtime.standing.inputs import FILE, PLACES, PROGRAM, TABLE, Input, input_of
 from flink_memory.stores.base import VectorStore
 from flink_memory.stores.point import Point
 
@@ -28,6 +28,8 @@ class Pass:
     #: The last checkpoint that it has committed; 0 before the first.
     checkpoint: int = 0
     stateful: bool = False
+    #: The number of its first start.
+    first: int = 0
 
 
 @dataclass
@@ -98,7 +100,7 @@ class Standing:
     def has_read(self, name: str) -> bool:
         """Whether the memory may hold anything of an input."""
         known = self.inputs[name]
-        if known.base is None:
+        if known.base is None or known.kind == TABLE:
             return known.begun
         return bool(self.partitions(name)) or known.finished or known.left_out > 0
 
@@ -151,6 +153,8 @@ class Standing:
             known.finished, known.since = True, self.start + 1
             if known.kind == FILE:
                 known.base = {"0": known.records}
+            elif known.kind == TABLE:
+                known.whole = ended.first
             elif known.base is not None:
                 for number, offsets in partitions.items():
                     known.base[number] = max(known.base.get(number, 0), offsets.next + -offsets.next % PLACES)

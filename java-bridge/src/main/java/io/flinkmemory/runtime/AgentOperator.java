@@ -281,7 +281,7 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
     }
 
     private void emit(Finished run, boolean ofRecord, long timestamp) {
-        progress.add(Count.RECORDS, ofRecord ? 1 : 0);
+        progress.add(run.passedOver() ? Count.PASSED_OVER : Count.RECORDS, ofRecord ? 1 : 0);
         progress.add(Count.OUTPUTS, run.outputs().size());
         progress.add(Count.CHANGES, run.changes().size());
         for (byte[] value : run.outputs()) {

@@ -27,12 +27,7 @@ final class Checkpoints {
                 config,
                 CheckpointingOptions.EXTERNALIZED_CHECKPOINT_RETENTION,
                 ExternalizedCheckpointRetention.RETAIN_ON_CANCELLATION);
-        boolean endless =
-                records.getTransformation().getTransitivePredecessors().stream()
-                        .anyMatch(
-                                step ->
-                                        step instanceof WithBoundedness source
-                                                && source.getBoundedness() == Boundedness.CONTINUOUS_UNBOUNDED);
+        boolean endless = isEndless(records);
         if (endless) {
             setDefault(config, CheckpointingOptions.CHECKPOINTING_INTERVAL, Duration.ofSeconds(5));
             String target = config.getOptional(DeploymentOptions.TARGET).orElse("local");
@@ -43,6 +38,14 @@ final class Checkpoints {
             }
         }
         return endless;
+    }
+
+    static boolean isEndless(DataStream<?> stream) {
+        return stream.getTransformation().getTransitivePredecessors().stream()
+                .anyMatch(
+                        step ->
+                                step instanceof WithBoundedness source
+                                        && source.getBoundedness() == Boundedness.CONTINUOUS_UNBOUNDED);
     }
 
     /**

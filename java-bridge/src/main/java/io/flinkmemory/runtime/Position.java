@@ -11,7 +11,7 @@ import java.nio.charset.StandardCharsets;
  * @param offset the record's place in that
  */
 record Position(String partition, long offset) {
-    private static final byte MARK = 'O';
+    private static final byte MARK = 'O', TABLE_ROW = 'R';
 
     /** The first or second record of a Kafka message, which has two if it moves a row to another key. */
     static Position ofMessage(String input, int partition, long offset, int record) {
@@ -34,12 +34,21 @@ record Position(String partition, long offset) {
     }
 
     byte[] before(byte[] payload) {
-        byte[] name = partition.getBytes(StandardCharsets.UTF_8);
+        return prefixed(MARK, partition, offset, payload);
+    }
+
+    /** A table's row has a hash in place of a position, which only {@code runtime/standing/rows.py} reads. */
+    static byte[] ofTableRow(String table, long hash, byte[] payload) {
+        return prefixed(TABLE_ROW, table, hash, payload);
+    }
+
+    private static byte[] prefixed(byte mark, String input, long number, byte[] payload) {
+        byte[] name = input.getBytes(StandardCharsets.UTF_8);
         return ByteBuffer.allocate(1 + Integer.BYTES + name.length + Long.BYTES + payload.length)
-                .put(MARK)
+                .put(mark)
                 .putInt(name.length)
                 .put(name)
-                .putLong(offset)
+                .putLong(number)
                 .put(payload)
                 .array();
     }

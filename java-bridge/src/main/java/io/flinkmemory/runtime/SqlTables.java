@@ -4,7 +4,9 @@ import static java.time.format.DateTimeFormatter.ISO_DATE_TIME;
 import static java.time.format.DateTimeFormatter.ISO_LOCAL_DATE_TIME;
 
 import java.io.IOException;
+import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
+import java.security.MessageDigest;
 import java.time.Instant;
 import java.util.List;
 import org.apache.flink.api.common.functions.OpenContext;
@@ -26,10 +28,22 @@ public final class SqlTables {
     private SqlTables() {}
 
     /**
+     * Whether a table ends.
+     *
+     * @param rows the table's rows
+     * @return as its connector declares
+     */
+    public static boolean ends(DataStream<Row> rows) {
+        return !Checkpoints.isEndless(rows);
+    }
+
+    /**
      * Reads a table's rows as a topic's messages are read.
      *
      * @param rows the table's rows
      * @param columns the names of their first fields. Any others are left out
+     * @param input the store's name for a table whose rows it knows, or null
+     * @param stored the columns that tell such rows apart: those that are not computed at each reading
      * @param parser makes the records. If the table has updates, it expects change events
      * @param name the source's name, for messages
      * @param disorderMillis how far the watermark trails, or -1 for no watermarks
@@ -39,6 +53,8 @@ public final class SqlTables {
     public static DataStream<Row> read(
             DataStream<Row> rows,
             List<String> columns,
+            String input,
+            List<String> stored,
             MessageParser parser,
             String name,
             long disorderMillis,
@@ -46,7 +62,7 @@ public final class SqlTables {
         // With another parallelism than its input's, a key's records would be dealt out and lose their order.
         int parallelism = rows.getParallelism();
         SourceTimes python = new SourceTimes(parser, rows.getExecutionEnvironment());
-        return rows.flatMap(new Parse(columns, parser, "The table " + name, python), MessageParser.TYPE)
+        return rows.flatMap(new Parse(columns, input, stored, parser, "The table " + name, python), MessageParser.TYPE)
                 .name("records")
                 .setParallelism(parallelism)
                 .assignTimestampsAndWatermarks(MessageParser.watermarks(disorderMillis, idleMillis))
@@ -127,6 +143,8 @@ public final class SqlTables {
         private static final long serialVersionUID = 1L;
 
         private final List<String> columns;
+        private final String input;
+        private final List<String> stored;
         private final MessageParser parser;
         private final String where;
         private final SourceTimes python;
@@ -134,8 +152,18 @@ public final class SqlTables {
         /** Flink sends an update's old row just ahead of its new one. */
         private transient String before;
 
-        Parse(List<String> columns, MessageParser parser, String where, SourceTimes python) {
+        private transient MessageDigest digest;
+
+        Parse(
+                List<String> columns,
+                String input,
+                List<String> stored,
+                MessageParser parser,
+                String where,
+                SourceTimes python) {
             this.columns = List.copyOf(columns);
+            this.input = input;
+            this.stored = List.copyOf(stored);
             this.parser = parser;
             this.where = where;
             this.python = python;
@@ -144,6 +172,7 @@ public final class SqlTables {
         @Override
         public void open(OpenContext unused) throws Exception {
             python.open(getRuntimeContext());
+            digest = MessageDigest.getInstance("SHA-256");
         }
 
         @Override
@@ -166,7 +195,18 @@ public final class SqlTables {
                         };
                 before = null;
             }
-            parser.parse(json.getBytes(StandardCharsets.UTF_8), where).forEach(out::collect);
+            for (Row record : parser.parse(json.getBytes(StandardCharsets.UTF_8), where)) {
+                if (input != null) {
+                    record.setField(1, Position.ofTableRow(input, hash(row.getKind(), named), record.getFieldAs(1)));
+                }
+                out.collect(record);
+            }
+        }
+
+        /** This is part of the stored format. */
+        private long hash(RowKind kind, Row named) throws IOException {
+            String values = kind.shortString() + RowJson.of(stored.stream().map(named::getField).toArray());
+            return ByteBuffer.wrap(digest.digest(values.getBytes(StandardCharsets.UTF_8))).getLong();
         }
 
         @Override
