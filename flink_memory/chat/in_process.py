@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,22 +14,24 @@ from flink_memory.memory.chat_api import Engine, Session, autocommit_session
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.models.embedding import EmbeddingModel
-from flink_memory.stores.base import StoreInfo, VectorStore
-from flink_memory.stores.filters import Where
-from flink_memory.stores.point import Point, Vector
+from flink_memory.stores.base import VectorStore
+from flink_memory.stores.memory import InMemoryStore
+from flink_memory.stores.point import Vector
 from flink_memory.stores.qdrant import qdrant
 
 #: The job identifier under which a vector block's own store holds each session, as a key.
 JOB = "chat"
+#: The name by which earlier pickles of a `Memory` know its store.
+_DictStore = InMemoryStore
 
 
 class InProcessMemory(LongTermMemory):
     """The long-term memory of one `Memory` that has neither a job nor a client."""
 
-    def __init__(self, session_id: str, stores: dict[str | None, _DictStore] | None = None) -> None:
+    def __init__(self, session_id: str, stores: dict[str | None, InMemoryStore] | None = None) -> None:
         self._key = canonical_key(session_id)
         #: All that this holds: under None its own store, and under a block's name that block's.
-        self._stores = stores or {None: _DictStore()}
+        self._stores = stores or {None: InMemoryStore()}
         super().__init__(autocommit_session(Engine(JOB, self._stores[None], _ConstantEmbedder()), self._key))
         self._block_sessions: dict[str, Session] = {}
         self._opened_stores: list[VectorStore] = []
@@ -47,7 +48,7 @@ class InProcessMemory(LongTermMemory):
                 raise ConfigError(
                     f"Outside a job, the block {block.name!r} needs an EmbeddingModel as embed_model."
                 )
-            store = block.vector_store or self._stores.setdefault(block.name, _DictStore())
+            store = block.vector_store or self._stores.setdefault(block.name, InMemoryStore())
             if not isinstance(store, VectorStore):
                 store = qdrant(url=str(store)) if "://" in str(store) else qdrant(path=store)
                 self._opened_stores.append(store)
@@ -70,55 +71,3 @@ class _ConstantEmbedder(EmbeddingModel):
 
     async def avectors(self, texts: Sequence[str], *, query: bool = False) -> list[Vector]:
         return [np.ones(1, np.float32) for _ in texts]
-
-
-class _DictStore(VectorStore):
-    """A dictionary, searched in full: enough for one conversation."""
-
-    def __init__(self) -> None:
-        self._points: dict[str, Point] = {}
-
-    async def open(self) -> StoreInfo | None:
-        return None
-
-    async def create(self, info: StoreInfo) -> StoreInfo:
-        return info
-
-    async def get(self, ids: Collection[str], *, whole: bool = False) -> list[Point]:
-        return [self._points[i] for i in ids if i in self._points]
-
-    async def scan(self, where: Where, *, whole: bool = False) -> AsyncIterator[list[Point]]:
-        if found := self._matching(where):
-            yield sorted(found, key=lambda point: point.id)
-
-    async def count(self, where: Where) -> int:
-        return len(self._matching(where))
-
-    async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
-        scores = [(p.id, float(p.vector @ vector)) for p in self._matching(where) if p.vector is not None]
-        return dict(heapq.nlargest(limit, scores, key=lambda hit: hit[1]))
-
-    async def containing(self, terms: Sequence[int], where: Where) -> dict[str, int]:
-        return {
-            point.id: sum(1 << i for i, term in enumerate(terms) if term in point.terms)
-            for point in self._matching(where)
-            if not point.terms.isdisjoint(terms)
-        }
-
-    async def write(self, points: Sequence[Point]) -> None:
-        for point in points:
-            if point.id not in self._points or self._points[point.id].version < point.version:
-                self._points[point.id] = point
-
-    async def remove(self, where: Where) -> None:
-        for point in self._matching(where):
-            del self._points[point.id]
-
-    async def flush(self) -> None:
-        pass
-
-    async def close(self) -> None:
-        pass
-
-    def _matching(self, where: Where) -> list[Point]:
-        return [point for point in self._points.values() if where.matches(point)]

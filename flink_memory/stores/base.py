@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
+import heapq
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from flink_memory.errors import StoreError
-from flink_memory.stores.filters import Where
+from flink_memory.errors import StoreError, StoreInUseError
+from flink_memory.stores.filters import EVERYTHING, Where
 from flink_memory.stores.matches import ListedMatches, Matches
 from flink_memory.stores.point import Point, Vector
 
 #: The version of the layout of points, as written by this release.
 FORMAT = 2
+#: Points in one page of a scan, and in one request of a write.
+PAGE = 256
 
 #: Turns a page of whole points into the points that a rebuilt store keeps of it.
 Convert = Callable[[list[Point]], Awaitable[list[Point]]]
@@ -39,8 +43,9 @@ class VectorStore(ABC):
     The memory calls these methods, so you need them only to write a store of your own. To make one of the
     built-in stores, call `flink_memory.stores.qdrant.qdrant`.
 
-    A subclass implements every method but `first`, `matches` and `rebuild`. Its constructor only checks its
-    arguments, and `open` is the first call that touches a disk or a server. All methods run on the one event
+    A subclass implements `open`, `create`, `get`, `scan`, `write`, `remove` and `close`. The other methods
+    work through those, so override them only for speed. Its constructor only checks its arguments,
+    and `open` is the first call that touches a disk or a server. All methods run on the one event
     loop of the process, so none may wait on a blocking socket. Any of them raises `StoreUnavailableError` if
     trying again later may work, and `StoreError` for any other failure of the store, or if it is not open.
 
@@ -114,7 +119,6 @@ class VectorStore(ABC):
         """
         return [point async for page in self.scan(where) for point in page]
 
-    @abstractmethod
     async def count(self, where: Where) -> int:
         """Count the points that match a condition.
 
@@ -124,8 +128,8 @@ class VectorStore(ABC):
         Returns:
             Their exact number.
         """
+        return sum([len(page) async for page in self.scan(where)])
 
-    @abstractmethod
     async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
         """Search by vector. The search is exact, and leaves out points that have no vector.
 
@@ -136,12 +140,13 @@ class VectorStore(ABC):
 
         Returns:
             The dot product of each of the best points, by id, best first.
-
-        Raises:
-            InputError: The vector is not of the store's size, or holds NaN or infinity.
         """
+        best: list[tuple[str, float]] = []
+        async for page in self.scan(where, whole=True):
+            best += [(point.id, float(point.vector @ vector)) for point in page if point.vector is not None]
+            best = heapq.nlargest(limit, best, key=lambda hit: hit[1])
+        return dict(best)
 
-    @abstractmethod
     async def containing(self, terms: Sequence[int], where: Where) -> dict[str, int]:
         """Search by keyword.
 
@@ -153,6 +158,12 @@ class VectorStore(ABC):
             A mask for every point that has at least one of the terms, by id. Bit `i` of a mask is set if the
                 point has `terms[i]`.
         """
+        return {
+            point.id: sum(1 << i for i, term in enumerate(terms) if term in point.terms)
+            async for page in self.scan(where, whole=True)
+            for point in page
+            if not point.terms.isdisjoint(terms)
+        }
 
     async def matches(self, terms: Sequence[int], where: Where) -> Matches:
         """Search by keyword, with the result in arrays. Override this only if that is faster for your store.
@@ -175,10 +186,6 @@ class VectorStore(ABC):
 
         Args:
             points: The points, with distinct ids.
-
-        Raises:
-            InputError: A point breaks one of the rules that `Point` states, or its vector is not of the
-                store's size.
         """
 
     @abstractmethod
@@ -189,9 +196,8 @@ class VectorStore(ABC):
             where: The condition.
         """
 
-    @abstractmethod
-    async def flush(self) -> None:
-        """Make what was written survive a loss of power too."""
+    async def flush(self) -> None:  # noqa: B027
+        """Make what was written survive a loss of power too, if `write` has not."""
 
     async def rebuild(
         self, info: StoreInfo, convert: Convert, progress: Callable[[int], None] | None = None
@@ -213,6 +219,42 @@ class VectorStore(ABC):
         """
         raise StoreError(f"{type(self).__name__} cannot be rebuilt. Export it, and import into a new store.")
 
+    async def copy(
+        self,
+        write: Callable[[list[Point]], Awaitable[None]],
+        convert: Convert,
+        progress: Callable[[int], None] | None,
+    ) -> None:
+        """Do the copying of a `rebuild`, which then has only to put the fresh store in this one's place.
+
+        Args:
+            write: An async function that writes points to the fresh store.
+            convert: As `rebuild` was given it.
+            progress: As `rebuild` was given it.
+
+        Raises:
+            StoreInUseError: This store has changed meanwhile, and the fresh one would undo that.
+        """
+        done, copied, now = 0, hashlib.sha256(), hashlib.sha256()
+        async for page in self.scan(EVERYTHING, whole=True):
+            done += len(page)
+            copied.update(_versions(page))
+            if points := await convert(page):
+                await write(points)
+            if progress:
+                progress(done)
+        async for page in self.scan(EVERYTHING):
+            now.update(_versions(page))
+        if now.digest() != copied.digest():
+            raise StoreInUseError(
+                f"{self!r} was written to during the rebuild, so it was left as it is. "
+                "Stop every job and client that uses it, then try again."
+            )
+
     @abstractmethod
     async def close(self) -> None:
         """Let go of the store. Safe to call twice, and without `open`."""
+
+
+def _versions(page: list[Point]) -> bytes:
+    return "".join(f"{point.id}:{point.version} " for point in page).encode()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Collection
+import sys
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from flink_memory.stores.point import Point
+from flink_memory.stores.point import Point, is_name, possible_ids
 
 COMPARE = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
@@ -180,3 +182,58 @@ def conjuncts(where: Where) -> tuple[Where, ...]:
         The parts of an `All`. For any other condition, that condition alone.
     """
     return where.parts if isinstance(where, All) else (where,)
+
+
+EVERYTHING, NOTHING = All(), AnyOf(())
+
+
+def simplified(where: Where, *, negated: bool = False, only_leaves_negated: bool = False) -> Where:
+    """Rewrite a condition so that it has none of the cases that databases treat differently.
+
+    Unless the result is `EVERYTHING` or `NOTHING`, each `All` and `AnyOf` in it has two parts or more, none
+    of its own kind. No `Not` holds a `Not`, no `Tagged` or `Ids` is empty, each id is a UUID, and each bound
+    is finite. A store is given only such conditions, and never `NOTHING`.
+
+    Args:
+        where: The condition.
+        negated: Whether to give its opposite.
+        only_leaves_negated: Whether to move each `Not` inside `All` and `AnyOf`, for a database that cannot
+            negate a group.
+
+    Returns:
+        A condition that matches the same points.
+    """
+    match where:
+        case Not(part):
+            return simplified(part, negated=not negated, only_leaves_negated=only_leaves_negated)
+        case All(parts) | AnyOf(parts):
+            inside = negated and only_leaves_negated
+            joined = All if isinstance(where, All) != inside else AnyOf
+            rewritten = (
+                simplified(p, negated=inside, only_leaves_negated=only_leaves_negated) for p in parts
+            )
+            where, negated = _joined(joined, rewritten), negated and not inside
+        case Tagged(tags) if not tags:
+            where = NOTHING
+        case Ids(ids):
+            where = Ids(frozenset(possible)) if (possible := possible_ids(ids)) else NOTHING
+        case Compare(name, _, bound) if not is_name(name) or math.isnan(bound):
+            where = NOTHING
+        case Compare(name, op, bound) if math.isinf(bound):
+            holds = COMPARE[op](0, bound)
+            where = Compare(name, "gte", -sys.float_info.max) if holds else NOTHING
+    if not negated:
+        return where
+    if where is EVERYTHING or where is NOTHING:
+        return NOTHING if where is EVERYTHING else EVERYTHING
+    return where.part if isinstance(where, Not) else Not(where)
+
+
+def _joined(kind: type[All | AnyOf], parts: Iterable[Where]) -> Where:
+    neutral, deciding = (EVERYTHING, NOTHING) if kind is All else (NOTHING, EVERYTHING)
+    flat: list[Where] = []
+    for part in parts:
+        if part is deciding:
+            return deciding
+        flat += part.parts if isinstance(part, kind) else (part,)
+    return kind(tuple(flat)) if len(flat) > 1 else flat[0] if flat else neutral

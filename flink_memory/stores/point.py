@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +15,14 @@ Vector = NDArray[np.float32]
 EXPIRES = "expires"
 #: The names in `Point.numbers` by which `VectorStore.first` sorts. The second breaks ties of the first.
 ORDER = ("order_time", "order_place")
+
+is_id = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}").fullmatch
+is_name = re.compile(r"[a-z0-9_]+").fullmatch
+
+
+def possible_ids(ids: Iterable[str]) -> list[str]:
+    """The distinct ids that a point could have. A store would refuse, or respell, the others."""
+    return list(filter(is_id, set(ids)))
 
 
 @dataclass(slots=True, eq=False)
