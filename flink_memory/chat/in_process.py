@@ -14,7 +14,8 @@ from flink_memory.memory.chat_api import Engine, Session, autocommit_session
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.models.embedding import EmbeddingModel
-from flink_memory.stores.base import VectorStore
+from flink_memory.stores.base import StoreInfo, VectorStore
+from flink_memory.stores.checked import Checked
 from flink_memory.stores.memory import InMemoryStore
 from flink_memory.stores.point import Vector
 from flink_memory.stores.qdrant import qdrant
@@ -32,7 +33,8 @@ class InProcessMemory(LongTermMemory):
         self._key = canonical_key(session_id)
         #: All that this holds: under None its own store, and under a block's name that block's.
         self._stores = stores or {None: InMemoryStore()}
-        super().__init__(autocommit_session(Engine(JOB, self._stores[None], _ConstantEmbedder()), self._key))
+        own = Checked(self._stores[None], StoreInfo(_ConstantEmbedder.name, 1))
+        super().__init__(autocommit_session(Engine(JOB, own, _ConstantEmbedder()), self._key))
         self._block_sessions: dict[str, Session] = {}
         self._opened_stores: list[VectorStore] = []
 

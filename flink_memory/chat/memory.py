@@ -396,7 +396,7 @@ class Memory:
             own = await self._in_process.session_of(block)
             return session if own is None else await SingleGenerationSession.begin(own)
         if isinstance(block, VectorMemoryBlock):
-            store, embedder = session.engine.store, session.engine.embedder
+            store, embedder = session.engine.given_store, session.engine.embedder
             given = [(block.vector_store, store), (block.embed_model, embedder)]
             if any(own not in (None, ours, getattr(ours, "setup_name", None)) for own, ours in given):
                 _warn_unused(block.name)

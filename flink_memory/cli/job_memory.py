@@ -15,6 +15,7 @@ from flink_memory.loop import Lease, wait
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.metrics import Metrics
 from flink_memory.stores.base import StoreInfo
+from flink_memory.stores.shared import Role
 
 
 class JobMemory:
@@ -28,14 +29,14 @@ class JobMemory:
         modules.use_folder(plan.folder)
         metrics = Metrics()
         self._resources = Resources(plan, metrics)
-        self.engine = build_engine(plan, self._resources, where.job_identifier or plan.job, metrics)
-        self.engine.store._hosts = hosts
+        role = Role.SERVICE if hosts else Role.VISITOR
+        self.engine = build_engine(plan, self._resources, where.job_identifier or plan.job, metrics, role)
         self.memory = AutocommitMemory(self.engine)
 
     @property
     def place(self) -> str:
         """Where the store is, for messages. A server's address may hold a secret, and is left out."""
-        return f"at {self.engine.store.path}" if hasattr(self.engine.store, "path") else "on the server"
+        return f"at {path}" if (path := getattr(self.engine.given_store, "path", None)) else "on the server"
 
     async def open(self, *, embeds: bool = False, create: bool = False) -> StoreInfo:
         """Only a command that `embeds` needs the store to be made with the file's embedding model."""

@@ -21,6 +21,7 @@ from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.messages import ChatMessage
 from flink_memory.models.reranker import Reranker
 from flink_memory.stores.base import VectorStore
+from flink_memory.stores.checked import Checked
 from flink_memory.stores.filters import All
 
 _TEXT = "I live in Lisbon, and I work as a teacher."
@@ -67,6 +68,7 @@ async def _rerank(model: Reranker) -> str:
 
 
 async def _count(store: VectorStore) -> str:
+    store = Checked(store)
     return f"counted {counted(await store.count(All()), 'point')}" if await store.open() else "found it empty"
 
 

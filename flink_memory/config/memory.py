@@ -9,6 +9,7 @@ from flink_memory.errors import ConfigError
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.metrics import Metrics
 from flink_memory.models.chat import ChatModel
+from flink_memory.stores.shared import Role
 
 NO_MEMORY = (
     "This agent has no long-term memory. Set long-term-memory.embedding-model-setup and "
@@ -16,7 +17,9 @@ NO_MEMORY = (
 )
 
 
-def build_engine(plan: Plan, resources: Resources, job: str, metrics: Metrics) -> Engine:
+def build_engine(
+    plan: Plan, resources: Resources, job: str, metrics: Metrics, role: Role = Role.VISITOR
+) -> Engine:
     """The engine comes unopened."""
     options = plan.options
     if options.vector_store is None or options.embedding_model_setup is None:
@@ -26,9 +29,11 @@ def build_engine(plan: Plan, resources: Resources, job: str, metrics: Metrics) -
         name = name or options.chat_model_setup
         return None if name is None else resources.get(name, ResourceType.CHAT_MODEL)
 
+    store = resources.get(options.vector_store, ResourceType.VECTOR_STORE)
+    store._keeps, store._hosts = role is Role.JOB, role is not Role.VISITOR
     return Engine(
         job,
-        resources.get(options.vector_store, ResourceType.VECTOR_STORE),
+        store,
         resources.get(options.embedding_model_setup, ResourceType.EMBEDDING_MODEL),
         chat_model,
         resources.get(options.reranker, ResourceType.RERANKER) if options.reranker else None,

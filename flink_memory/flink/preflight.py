@@ -26,6 +26,7 @@ from flink_memory.metrics import Metrics
 from flink_memory.models.base import Model
 from flink_memory.runtime import preload
 from flink_memory.stores.base import StoreInfo
+from flink_memory.stores.shared import Role
 
 JAR = Path(__file__).with_name("flink-memory.jar")
 _JAVA = 17
@@ -110,10 +111,10 @@ def local_job(plan: Plan) -> LocalJob:
         checked = models(plan, resources)
         found = LocalJob([line for model in checked for line in model.downloads()], preload.encode(checked))
         if plan.options.has_memory:
-            engine = build_engine(plan, resources, "", Metrics())
-            engine.store._keeps = True  # As the job will, so that another job's hold shows now.
+            # In the job's role, so that another job's hold shows now.
+            engine = build_engine(plan, resources, "", Metrics(), Role.JOB)
             found.store_is_new = _store_info(engine) is None
-            found.folders = [Path(path)] if (path := getattr(engine.store, "path", None)) else []
+            found.folders = [Path(path)] if (path := getattr(engine.given_store, "path", None)) else []
     finally:
         wait(resources.aclose())
     return found

@@ -30,6 +30,7 @@ from flink_memory.runtime.runs import failures, take_up
 from flink_memory.runtime.runs.run import Environment
 from flink_memory.runtime.runs.runner import JobFailure, Runner
 from flink_memory.runtime.standing.place import Place
+from flink_memory.stores.shared import Role
 
 T = TypeVar("T")
 
@@ -73,9 +74,8 @@ class Host:
         pool = ThreadPoolExecutor(4 * options.max_in_flight, "flink-memory-action")
         engine = None
         if options.has_memory:
-            engine = build_engine(plan, resources, choose_job(plan, restored), self._metrics)
+            engine = build_engine(plan, resources, choose_job(plan, restored), self._metrics, Role.JOB)
             engine.has_feed = has_feed
-            engine.store._keeps = engine.store._hosts = True
         self._environment = environment = Environment(
             plan, resources, self._metrics, pool, launch.output, Journal(), engine
         )

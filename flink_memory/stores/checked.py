@@ -17,10 +17,11 @@ from flink_memory.stores.point import Point, Vector, is_id, is_name, possible_id
 class Checked(VectorStore):
     """Refuses bad points and vectors, simplifies conditions, and answers empty requests itself."""
 
-    def __init__(self, store: VectorStore) -> None:
+    def __init__(self, store: VectorStore, info: StoreInfo | None = None) -> None:
+        """`info` is for a store that needs no opening."""
         self.store = store
         self.embedded = store.embedded
-        self._info: StoreInfo | None = None
+        self._info = info
 
     def __repr__(self) -> str:
         return repr(self.store)

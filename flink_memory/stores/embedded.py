@@ -14,13 +14,13 @@ import qdrant_edge as edge
 
 from flink_memory.errors import ConfigError, FlinkMemoryError, StoreError, StoreInUseError
 from flink_memory.stores import schema
-from flink_memory.stores.base import Convert, StoreInfo, VectorStore
+from flink_memory.stores.base import PAGE, Convert, StoreInfo, VectorStore
 from flink_memory.stores.filters import All, Scope, Where, conjuncts
 from flink_memory.stores.folder import Folder
 from flink_memory.stores.hot import HotScopes, ScopeCopy
 from flink_memory.stores.matches import ListedMatches, Matches
 from flink_memory.stores.point import ORDER, Point, Vector
-from flink_memory.stores.schema import DENSE, PAGE, PLAIN, TERMS
+from flink_memory.stores.schema import DENSE, PLAIN, TERMS
 
 _translate = schema.Filters(edge, lambda ids: edge.HasIdCondition(set(ids)), edge.RangeFloat).translate
 _EXACT = edge.SearchParams(exact=True)
@@ -110,7 +110,7 @@ class EmbeddedQdrant(VectorStore):
         if not missing:
             return points
         with self._explained:
-            records = shard.retrieve(list(schema.possible_ids(missing)), whole or PLAIN, whole)
+            records = shard.retrieve(list(missing), whole or PLAIN, whole)
             return points + [_point_of(record, whole) for record in records]
 
     async def scan(self, where: Where, *, whole: bool = False) -> AsyncIterator[list[Point]]:
@@ -153,9 +153,6 @@ class EmbeddedQdrant(VectorStore):
             return shard.count(edge.CountRequest(True, _translate(where)))
 
     async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
-        schema.check_vector(vector, self._live()[2])
-        if limit <= 0:
-            return {}
         if copy := await self._copy_for(where):
             return copy.nearest(vector, where, limit)
         _, shard, _ = self._live()
@@ -187,7 +184,6 @@ class EmbeddedQdrant(VectorStore):
         return masks
 
     async def write(self, points: Sequence[Point]) -> None:
-        schema.check_points(points, self._live()[2])
         for start in range(0, len(points), PAGE):
             if start:
                 await asyncio.sleep(0)
@@ -227,7 +223,6 @@ class EmbeddedQdrant(VectorStore):
             async for page in self.scan(All(), whole=True):
                 done += len(page)
                 points = await convert(page)
-                schema.check_points(points, info)
                 self._require_room(points)
                 with self._explained:
                     _upsert(shard, points, HotScopes())

@@ -203,25 +203,24 @@ def simplified(where: Where, *, negated: bool = False, only_leaves_negated: bool
     Returns:
         A condition that matches the same points.
     """
-    match where:
-        case Not(part):
-            return simplified(part, negated=not negated, only_leaves_negated=only_leaves_negated)
-        case All(parts) | AnyOf(parts):
-            inside = negated and only_leaves_negated
-            joined = All if isinstance(where, All) != inside else AnyOf
-            rewritten = (
-                simplified(p, negated=inside, only_leaves_negated=only_leaves_negated) for p in parts
-            )
-            where, negated = _joined(joined, rewritten), negated and not inside
-        case Tagged(tags) if not tags:
+    # Every search passes here, and a `match` statement is slower.
+    if isinstance(where, Tagged):
+        where = where if where.tags else NOTHING
+    elif isinstance(where, Not):
+        return simplified(where.part, negated=not negated, only_leaves_negated=only_leaves_negated)
+    elif isinstance(where, (All, AnyOf)):
+        inside = negated and only_leaves_negated
+        joined = All if isinstance(where, All) != inside else AnyOf
+        parts = [simplified(p, negated=inside, only_leaves_negated=only_leaves_negated) for p in where.parts]
+        where, negated = _joined(joined, parts), negated and not inside
+    elif isinstance(where, Compare):
+        if not is_name(where.name) or math.isnan(where.bound):
             where = NOTHING
-        case Ids(ids):
-            where = Ids(frozenset(possible)) if (possible := possible_ids(ids)) else NOTHING
-        case Compare(name, _, bound) if not is_name(name) or math.isnan(bound):
-            where = NOTHING
-        case Compare(name, op, bound) if math.isinf(bound):
-            holds = COMPARE[op](0, bound)
-            where = Compare(name, "gte", -sys.float_info.max) if holds else NOTHING
+        elif math.isinf(where.bound):
+            holds = COMPARE[where.op](0, where.bound)
+            where = Compare(where.name, "gte", -sys.float_info.max) if holds else NOTHING
+    elif isinstance(where, Ids):
+        where = Ids(frozenset(possible)) if (possible := possible_ids(where.ids)) else NOTHING
     if not negated:
         return where
     if where is EVERYTHING or where is NOTHING:

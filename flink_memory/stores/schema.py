@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import struct
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -20,8 +19,6 @@ TERMS = "terms"
 EXPIRES_KEY = f"numbers.{EXPIRES}.high"
 #: The payload that a plain read needs.
 PLAIN = ["version", "scope", "owner", "body"]
-#: Points in one page of a scan, and in one update.
-PAGE = 256
 #: A score is a float32, which holds this many bits exactly.
 MASK_BITS = 24
 #: The limit of a keyword query. A query that reaches it is repeated with a higher one.
@@ -29,39 +26,6 @@ MATCHES = 65_536
 #: Up to this many points, a keyword query visits those that the filter admits, and not every point that
 #: has a term. Its cost then follows the size of the scope, and not that of the store.
 KEYWORD_SCAN = 1_000_000
-
-_is_uuid = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}").fullmatch
-_is_name = re.compile(r"[a-z0-9_]+").fullmatch
-
-
-def possible_ids(ids: Iterable[str]) -> list[str]:
-    """The distinct ids that a point could have. Qdrant would refuse, or respell, the others."""
-    return list(filter(_is_uuid, set(ids)))
-
-
-def check_vector(vector: Vector, info: StoreInfo) -> None:
-    if vector.shape != (info.dimensions,):
-        raise InputError(
-            f"The store holds vectors of {info.dimensions} numbers, from {info.embedding_model}, "
-            f"but was given one of shape {vector.shape}. Use that model, or run `flink-memory reindex`."
-        )
-    if not np.isfinite(vector).all():
-        raise InputError("A vector holds NaN or infinity. Check the embedding model.")
-
-
-def check_points(points: Iterable[Point], info: StoreInfo) -> None:
-    """Refuse what Qdrant would reject halfway through a write, or would store as something else."""
-    for point in points:
-        if not _is_uuid(point.id):
-            raise InputError("A point's id must be a UUID in lower case, with hyphens.")
-        if not 1 <= point.version <= 2**53:
-            raise InputError(f"The version of point {point.id} must be from 1 to 2**53.")
-        if not all(_is_name(name) and math.isfinite(value) for name, value in point.numbers.items()):
-            raise InputError(f"The numbers of point {point.id} must be finite, and named with a-z, 0-9, _.")
-        if point.terms and not 0 <= min(point.terms) <= max(point.terms) < 2**32:
-            raise InputError(f"The terms of point {point.id} must be from 0 to 2**32 - 1.")
-        if point.vector is not None:
-            check_vector(point.vector, info)
 
 
 def _halves(number: float) -> dict[str, int]:
@@ -162,7 +126,7 @@ def info_of(stored: Any, place: str) -> StoreInfo:
 
 
 class Filters:
-    """Translates conditions into the engine's classes, or into the dictionaries of a request."""
+    """Translates simplified conditions into the engine's classes, or into the dictionaries of a request."""
 
     def __init__(self, library: Any, has_id: Callable[[list[str]], Any], bounds: Callable[..., Any]) -> None:
         self._library = library
@@ -186,8 +150,6 @@ class Filters:
 
     def _condition(self, where: Where) -> Any:
         match self._alternatives(where):
-            case []:  # Nothing matches, but Qdrant ignores an empty `should`.
-                return self.has_id([])
             case [only]:
                 return only
             case several:
@@ -199,20 +161,19 @@ class Filters:
             case Scope(scope):
                 return [self._keyword("scope", [scope])]
             case Tagged(tags):
-                return [self._keyword("tags", list(tags))] if tags else []
+                return [self._keyword("tags", list(tags))]
             case Compare(name, op, bound) if name in ORDER:
                 return [self._bounded(name, **{op: bound})]
             case Compare(name, op, bound):
-                possible = _is_name(name) and not math.isnan(bound)
-                return self._compare(f"numbers.{name}", op, **_halves(bound)) if possible else []
+                return self._compare(f"numbers.{name}", op, **_halves(bound))
             case All() | Not():
                 return [self.translate(where)]
-            case AnyOf(parts):
+            case AnyOf(parts) if parts:  # Qdrant would take an empty `should` to admit every point.
                 return [condition for part in parts for condition in self._alternatives(part)]
             case Owner(owner):
                 return [self._keyword("owner", [owner])]
             case Ids(ids):
-                return [self.has_id(possible_ids(ids))]
+                return [self.has_id(list(ids))]
         raise unknown_condition(where)
 
     def _compare(self, key: str, op: str, high: int, low: int) -> list[Any]:

@@ -21,11 +21,11 @@ import numpy as np
 
 from flink_memory.errors import ConfigError, StoreError, StoreInUseError, StoreUnavailableError
 from flink_memory.stores import schema
-from flink_memory.stores.base import FORMAT, Convert, StoreInfo, VectorStore
+from flink_memory.stores.base import FORMAT, PAGE, Convert, StoreInfo, VectorStore
 from flink_memory.stores.connection import Connection, File, Refused, Transient
 from flink_memory.stores.filters import All, Where
 from flink_memory.stores.point import ORDER, Point, Vector
-from flink_memory.stores.schema import DENSE, PAGE, PLAIN, TERMS
+from flink_memory.stores.schema import DENSE, PLAIN, TERMS
 from flink_memory.stores.server_layout import Layout
 from flink_memory.stores.server_reads import Json, ServerReads, translate
 
@@ -167,7 +167,7 @@ class QdrantServer(VectorStore):
 
     async def get(self, ids: Collection[str], *, whole: bool = False) -> list[Point]:
         self._live()
-        return [_point_of(record, whole) for record in await self._reads.get(schema.possible_ids(ids), whole)]
+        return [_point_of(record, whole) for record in await self._reads.get(list(ids), whole)]
 
     async def scan(self, where: Where, *, whole: bool = False) -> AsyncIterator[list[Point]]:
         self._live()
@@ -192,9 +192,6 @@ class QdrantServer(VectorStore):
         return await self._reads.count(translate(where))
 
     async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
-        schema.check_vector(vector, self._live())
-        if limit <= 0:
-            return {}
         return await self._search(_dense(vector), DENSE, translate(where), limit, self._layout.search())
 
     async def containing(self, terms: Sequence[int], where: Where) -> dict[str, int]:
@@ -316,7 +313,6 @@ class QdrantServer(VectorStore):
         self._info = raised
 
     async def _upsert(self, name: str, points: Sequence[Point], info: StoreInfo) -> None:
-        schema.check_points(points, info)
         for batch in _batches(points, info):
             by_version = defaultdict(list)
             for point in batch:

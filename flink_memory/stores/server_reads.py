@@ -13,8 +13,9 @@ from flink_memory.batching import Batcher
 from flink_memory.errors import StoreUnavailableError
 from flink_memory.loop import LOOP
 from flink_memory.stores import schema
+from flink_memory.stores.base import PAGE
 from flink_memory.stores.connection import Connection
-from flink_memory.stores.schema import PAGE, PLAIN
+from flink_memory.stores.schema import PLAIN
 
 Json = dict[str, Any]
 

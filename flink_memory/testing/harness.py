@@ -413,7 +413,7 @@ class AgentHarness:
         self._check_open()
         engine = self._engine
         client = MemoryClient(
-            engine.store,
+            engine.given_store,
             engine.embedder,
             engine.chat_models(None),
             job_identifier=engine.job,

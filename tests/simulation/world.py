@@ -63,6 +63,7 @@ class Job:
         return Engine(self.name, store, HashingEmbedder(16), lambda _: model, wall_clock=self.clock)
 
     async def open(self, checkpoint=None):
+        await self.client.engine.open()
         self.subtasks = [
             new_subtask(workload.act, self.engine, OPTIONS, self.start_id, i) for i in range(PARALLELISM)
         ]

@@ -6,6 +6,7 @@ import pytest
 
 from flink_memory.loop import Lease, wait
 from flink_memory.stores import hot
+from flink_memory.stores.checked import Checked
 from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.stores.filters import Ids, Scope
 from tests.stores.points import INFO, id_of, point, random_point, random_where, unit
@@ -15,7 +16,7 @@ from tests.stores.points import INFO, id_of, point, random_point, random_where, 
 def store(tmp_path, monkeypatch, request):
     monkeypatch.setattr(hot, "SEARCHES", 1)
     monkeypatch.setattr(hot, "SMALLEST", 0)
-    store = EmbeddedQdrant(tmp_path, cache_mb=request.param)
+    store = Checked(EmbeddedQdrant(tmp_path, cache_mb=request.param))
     with Lease():
         wait(store.create(INFO))
         yield store

@@ -18,6 +18,7 @@ from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.reranker import Reranker
 from flink_memory.stores.base import StoreInfo, VectorStore
+from flink_memory.stores.checked import Checked
 from flink_memory.stores.point import Vector
 
 _DEFAULTS = SetSettings()
@@ -47,6 +48,9 @@ class Engine:
     chat_retention: str | None = None
 
     def __post_init__(self) -> None:
+        #: The object that the user or the job file gave, for its name and its `path`.
+        self.given_store = self.store
+        self.store = self.store if isinstance(self.store, Checked) else Checked(self.store)
         #: The size of the store's vectors, once it is open.
         self.dimensions: int | None = None
         #: The embedder, in the form that goes with the store's vectors.
