@@ -9,13 +9,15 @@ from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 ROOT = Path(__file__).parents[1]
 ONLY_FOR_JOBS = {"apache-flink", "find-libpython", "setuptools"}
+#: The extras that a reader has no use for.
+NO_USE = {"dev", "flink-agents"}
 
 
 class Requirements(MetadataHookInterface):
     def update(self, metadata: dict) -> None:
         main = load_toml(str(ROOT / "pyproject.toml"))["project"]
         by_name = {re.split(r"[<>=;]", line)[0]: line for line in main["dependencies"]}
-        extras = {name: main["optional-dependencies"][name] for name in ("local", "onnx", "mcp", "langgraph")}
+        extras = {name: lines for name, lines in main["optional-dependencies"].items() if name not in NO_USE}
         metadata["version"] = main["version"]
         metadata["optional-dependencies"] = extras | {"litellm": [by_name.pop("litellm")]}
         metadata["dependencies"] = [line for name, line in by_name.items() if name not in ONLY_FOR_JOBS]

@@ -60,6 +60,7 @@ ROWS = {
 }
 HEAVY = {
     "litellm",
+    "psycopg",
     "pyflink",
     "qdrant_client",
     "qdrant_edge",

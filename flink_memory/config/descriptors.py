@@ -25,7 +25,10 @@ _SHORT_NAMES = {
         "sentence-transformers": "flink_memory.models.sentence_transformers:SentenceTransformerEmbedder",
     },
     ResourceType.RERANKER: {"cross-encoder": "flink_memory.models.reranker:CrossEncoderReranker"},
-    ResourceType.VECTOR_STORE: {"qdrant": "flink_memory.stores.qdrant:qdrant"},
+    ResourceType.VECTOR_STORE: {
+        "qdrant": "flink_memory.stores.qdrant:qdrant",
+        "postgres": "flink_memory.stores.postgres:PostgresStore",
+    },
 }
 _BASES = {
     ResourceType.CHAT_MODEL: "flink_memory.models.chat:ChatModel",

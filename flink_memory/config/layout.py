@@ -98,7 +98,7 @@ class Scope(Section):
     rerankers: Entries[ResourceEntry] = ()
     """Rerankers. The built-in clazz name is cross-encoder."""
     vector_stores: Entries[ResourceEntry] = ()
-    """Stores. The built-in clazz name is qdrant, with path for an embedded store or url for a server."""
+    """Stores. Built in are qdrant, with path if it is embedded or url for a server, and postgres."""
 
     @property
     def resources(self) -> ResourceEntries:
