@@ -44,13 +44,17 @@ def is_property(member):
     return member.is_attribute and "property" in member.labels
 
 
+def is_internal(thing):
+    return thing.docstring and thing.docstring.value.startswith("Internal")
+
+
 def public_members(parent):
     return [
         member
         for member in parent.members.values()
         if not member.is_alias
         and not member.name.startswith("_")
-        and not (member.docstring and member.docstring.value.startswith("Internal"))
+        and not is_internal(member)
         and (member.is_class or member.is_function or is_property(member))
     ]
 
@@ -60,7 +64,7 @@ def reached_from(thing):
     if thing.is_module:
         return public_members(thing)
     if thing.is_class:
-        return [*public_members(thing), *thing.mro()]
+        return [*public_members(thing), *(base for base in thing.mro() if not is_internal(base))]
     if not isinstance(thing.annotation, griffe.Expr):
         return []
     names = [part for part in thing.annotation.iterate(flat=True) if isinstance(part, griffe.ExprName)]

@@ -1,9 +1,8 @@
-"""Requests to a Qdrant server: its address, TLS, time-outs, retries, and errors that hold no secrets."""
+"""Requests to a Qdrant server: its address, TLS, time-outs, and errors that hold no secrets."""
 
 from __future__ import annotations
 
 import asyncio
-import math
 import os
 import re
 import ssl
@@ -16,16 +15,15 @@ from urllib.parse import urlsplit
 import aiohttp
 import httpx
 import orjson
-import tenacity
 
-from flink_memory.errors import ConfigError, StoreError, StoreUnavailableError
+from flink_memory.errors import ConfigError, StoreError
 from flink_memory.loop import LOOP, after_fork
+from flink_memory.stores.remote import Transient
 
 File = str | os.PathLike[str]
 
 #: Requests in flight. The rest queue here, where waiting does not count against the time-out.
 _CONNECTIONS = 16
-_BACK_OFF = tenacity.wait_exponential(multiplier=0.25, max=8) + tenacity.wait_random(0, 0.1)
 #: A node that has answered within so many seconds, and has not failed since, cannot have restarted.
 _READY_SECONDS = 0.5
 
@@ -38,14 +36,6 @@ class Refused(StoreError):
         self.status = status
 
 
-class Transient(Exception):
-    """One attempt failed in a way that another may not."""
-
-    def __init__(self, reason: str, retry_after: float = 0) -> None:
-        super().__init__(reason)
-        self.retry_after = retry_after
-
-
 class Connection:
     """Talks to one of the `urls`, and moves on to the next when that one fails."""
 
@@ -54,7 +44,6 @@ class Connection:
         urls: str | Sequence[str],
         api_key: str | None,
         timeout: float,
-        max_retries: int,
         ca_file: File | None,
         cert_file: File | None,
         key_file: File | None,
@@ -66,10 +55,6 @@ class Connection:
             isinstance(api_key, str) and re.fullmatch(r"[ -~]*", api_key.strip())
         ):
             raise ConfigError("Qdrant's `api_key` must be one line of ASCII text. In YAML, put it in quotes.")
-        if type(timeout) not in (int, float) or not 0 < timeout < math.inf:
-            raise ConfigError("Qdrant's `timeout` must be a number of seconds above 0.")
-        if type(max_retries) is not int or max_retries < 0:
-            raise ConfigError("Qdrant's `max_retries` must be a whole number, 0 or more.")
         self._tls = self.url.startswith("https:")
         if any(url.startswith("https:") != self._tls for url in self._urls):
             raise ConfigError("The addresses in Qdrant's `url` must all be http:// or all be https://.")
@@ -78,11 +63,10 @@ class Connection:
         if key_file and not cert_file:
             raise ConfigError("Qdrant's `key_file` needs its certificate, in `cert_file`.")
         self._api_key = (api_key or "").strip() or None
-        self.timeout = timeout
+        self._timeout = timeout
         #: A node that comes back answers from its old replicas until it has caught up, so it must be asked.
         self.checks_readiness = False
         self._ready_until = 0.0
-        self._max_retries = max_retries
         self._files = [Path(file).expanduser() if file else None for file in (ca_file, cert_file, key_file)]
         self._session: aiohttp.ClientSession | None = None
         self._slots = asyncio.Semaphore(_CONNECTIONS)
@@ -109,7 +93,7 @@ class Connection:
                 # Compressing an answer takes the server longer than sending it does.
                 headers={"content-type": "application/json", "accept-encoding": "identity"}
                 | ({"api-key": self._api_key} if self._api_key else {}),
-                timeout=aiohttp.ClientTimeout(self.timeout),
+                timeout=aiohttp.ClientTimeout(self._timeout),
                 cookie_jar=aiohttp.DummyCookieJar(loop=LOOP),
             )
 
@@ -125,23 +109,8 @@ class Connection:
         body: Any = None,
         read: Callable[[Any], Any] = lambda reply: reply["result"],
     ) -> Any:
-        """Make a request, which must be safe to repeat. `read` takes what is wanted from its answer."""
+        """Make one attempt at a request. `read` takes what is wanted from its answer."""
         data = None if body is None else orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(Transient),
-            stop=tenacity.stop_after_attempt(self._max_retries + 1),
-            wait=_pause,
-            reraise=True,
-        )
-        try:
-            return await retrying(self._attempt, method, path, data, read)
-        except Transient as error:
-            raise StoreUnavailableError(
-                f"The Qdrant server at {self.url} failed {self._max_retries + 1} time(s) in a row ({error}). "
-                "Check that it is running and that `url` is right, or raise `timeout` or `max_retries`."
-            ) from None
-
-    async def _attempt(self, method: str, path: str, data: bytes | None, read: Callable[[Any], Any]) -> Any:
         async with self._slots:
             url = self.url
             try:
@@ -170,7 +139,7 @@ class Connection:
             ) as response:
                 content = await response.read()
         except asyncio.TimeoutError:
-            raise Transient(f"no answer within {self.timeout:g} s") from None
+            raise Transient(f"no answer within {self._timeout:g} s") from None
         except aiohttp.ClientError as error:
             raise self._transport_error(error) from None
         if response.status >= 300:
@@ -222,11 +191,6 @@ class Connection:
                 "PEM file, on every machine that runs the job."
             ) from None
         return context
-
-
-def _pause(state: tenacity.RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    return max(_BACK_OFF(state), min(getattr(error, "retry_after", 0), 30))
 
 
 def _route(url: str) -> tuple[str, str | None]:

@@ -6,6 +6,7 @@ A read never joins a request that has been sent, so it sees every write that end
 from __future__ import annotations
 
 import contextlib
+import math
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
 from typing import Any, Generic, TypeVar
@@ -41,14 +42,16 @@ class Transient(Exception):
 
 
 class RemoteStore(VectorStore, Generic[Query]):
-    """The points are in one *generation*: a collection, table or index, which the store's name refers to.
+    """Internal: the base of the built-in stores on a server.
+
+    The points are in one *generation*: a collection, table or index, which the store's name refers to.
 
     Each of a subclass's abstract methods makes one attempt, must be safe to repeat, and raises `Transient`
     if another may work. Its `select`, `nearest` and other reads make a `Query`, and pass it to `ask`.
     """
 
     def __init__(self, timeout: float, max_retries: int) -> None:
-        if type(timeout) not in (int, float) or not timeout > 0:
+        if type(timeout) not in (int, float) or not 0 < timeout < math.inf:
             raise ConfigError("A store's `timeout` must be a number of seconds, more than 0.")
         if type(max_retries) is not int or max_retries < 0:
             raise ConfigError("A store's `max_retries` must be a whole number, 0 or more.")
@@ -170,10 +173,7 @@ class RemoteStore(VectorStore, Generic[Query]):
     async def rebuild(
         self, info: StoreInfo, convert: Convert, progress: Callable[[int], None] | None = None
     ) -> None:
-        older = await self.retried(self.generations)
-        draft = max(older, default=0) + 1
-        if not await self.retried(self.make, draft, info):
-            raise StoreInUseError(f"Another rebuild of {self!r} has just begun. Try again when it has ended.")
+        older, draft = await self.retried(self._begin_draft, info)
         try:
             await self.copy(lambda points: self._write(points, draft), convert, progress)
         except Exception:
@@ -184,6 +184,14 @@ class RemoteStore(VectorStore, Generic[Query]):
         await self.retried(self.describe)
         for generation in older:
             await self.retried(self.drop, generation)
+
+    async def _begin_draft(self, info: StoreInfo) -> tuple[list[int], int]:
+        """A retry takes the next number, since it cannot tell its own half-made draft from another's."""
+        older = await self.generations()
+        draft = max(older, default=0) + 1
+        if not await self.make(draft, info):
+            raise StoreInUseError(f"Another rebuild of {self!r} has just begun. Try again when it has ended.")
+        return older, draft
 
     async def _write(self, points: Sequence[Point], generation: int | None) -> None:
         for batch in _batches(points):

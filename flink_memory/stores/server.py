@@ -1,33 +1,40 @@
 """A store on a Qdrant server.
 
 The store's name is an alias of one collection, `<name>--<generation>`. The alias appears only when the
-collection is complete, and a rebuild moves it to the next generation in one step.
+collection is complete, and a rebuild moves it to the next generation in one step. Points and queries are
+sent as plain JSON, because qdrant-client's models cost milliseconds for each request.
 """
 
 from __future__ import annotations
 
-import contextlib
+import asyncio
 import dataclasses
 import functools
-import hashlib
+import importlib
 import json
 import logging
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flink_memory.errors import ConfigError, StoreError, StoreInUseError, StoreUnavailableError
+from flink_memory.errors import ConfigError, StoreError
 from flink_memory.stores import schema
-from flink_memory.stores.base import FORMAT, PAGE, Convert, StoreInfo, VectorStore
-from flink_memory.stores.connection import Connection, File, Refused, Transient
-from flink_memory.stores.filters import All, Where
+from flink_memory.stores.base import FORMAT, StoreInfo
+from flink_memory.stores.connection import Connection, File, Refused
+from flink_memory.stores.filters import Where
 from flink_memory.stores.point import ORDER, Point, Vector
+from flink_memory.stores.remote import RemoteStore, Transient
 from flink_memory.stores.schema import DENSE, PLAIN, TERMS
 from flink_memory.stores.server_layout import Layout
-from flink_memory.stores.server_reads import Json, ServerReads, translate
+
+if TYPE_CHECKING:
+    from flink_memory.stores.server_admin import Admin
+
+Json = dict[str, Any]
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +43,21 @@ log = logging.getLogger(__name__)
 MINIMUM_VERSION = (1, 19)
 
 _METADATA = "flink_memory"
-#: Well below the 32 MB that Qdrant accepts by default.
-_REQUEST_BYTES = 8 << 20
+#: Qdrant cannot count for several filters at once, so a count that shares a request lists up to so many ids.
+_LISTED = 512
 _dense = functools.partial(np.ascontiguousarray, dtype=np.float32)
+_translate = schema.Filters(
+    SimpleNamespace(Filter=dict, FieldCondition=dict, MatchValue=dict, MatchAny=dict),
+    has_id=lambda ids: {"has_id": ids},
+    bounds=dict,
+).translate
 
 
-class QdrantServer(VectorStore):
+class _Count(Json):
+    """A query whose hits are wanted only for their number."""
+
+
+class QdrantServer(RemoteStore[Json]):
     """A store on a Qdrant server, which any number of processes can share.
 
     The server must be Qdrant 1.19 or later. It is first contacted when the store is opened.
@@ -108,6 +124,7 @@ class QdrantServer(VectorStore):
         quantization: str | None = None,
         write_ordering: str = "strong",
     ) -> None:
+        super().__init__(timeout, max_retries)
         name = collection if isinstance(collection, str) else ""
         if not re.fullmatch(r"\w[\w.-]{0,199}", name, re.ASCII) or "--" in name or name == "aliases":
             raise ConfigError(
@@ -126,9 +143,9 @@ class QdrantServer(VectorStore):
         self._sorts = False
         #: What must be changed in the collection's settings before a point is.
         self._corrections: Json = {}
-        self._connection = Connection(url, api_key, timeout, max_retries, ca_file, cert_file, key_file)
+        self._connection = Connection(url, api_key, timeout, ca_file, cert_file, key_file)
         self._call = self._connection.call
-        self._reads = ServerReads(self._connection, collection)
+        self._points = f"/collections/{collection}/points"
         self._info: StoreInfo | None = None
         self.url = self._connection.url
         self.collection = collection
@@ -136,200 +153,12 @@ class QdrantServer(VectorStore):
     def __repr__(self) -> str:
         return f"QdrantServer({self.url!r}, collection={self.collection!r})"
 
-    async def open(self) -> StoreInfo | None:
+    @property
+    def server(self) -> str:
+        return f"The Qdrant server at {self._connection.url}"
+
+    async def connect(self) -> None:
         self._connection.open()
-        try:
-            await self._check_version()
-            await self._describe()
-        except BaseException:
-            await self.close()
-            raise
-        return self._info
-
-    async def create(self, info: StoreInfo) -> StoreInfo:
-        generations = await self._generations()
-        if existing := await self._describe():
-            return existing
-        if any(generations):
-            raise StoreError(
-                f"The alias {self.collection!r} at {self.url} is gone, but its data may be in the collection "
-                f"{self._name(max(generations))!r}. Point the alias at that collection, or delete it."
-            )
-        # Everybody who creates at once builds the same collection, so any of them can finish it.
-        first = self._name(0)
-        await self._create_collection(first, info, self._wanted)
-        await self._correct(first)
-        await self._create_indexes(first, self._wanted)
-        if not await self._describe():
-            await self._point_alias(first)
-            await self._describe()
-        return self._live()
-
-    async def get(self, ids: Collection[str], *, whole: bool = False) -> list[Point]:
-        self._live()
-        return [_point_of(record, whole) for record in await self._reads.get(list(ids), whole)]
-
-    async def scan(self, where: Where, *, whole: bool = False) -> AsyncIterator[list[Point]]:
-        self._live()
-        async for records in self._reads.scroll(translate(where), whole or PLAIN, whole):
-            yield [_point_of(record, whole) for record in records]
-
-    async def first(self, where: Where, limit: int, *, descending: bool = False) -> list[Point]:
-        self._live()
-        if not self._sorts:
-            return await super().first(where, limit)
-
-        async def read(where: Where, field: str, limit: int) -> list[tuple[str, Json]]:
-            order = {"order_by": {"key": field, "direction": "desc" if descending else "asc"}}
-            query = {"query": order, "filter": translate(where), "limit": limit}
-            hits = await self._reads.query(query | {"with_payload": [*PLAIN, *ORDER]})
-            return [(hit["id"], hit["payload"]) for hit in hits]
-
-        return await schema.first(read, where, limit)
-
-    async def count(self, where: Where) -> int:
-        self._live()
-        return await self._reads.count(translate(where))
-
-    async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
-        return await self._search(_dense(vector), DENSE, translate(where), limit, self._layout.search())
-
-    async def containing(self, terms: Sequence[int], where: Where) -> dict[str, int]:
-        self._live()
-        condition = translate(where)
-        masks: dict[str, int] = {}
-        for shift, vector in schema.mask_queries(terms, dict):
-            limit = schema.MATCHES
-            while len(hits := await self._search(vector, TERMS, condition, limit, {"exact": True})) == limit:
-                limit *= 16
-            schema.add_masks(masks, hits.items(), shift)
-        return masks
-
-    async def write(self, points: Sequence[Point]) -> None:
-        info = self._live()
-        for name, wanted in self._wanted.given.items():
-            if wanted != (found := getattr(self._layout, name)):
-                raise StoreError(
-                    f"{self!r} was made with `{name}: {str(found).lower()}`. Leave that option out, or stop "
-                    "its jobs and run `flink-memory purge`, which copies the store into the new layout."
-                )
-        if self._corrections:
-            await self._correct(self.collection)
-        if info.format < FORMAT:
-            await self._raise_format()
-        await self._upsert(self.collection, points, info)
-
-    async def remove(self, where: Where) -> None:
-        self._live()
-        if self._corrections:
-            await self._correct(self.collection)
-        await self._update(self.collection, [{"delete": {"filter": translate(where)}}])
-
-    async def flush(self) -> None:
-        """Nothing to do: the server keeps its own write-ahead log, and has no call to flush it."""
-        self._live()
-
-    async def rebuild(
-        self, info: StoreInfo, convert: Convert, progress: Callable[[int], None] | None = None
-    ) -> None:
-        self._live()
-        older = await self._generations()
-        draft = self._name(max(older, default=0) + 1)
-        layout = self._wanted.over(self._layout)
-        if not await self._create_collection(draft, info, layout):
-            raise StoreInUseError(f"Another rebuild of {self!r} has just begun. Try again when it has ended.")
-        try:
-            await self._correct(draft)
-            await self._create_indexes(draft, layout)
-            done, copied, now = 0, hashlib.sha256(), hashlib.sha256()
-            async for page in self.scan(All(), whole=True):
-                done += len(page)
-                copied.update("".join(f"{point.id}:{point.version} " for point in page).encode())
-                await self._upsert(draft, await convert(page), info)
-                if progress:
-                    progress(done)
-            # A server has no lock to hold, so look for changes that the swap would undo.
-            async for records in self._reads.scroll(translate(All()), ["version"], False):
-                now.update(
-                    "".join(f"{each['id']}:{each['payload']['version']} " for each in records).encode()
-                )
-            if now.digest() != copied.digest():
-                raise StoreInUseError(
-                    f"{self!r} was written to during the rebuild, so it was left as it is. "
-                    "Stop every job and client that uses it, then try again."
-                )
-        except Exception:
-            with contextlib.suppress(StoreError):  # The next rebuild deletes it otherwise.
-                await self._delete_collection(draft)
-            raise
-        await self._point_alias(draft)
-        await self._describe()
-        for generation in older:
-            await self._delete_collection(self._name(generation))
-
-    async def close(self) -> None:
-        self._info = None
-        await self._connection.close()
-
-    def _live(self) -> StoreInfo:
-        if self._info is None:
-            raise StoreError(f"The store at {self.url} is not open. Call `open`, and `create` if it is new.")
-        return self._info
-
-    async def _search(
-        self, vector: Any, using: str, condition: Json, limit: int, how: Json
-    ) -> dict[str, float]:
-        query = {"query": {"nearest": vector}, "using": using, "filter": condition, "limit": limit}
-        return {hit["id"]: hit["score"] for hit in await self._reads.query(query | {"params": how})}
-
-    async def _correct(self, name: str) -> None:
-        found = await self._collection(name)
-        if found and (request := self._wanted.corrections(found["config"])):
-            try:
-                await self._call("PATCH", f"/collections/{name}", request)
-            except StoreUnavailableError:
-                raise
-            except StoreError as error:
-                raise StoreError(
-                    f"{self!r} has settings with which a restarted node can hide writes. To correct them, "
-                    f"write once with a key that may manage collections, or send PATCH /collections/{name} "
-                    f"with {json.dumps(request)}. {error}"
-                ) from None
-        if name == self.collection:
-            self._corrections = {}
-
-    async def _raise_format(self) -> None:
-        """An earlier release then refuses the store. A key that may not manage collections still writes."""
-        raised = dataclasses.replace(self._live(), format=FORMAT)
-        metadata = {_METADATA: dataclasses.asdict(raised)}
-        try:
-            await self._call("PATCH", f"/collections/{self.collection}", {"metadata": metadata})
-        except StoreUnavailableError:
-            raise
-        except StoreError as error:
-            log.warning(
-                "%r keeps its old format number, so keep earlier releases away from it. %s", self, error
-            )
-        self._info = raised
-
-    async def _upsert(self, name: str, points: Sequence[Point], info: StoreInfo) -> None:
-        for batch in _batches(points, info):
-            by_version = defaultdict(list)
-            for point in batch:
-                vectors, payload = schema.vectors_of(point, _dense, dict), schema.payload_of(point)
-                by_version[point.version].append({"id": point.id, "vector": vectors, "payload": payload})
-            upserts = [{"points": group, "update_filter": _below(v)} for v, group in by_version.items()]
-            await self._update(name, [{"upsert": upsert} for upsert in upserts])
-
-    async def _update(self, name: str, operations: list[Json]) -> None:
-        def applied(reply: Json) -> None:
-            if any(result["status"] != "completed" for result in reply["result"]):
-                raise Transient("an update was not applied in time")
-
-        path = f"/collections/{name}/points/batch?wait=true&ordering={self._ordering}"
-        await self._call("POST", path, {"operations": operations}, applied)
-
-    async def _check_version(self) -> None:
         try:
             version = await self._call("GET", "/", read=lambda reply: str(reply["version"]))
         except Refused:
@@ -341,10 +170,11 @@ class QdrantServer(VectorStore):
                 "after a restart, older ones can hide acknowledged writes and bring deleted points back."
             )
 
-    async def _describe(self) -> StoreInfo | None:
-        """Read what the store was made for, and how."""
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def describe(self) -> StoreInfo | None:
         if (found := await self._collection(self.collection)) is None:
-            self._info = None
             return None
         self._info = found["info"]
         self._layout, self._sorts = Layout.of(found["config"]), set(ORDER) <= set(found["payload_schema"])
@@ -358,6 +188,150 @@ class QdrantServer(VectorStore):
         self._connection.checks_readiness = self._layout.replicas != 1
         return self._info
 
+    async def generations(self) -> list[int]:
+        pattern = re.compile(rf"{re.escape(self.collection)}--(0|[1-9][0-9]*)")
+        names = await (await self._admin()).names()
+        return [int(match[1]) for name in names if (match := pattern.fullmatch(name))]
+
+    async def make(self, generation: int, info: StoreInfo) -> bool:
+        admin, name, is_new = await self._admin(), self._name(generation), True
+        layout = self._wanted.over(self._layout) if generation else self._wanted
+        try:
+            await admin.create(name, info.dimensions, layout, _metadata(info))
+        except Refused:
+            if await self._collection(name) is None:
+                raise
+            is_new = False
+        await self._correct(name)
+        await admin.index(name, layout)
+        return is_new
+
+    async def switch(self, generation: int, *, replace: bool) -> None:
+        await (await self._admin()).point_alias(self.collection, self._name(generation))
+
+    async def drop(self, generation: int) -> None:
+        await (await self._admin()).delete(self._name(generation))
+
+    async def look_up(self, ids: list[str], whole: bool) -> list[Point]:
+        request = {"ids": ids, "with_payload": whole or PLAIN, "with_vector": whole}
+        return [_point_of(record, whole) for record in await self._call("POST", self._points, request)]
+
+    async def answer(self, queries: list[Json]) -> Sequence[Any]:
+        if len(queries) == 1 and isinstance(queries[0], _Count):
+            return [await self._count(queries[0]["filter"])]
+        results = await self._call("POST", f"{self._points}/query/batch", {"searches": queries})
+        return [result["points"] for result in results]
+
+    async def select(self, where: Where, after: str | None, limit: int, whole: bool) -> list[Point]:
+        request = {"filter": _translate(where), "with_payload": whole or PLAIN, "with_vector": whole}
+        if after is None and not whole:
+            # Most scans have one page. A query with no vector gives that page, and can share its request.
+            records = await self.ask(request | {"limit": limit})
+        else:
+            request |= {"offset": after, "limit": limit + 1}  # The page starts at the offset, not after it.
+            records = (await self.retried(self._call, "POST", f"{self._points}/scroll", request))["points"]
+        return [_point_of(record, whole) for record in records if record["id"] != after][:limit]
+
+    async def first(self, where: Where, limit: int, *, descending: bool = False) -> list[Point]:
+        if not self._sorts:
+            return await super().first(where, limit)
+
+        async def read(where: Where, field: str, limit: int) -> list[tuple[str, Json]]:
+            order = {"order_by": {"key": field, "direction": "desc" if descending else "asc"}}
+            query = {"query": order, "filter": _translate(where), "limit": limit}
+            hits = await self.ask(query | {"with_payload": [*PLAIN, *ORDER]})
+            return [(hit["id"], hit["payload"]) for hit in hits]
+
+        return await schema.first(read, where, limit)
+
+    async def count(self, where: Where) -> int:
+        found = await self.ask(query := _Count(filter=_translate(where), limit=_LISTED))
+        if isinstance(found, int):
+            return found
+        return len(found) if len(found) < _LISTED else await self.retried(self._count, query["filter"])
+
+    async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
+        return await self._search(_dense(vector), DENSE, _translate(where), limit, self._layout.search())
+
+    async def containing(self, terms: Sequence[int], where: Where) -> dict[str, int]:
+        condition = _translate(where)
+        masks: dict[str, int] = {}
+        for shift, vector in schema.mask_queries(terms, dict):
+            limit = schema.MATCHES
+            while len(hits := await self._search(vector, TERMS, condition, limit, {"exact": True})) == limit:
+                limit *= 16
+            schema.add_masks(masks, hits.items(), shift)
+        return masks
+
+    async def upsert(self, points: list[Point], generation: int | None) -> None:
+        if generation is None:
+            await self._prepare_to_write()
+        by_version = defaultdict(list)
+        for point in points:
+            vectors, payload = schema.vectors_of(point, _dense, dict), schema.payload_of(point)
+            by_version[point.version].append({"id": point.id, "vector": vectors, "payload": payload})
+        upserts = [{"points": group, "update_filter": _below(v)} for v, group in by_version.items()]
+        await self._update(self._name(generation), [{"upsert": upsert} for upsert in upserts])
+
+    async def delete(self, where: Where) -> None:
+        if self._corrections:
+            await self._correct(self.collection)
+        await self._update(self.collection, [{"delete": {"filter": _translate(where)}}])
+
+    async def _count(self, condition: Json) -> int:
+        request = {"filter": condition, "exact": True}
+        return (await self._call("POST", f"{self._points}/count", request))["count"]
+
+    async def _search(
+        self, vector: Any, using: str, condition: Json, limit: int, how: Json
+    ) -> dict[str, float]:
+        query = {"query": {"nearest": vector}, "using": using, "filter": condition, "limit": limit}
+        return {hit["id"]: hit["score"] for hit in await self.ask(query | {"params": how})}
+
+    async def _update(self, name: str, operations: list[Json]) -> None:
+        def applied(reply: Json) -> None:
+            if any(result["status"] != "completed" for result in reply["result"]):
+                raise Transient("an update was not applied in time")
+
+        path = f"/collections/{name}/points/batch?wait=true&ordering={self._ordering}"
+        await self._call("POST", path, {"operations": operations}, applied)
+
+    async def _prepare_to_write(self) -> None:
+        for name, wanted in self._wanted.given.items():
+            if wanted != (found := getattr(self._layout, name)):
+                raise StoreError(
+                    f"{self!r} was made with `{name}: {str(found).lower()}`. Leave that option out, or stop "
+                    "its jobs and run `flink-memory purge`, which copies the store into the new layout."
+                )
+        if self._corrections:
+            await self._correct(self.collection)
+        if self._info and self._info.format < FORMAT:
+            await self._raise_format(dataclasses.replace(self._info, format=FORMAT))
+
+    async def _correct(self, name: str) -> None:
+        found = await self._collection(name)
+        if found and (request := self._wanted.corrections(found["config"])):
+            try:
+                await (await self._admin()).change(name, request)
+            except StoreError as error:
+                raise StoreError(
+                    f"{self!r} has settings with which a restarted node can hide writes. To correct them, "
+                    f"write once with a key that may manage collections, or send PATCH /collections/{name} "
+                    f"with {json.dumps(request)}. {error}"
+                ) from None
+        if name == self.collection:
+            self._corrections = {}
+
+    async def _raise_format(self, raised: StoreInfo) -> None:
+        """An earlier release then refuses the store. A key that may not manage collections still writes."""
+        try:
+            await (await self._admin()).change(self.collection, {"metadata": _metadata(raised)})
+        except StoreError as error:
+            log.warning(
+                "%r keeps its old format number, so keep earlier releases away from it. %s", self, error
+            )
+        self._info = raised
+
     async def _collection(self, name: str) -> Json | None:
         """The server's description, with the `StoreInfo` added as `info`. Refuses a foreign collection."""
         try:
@@ -369,37 +343,17 @@ class QdrantServer(VectorStore):
         stored = (found["config"].get("metadata") or {}).get(_METADATA)
         return found | {"info": schema.info_of(stored, f"The collection {name!r} at {self.url}")}
 
-    def _name(self, generation: int) -> str:
-        return f"{self.collection}--{generation}"
+    async def _admin(self) -> Admin:
+        """The import is slow, so it does not run on the loop."""
+        module = await asyncio.to_thread(importlib.import_module, "flink_memory.stores.server_admin")
+        return module.Admin(self._connection)
 
-    async def _generations(self) -> list[int]:
-        pattern = re.compile(rf"{re.escape(self.collection)}--(0|[1-9][0-9]*)")
-        listed = (await self._call("GET", "/collections"))["collections"]
-        return [int(match[1]) for each in listed if (match := pattern.fullmatch(each["name"]))]
+    def _name(self, generation: int | None) -> str:
+        return self.collection if generation is None else f"{self.collection}--{generation}"
 
-    async def _create_collection(self, name: str, info: StoreInfo, layout: Layout) -> bool:
-        """Returns False if it was there already."""
-        request = layout.collection(info.dimensions) | {"metadata": {_METADATA: dataclasses.asdict(info)}}
-        try:
-            await self._call("PUT", f"/collections/{name}", request)
-        except Refused:
-            if await self._collection(name) is None:
-                raise
-            return False
-        return True
 
-    async def _create_indexes(self, name: str, layout: Layout) -> None:
-        for field, index in layout.indexes().items():
-            request = {"field_name": field, "field_schema": index}
-            await self._call("PUT", f"/collections/{name}/index?wait=true", request)
-
-    async def _point_alias(self, name: str) -> None:
-        """Creating an alias that exists moves it."""
-        action = {"create_alias": {"collection_name": name, "alias_name": self.collection}}
-        await self._call("POST", "/collections/aliases", {"actions": [action]})
-
-    async def _delete_collection(self, name: str) -> None:
-        await self._call("DELETE", f"/collections/{name}")
+def _metadata(info: StoreInfo) -> Json:
+    return {_METADATA: dataclasses.asdict(info)}
 
 
 def _point_of(record: Json, whole: bool) -> Point:
@@ -417,17 +371,3 @@ def _below(version: int) -> Json:
     far = {"key": "version", "range": {"lt": version - 4}}
     near = {"key": "version", "match": {"any": list(range(version - 8, version))}}
     return {"should": [far, near]}
-
-
-def _batches(points: Sequence[Point], info: StoreInfo) -> Iterator[list[Point]]:
-    batch: list[Point] = []
-    total = 0
-    for point in points:
-        size = 3 * (len(point.body) + sum(map(len, point.tags))) + 24 * (info.dimensions + len(point.terms))
-        if batch and (len(batch) == PAGE or total + size > _REQUEST_BYTES):
-            yield batch
-            batch, total = [], 0
-        batch.append(point)
-        total += size
-    if batch:
-        yield batch

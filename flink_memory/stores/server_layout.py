@@ -6,11 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from flink_memory.errors import ConfigError
-from flink_memory.stores import schema
-from flink_memory.stores.point import ORDER
-from flink_memory.stores.schema import DENSE, EXPIRES_KEY, TERMS
-
-_QUANTIZATIONS = {"none": None, "int8": {"scalar": {"type": "int8", "always_ram": True}}}
+from flink_memory.stores.schema import DENSE
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,7 @@ class Layout:
             raise ConfigError("Qdrant's `write_consistency` needs `replicas`, and cannot be more than that.")
         if not isinstance(self.on_disk, bool | None):
             raise ConfigError("Qdrant's `on_disk` must be true or false.")
-        if self.quantization not in (None, *_QUANTIZATIONS):
+        if self.quantization not in (None, "none", "int8"):
             raise ConfigError("Qdrant's `quantization` must be int8 or none.")
 
     @classmethod
@@ -63,6 +59,10 @@ class Layout:
     def takes_minority(self) -> bool:
         return (self.write_consistency or 1) < (self.majority or 1)
 
+    @property
+    def is_quantized(self) -> bool:
+        return self.quantization == "int8"
+
     def corrections(self, config: dict[str, Any]) -> dict[str, Any]:
         """The request that undoes a collection's unsafe settings, such as a server's defaults can give it."""
         found, request = Layout.of(config), {}
@@ -73,34 +73,8 @@ class Layout:
             request["optimizers_config"] = {"prevent_unoptimized": False}
         return request
 
-    def collection(self, dimensions: int) -> dict[str, Any]:
-        """The request that creates a collection."""
-        keywords = {"full_scan_threshold": schema.KEYWORD_SCAN, "on_disk": self.on_disk}
-        return {
-            "vectors": {DENSE: {"size": dimensions, "distance": "Dot", "on_disk": self.on_disk}},
-            "sparse_vectors": {TERMS: {"index": keywords}},
-            # A search reads every point that its filter admits, however many, so no graph is built.
-            "hnsw_config": {"m": 0, "payload_m": 0, "full_scan_threshold": 2**31 - 1},
-            # Strict mode can forbid conditions on fields without an index, such as the version.
-            "strict_mode_config": {"enabled": False},
-            "shard_number": self.shards,
-            "replication_factor": self.replicas,
-            "write_consistency_factor": self.write_consistency or self.majority,
-            "quantization_config": _QUANTIZATIONS[self.quantization or "none"],
-        }
-
-    def indexes(self) -> dict[str, dict[str, Any]]:
-        indexes: dict[str, dict[str, Any]] = {
-            "scope": {"type": "keyword", "is_tenant": True},
-            "owner": {"type": "keyword"},
-            "tags": {"type": "keyword"},
-            EXPIRES_KEY: {"type": "float"},
-            **{key: {"type": "integer", "lookup": False, "range": True} for key in ORDER},
-        }
-        return {field: index | {"on_disk": self.on_disk} for field, index in indexes.items()}
-
     def search(self) -> dict[str, Any]:
         """Quantised vectors choose four times as many points as are wanted, and the full ones score those."""
-        if self.quantization == "int8":
+        if self.is_quantized:
             return {"quantization": {"rescore": True, "oversampling": 4}}
         return {"exact": True}

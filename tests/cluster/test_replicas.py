@@ -10,7 +10,7 @@ import pytest
 
 from flink_memory import StoreUnavailableError
 from flink_memory.loop import Lease, wait
-from flink_memory.stores import connection
+from flink_memory.stores import remote
 from flink_memory.stores.server import QdrantServer
 from tests.cluster.jobs import USERS, records
 from tests.cluster.processes import until
@@ -75,7 +75,7 @@ def test_memory_stays_exact_while_each_node_is_killed_and_comes_back(
 
 @pytest.mark.parametrize("count", [2, 3])
 def test_a_node_that_comes_back_never_serves_less_than_was_acknowledged(tmp_path, monkeypatch, count):
-    monkeypatch.setattr(connection, "_BACK_OFF", lambda _: 0.01)
+    monkeypatch.setattr(remote, "_BACK_OFF", lambda _: 0.01)
     with Lease(), ExitStack() as cleanup:
         nodes = start_nodes(os.environ["QDRANT_PROGRAM"], tmp_path, count, cleanup)
         stores = [QdrantServer(node.url, shards=1, replicas=count) for node in nodes]

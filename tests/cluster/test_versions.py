@@ -12,7 +12,7 @@ from tests.test_packaging import ROOT, UV, call
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1800)]
 
-TOOLS = ("pytest", "pytest-timeout", "psutil", "confluent-kafka", "qdrant-client", "hypothesis")
+TOOLS = ("pytest", "pytest-timeout", "psutil", "confluent-kafka", "hypothesis")
 TESTS = (
     "tests/cluster/test_recovery.py::test_killing_one_of_two_task_managers_on_rocksdb_and_a_server",
     "tests/cluster/test_submit.py::test_flink_run_works_twice_and_refuses_changed_files",

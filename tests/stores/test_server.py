@@ -1,8 +1,11 @@
 """What only a server store does. These tests always use the stand-in, because they break it on purpose."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 import traceback
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -322,6 +325,33 @@ def test_a_rebuild_cut_off_at_any_request_loses_nothing(standin, opened):
     assert list(standin.collections) == [standin.aliases["flink_memory"]]
 
 
+def test_a_rebuild_rides_out_a_passing_fault_at_any_request(standin, opened):
+    store = opened(standin.url)
+    wait(store.write([point(1), point(2)]))
+    for step in range(14):
+        standin.faults += [None] * step + [503]
+        wait(store.rebuild(INFO, unchanged))
+        assert not standin.faults
+        assert (wait(store.count(All())), len(standin.collections)) == (2, 1)
+
+
+def test_only_managing_collections_imports_the_client(standin, opened):
+    opened(standin.url)
+    program = f"""
+import sys
+from flink_memory.stores.qdrant import qdrant
+from tests.stores.points import *
+store = qdrant(url={standin.url!r})
+for call in (store.open(), store.write([point(1)]), store.nearest(unit(1), All(), 1), store.remove(All())):
+    wait(call)
+assert "qdrant_client" not in sys.modules
+wait(store.rebuild(INFO, unchanged))
+assert "qdrant_client" in sys.modules
+wait(store.close())
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True, timeout=300)
+
+
 def test_a_rebuild_does_not_undo_a_write_made_meanwhile(standin, opened):
     store, job = opened(standin.url), opened(standin.url)
     wait(store.write([point(1)]))
@@ -339,5 +369,5 @@ def test_a_rebuild_does_not_undo_a_write_made_meanwhile(standin, opened):
 def test_a_lost_alias_does_not_start_an_empty_store(standin, opened):
     wait(opened(standin.url).rebuild(INFO, unchanged))
     standin.aliases.clear()
-    with pytest.raises(StoreError, match="flink_memory--1"):
+    with pytest.raises(StoreError, match="in the generation 1,"):
         opened(standin.url)
