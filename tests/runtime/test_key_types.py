@@ -3,7 +3,6 @@
 from dataclasses import replace
 from uuid import uuid4
 
-import orjson
 import pytest
 
 from flink_memory import ConfigError, Fact
@@ -16,6 +15,7 @@ from flink_memory.memory.admin import catalog
 from flink_memory.memory.types.keys import canonical_key, key_value
 from flink_memory.runtime.formats import payloads, wire
 from flink_memory.runtime.runs.key_types import KeyTypes
+from flink_memory.runtime.runs.runner import JobFailure
 from tests.flink.test_run_command import command
 from tests.memory.job import new_subtask
 from tests.streams.jobs import write_job, write_lines
@@ -41,10 +41,15 @@ class Start:
             wait(subtask.open())
 
     def refusal(self, key, source=None):
+        """It fails the job even with dead-letter, so that the mended source can read the record."""
         subtask, payload = self.subtasks[source], payloads.from_source(source, b"J{}")
         subtask.add(canonical_key(key), wire.RECORD, 0, 0, payload)
-        wait(subtask.run(canonical_key(key)))
-        return (failure := subtask.receive().failure) and orjson.loads(failure)["error"]
+        try:
+            wait(subtask.run(canonical_key(key)))
+        except JobFailure as failure:
+            assert failure.lasting
+            return str(failure)
+        assert not subtask.receive().failure
 
     def keys(self):
         for subtask in self.subtasks.values():

@@ -23,6 +23,10 @@ _OTHER = {"number": "text", "text": "number"}
 _SPELT = {"number": "numbers, such as 42", "text": "text, such as '42'"}
 
 
+class KeyTypeError(InputError):
+    """A source's option is at fault, and not one record. Set aside, all its records would count as read."""
+
+
 class KeyTypes:
     """A subtask asks the store once for each source and type."""
 
@@ -41,7 +45,9 @@ class KeyTypes:
         advice = [_OTHER[kind] if kind and at in wrong else kind or "text" for at, kind in enumerate(types)]
         option = advice[0] if len(set(advice)) == 1 else f"[{', '.join(advice)}]"
         wanted = advice[wrong[0]]
-        raise InputError(
+        # A record that waited in a checkpoint keeps its key when the option is mended.
+        is_mended = origin.key_types[wrong[0]] == wanted
+        raise (InputError if is_mended else KeyTypeError)(
             f"This record's key field {origin.fields[wrong[0]]!r} has {_SPELT[_OTHER[wanted]]}, where the "
             f"job's memory has {_SPELT[wanted]}, so one person would get two memories. Give the source "
             f"'key-type: {option}'. If they are different people, give it 'key-type: as-is'."

@@ -31,6 +31,7 @@ from flink_memory.runtime.formats.key_state import KeyState
 from flink_memory.runtime.formats.wire import Finished, Request, Worked
 from flink_memory.runtime.runs import failures, retention, take_up, timers
 from flink_memory.runtime.runs.failures import RunTimeoutError
+from flink_memory.runtime.runs.key_types import KeyTypeError
 from flink_memory.runtime.runs.outage import Outage, Waiter
 from flink_memory.runtime.runs.run import Environment, Run
 from flink_memory.runtime.standing import rows
@@ -212,8 +213,9 @@ class Runner:
 
     def _give_up(self, request: Request, error: BaseException, attempts: int) -> Finished | Worked:
         trace = failures.user_traceback(error)
-        if isinstance(error, StoreError | RestoreError):
-            raise JobFailure(str(error), lasting=isinstance(error, DiskFullError | VectorSizeError))
+        if isinstance(error, StoreError | RestoreError | KeyTypeError):
+            lasting = isinstance(error, DiskFullError | VectorSizeError | KeyTypeError)
+            raise JobFailure(str(error), lasting=lasting)
         if request.kind != wire.RECORD and not (request.timer and request.timer.kind == timers.ACTION):
             return self._drop_task(request, error)
         if self._options.error_handling_strategy == "fail":
