@@ -1,8 +1,8 @@
 """Tells the records of files that a memory has read from new ones. It goes by content, and not by names.
 
 A file that begins with all the records of a known file goes on as that file. Of its other records, one with
-an event time is left out if any known file had it. One without may be the same words said again, so it is
-left out only if its file is a mended copy of one that was under way.
+an event time is left out if any known file had it, or another file of its source does. One without may be
+the same words said again, so it is left out only if its file is a mended copy of one that was under way.
 """
 
 from __future__ import annotations
@@ -40,6 +40,7 @@ class ReadFile:
     """One file: first its records as they pass, and then what `KnownFiles.identify` has made of them."""
 
     def __init__(self, source: Source, path: Path | None) -> None:
+        self.source = source.name
         self.label = str(path and path.absolute())
         self.settings = f"{settings_of(source)}.{digest(source.time, repr(source.times), size=4)}"
         self.records = 0
@@ -125,6 +126,8 @@ class KnownFiles:
         self._inputs = {name: one for name, one in self.standing.inputs.items() if one.kind == FILE}
         #: The interrupted files of which the input has a later version.
         self.replaced: list[str] = []
+        #: How many unread records are left out because two files have them.
+        self.shared = 0
 
     def identify(self, files: list[ReadFile]) -> None:
         """Name each file, and mark the records that the memory has."""
@@ -152,6 +155,22 @@ class KnownFiles:
                 file.fingerprints[: len(own)] = own
             for name in names:
                 self._compare(file, name, lists[name], is_earlier=name == earlier)
+        for source in {file.source for file in files}:
+            self._leave_out_shared([file for file in files if file.source == source and file.times])
+
+    def _leave_out_shared(self, files: list[ReadFile]) -> None:
+        """What an interrupted file has yet to read stays with it, since its bookmarks count on that."""
+        if len(files) < 2:
+            return
+        parts = [file.fingerprints[file.first : file.input.records] for file in files]
+        kept = sum(map(len, parts))
+        parts += [file.fingerprints[file.input.records :] for file in files]
+        unread = np.concatenate(parts)
+        shared = unread & _LEFT_OUT == 0
+        shared[:kept] = shared[np.unique(unread, return_index=True)[1]] = False
+        self.shared += int(shared.sum())
+        for part, marks in zip(parts, np.split(shared, np.cumsum([*map(len, parts)])), strict=False):
+            part[marks] |= _LEFT_OUT
 
     def _continue(self, files: list[ReadFile]) -> None:
         """Give each file the name of the longest known one with whose records it begins."""

@@ -52,6 +52,8 @@ class Spool:
     #: The files that have records in it, and how many records it leaves out because the memory has them.
     inputs: dict[str, Input] = field(default_factory=dict)
     read_before: int = 0
+    #: How many records were left out because another of its files has them too.
+    shared: int = 0
     #: As in `Start`.
     fingerprints: dict[str, bytes] = field(default_factory=dict)
     replaces: list[str] = field(default_factory=list)
@@ -136,7 +138,8 @@ def _unread(read: Iterable[_Read], known: KnownFiles, spool: Spool) -> Iterator[
         spool.inputs[file.name] = file.described()
         if file.records != file.input.records:
             spool.fingerprints[file.name] = file.fingerprints.tobytes()
-    spool.replaces = known.replaced
+    spool.replaces, spool.shared = known.replaced, known.shared
+    spool.read_before -= known.shared
 
 
 def entries(sources: Sequence[FileSource], keep_malformed: bool) -> Iterator[Entry]:

@@ -93,6 +93,8 @@ class Starter:
             self._say(
                 f"{spool.read_before:,} of the input's records were read before. --fresh reads them again."
             )
+        if spool and spool.shared:
+            self._say(f"{spool.shared:,} of the input's records are copies from another file, and run once.")
         if len(self._file.sources) > len(self._file.file_sources) or (
             spool and (spool.records or spool.inputs)
         ):

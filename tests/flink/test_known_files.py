@@ -189,3 +189,16 @@ def test_without_its_positions_a_spool_is_the_one_that_earlier_checkpoints_name(
     made = spool.write(*arguments, keep_malformed=False, known=KnownFiles("job", Standing(), dict))
     made.drop_positions()
     assert (made.path, made.path.read_bytes()) == (plain, content)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_exports_that_overlap_give_the_same_records_whether_they_come_together_or_one_by_one(seed):
+    memory, dice, read, written = Memory(timed=True), random.Random(seed), [], set()
+    for number in range(8):
+        first = dice.randrange(50)
+        memory.write(f"{number}.jsonl", numbers := range(first, first + dice.randint(1, 10)))
+        written.update(numbers)
+        if dice.random() < 0.3 or number == 7:
+            read += memory.read()
+    assert sorted(read) == sorted(memory.read(fresh=True)) == sorted(written)
+    assert memory.read() == []
