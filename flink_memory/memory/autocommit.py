@@ -44,8 +44,9 @@ class AutocommitMemory:
         self._alarms: dict[str, asyncio.TimerHandle] = {}
         self._workers: set[asyncio.Task[None]] = set()
 
-    def session(self, key: str) -> AutocommitSession:
-        return AutocommitSession(self, key)
+    def session(self, key: str, *, flushes: bool = True) -> AutocommitSession:
+        """Whoever goes through many keys can turn `flushes` off, and flush the store once at the end."""
+        return AutocommitSession(self, key, flushes)
 
     def note_work(self, key: str, tasks: dict[Task, None], timers: dict[Task, Timer]) -> None:
         """A timer that is due becomes the task of its name."""
@@ -104,10 +105,11 @@ class AutocommitMemory:
 
 
 class AutocommitSession:
-    def __init__(self, memory: AutocommitMemory, key: str) -> None:
+    def __init__(self, memory: AutocommitMemory, key: str, flushes: bool = True) -> None:
         self.engine = memory.engine
         self.key = key
         self._memory = memory
+        self._flushes = flushes
 
     @property
     def now(self) -> int:
@@ -133,3 +135,5 @@ class AutocommitSession:
                     return
                 await commit(self.engine.store, [entry])
             self._memory.note_work(self.key, tx.tasks, tx.timers)
+            if entry and self._flushes:
+                await self.engine.store.flush()

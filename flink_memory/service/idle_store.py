@@ -23,7 +23,6 @@ class Holder:
         self._info: StoreInfo | None = None
         self._users = 0
         self._opening_took = self._used_at = 0.0
-        self._flushing: asyncio.Task[None] | None = None
         self._lock = asyncio.Lock()
         self._closing: asyncio.Task[None] | None = None
 
@@ -40,17 +39,6 @@ class Holder:
             self._used_at = time.monotonic()
             if self._closing is None or self._closing.done():
                 self._closing = asyncio.create_task(self._close_later())
-
-    async def flush(self) -> None:
-        """Make the writes so far durable. Those that end in the same moment share one flush."""
-        if self._flushing is None:
-            self._flushing = asyncio.create_task(self._flush())
-        await asyncio.shield(self._flushing)
-
-    async def _flush(self) -> None:
-        await asyncio.sleep(0)
-        self._flushing = None
-        await self._engine.store.flush()
 
     async def close(self) -> None:
         async with self._lock:

@@ -145,7 +145,6 @@ class Memories:
             raise ReadOnlyError("This server was started with --read-only.")
         async with self.holder.held(embeds=embeds):
             yield
-            await self.holder.flush()
 
     @asynccontextmanager
     async def _editing(

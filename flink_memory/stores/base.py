@@ -191,7 +191,7 @@ class VectorStore(ABC):
 
     @abstractmethod
     async def flush(self) -> None:
-        """Make what was written survive a loss of power too."""
+        """Make what was written survive a loss of power too. A client calls this after each commit."""
 
     async def rebuild(
         self, info: StoreInfo, convert: Convert, progress: Callable[[int], None] | None = None

@@ -1,4 +1,4 @@
-"""Free space. Qdrant's engine writes through mapped files, where a full disk kills the process outright."""
+"""Free space, and syncing. Qdrant's engine writes through mapped files, so a full disk kills the process."""
 
 from __future__ import annotations
 
@@ -16,6 +16,16 @@ LEAST_FREE = 48 << 20
 FREE_FOR_WRITING = 96 << 20
 #: The folders of a shard whose files the engine reads only as far as they were written.
 _READ_IN_PART = {"wal", "payload_storage"}
+
+
+def sync(*paths: Path) -> None:
+    """Wait until the disk has these files and folders."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fdatasync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def free_space(folder: Path) -> int:

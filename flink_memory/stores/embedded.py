@@ -203,11 +203,13 @@ class EmbeddedQdrant(VectorStore):
         with self._changing() as (folder, shard):
             shard.update(edge.UpdateOperation.delete_points_by_filter(_translate(where)))
             folder.hot.remove(where)
+            folder.note_written(shard, PAGE)  # A guess, since the engine gives no count.
 
     async def flush(self) -> None:
-        folder, shard, _ = self._live()
+        folder, _, _ = self._live()
+        await asyncio.sleep(0)  # Callers who are about to write do so first, and share the sync.
         with self._explained:
-            folder.flush(shard)
+            folder.sync()
 
     async def rebuild(
         self, info: StoreInfo, convert: Convert, progress: Callable[[int], None] | None = None

@@ -33,7 +33,7 @@ from flink_memory.stores.sharing import Host
 MANIFEST = "store.json"
 _DRAFT = "store.json.new"
 _LOCK = "store.lock"
-#: Only a flush trims the write-ahead log, which the next load would otherwise replay in full.
+#: Only the engine's own flush trims the write-ahead log, which a load would otherwise replay in full.
 _FLUSH_EVERY = 20_000
 #: With so many bytes to spare, a write does not take the time to measure the shard's holes.
 _PLENTY = 1 << 30
@@ -51,6 +51,7 @@ class Folder:
         self.holders = 0
         self.rebuilding = False
         self._unflushed = 0
+        self._unsynced = True
         self.info: StoreInfo | None = None
         self.shard: edge.EdgeShard | None = None
         self.hot = HotScopes()
@@ -162,15 +163,11 @@ class Folder:
 
     def adopt(self, name: str, shard: edge.EdgeShard, info: StoreInfo) -> None:
         """Make a new shard the live one, and delete the one before it."""
-        self.flush(shard)
+        self._flush(shard)
         self._write_manifest(name, info)
         old, self.shard, self.info, self._live = self.shard, shard, info, name
         self.hot, self.sorts = HotScopes(), True
-        directory = os.open(self.path, os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+        disk.sync(self.path)
         if old is not None:
             old.close()
         self.delete_leftovers()
@@ -190,11 +187,19 @@ class Folder:
         os.replace(self.path / _DRAFT, self.path / MANIFEST)
 
     def note_written(self, shard: edge.EdgeShard, points: int) -> None:
+        self._unsynced = True
         self._unflushed += points
         if self._unflushed >= _FLUSH_EVERY:
-            self.flush(shard)
+            self._flush(shard)
 
-    def flush(self, shard: edge.EdgeShard) -> None:
+    def sync(self) -> None:
+        """Make the changes so far durable. A load replays the log, so no other file has to reach the disk."""
+        if self._unsynced:
+            log = self.path / self._live / "wal"
+            disk.sync(*(log / name for name in os.listdir(log) if name.startswith(("open-", "closed-"))))
+            self._unsynced = False
+
+    def _flush(self, shard: edge.EdgeShard) -> None:
         shard.flush()
         self._unflushed = 0
 
@@ -237,6 +242,7 @@ class Folder:
             raise StoreError(f"The store at {self.path} has lost its shard folder. Restore it from a backup.")
         disk.require_room(self.path, disk.LEAST_FREE + self._room_for_loading(self.path / self._live))
         self.shard = edge.EdgeShard.load(str(self.path / self._live))
+        self.sync()  # A killed holder may not have, and its writes are about to be read.
         self.sorts = set(ORDER) <= set(map(str, self.shard.info().payload_schema))
         self.delete_leftovers()
 

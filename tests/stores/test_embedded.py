@@ -110,7 +110,7 @@ def test_changes_survive_a_kill_without_a_flush(tmp_path, opened):
         """
         wait(store.create(INFO))
         wait(store.write([point(n, terms=frozenset({1})) for n in range(300)]))
-        wait(store.flush())
+        store._folder.shard.flush()
         wait(store.write([point(n, 2, scope="t", terms=frozenset({2})) for n in range(200, 600)]))
         wait(store.write([point(0, 2, body="", vector=None)]))
         wait(store.remove(Scope("s") & Ids([id_of(1), id_of(2), id_of(200)])))
@@ -160,7 +160,7 @@ def test_after_a_rebuild_no_file_holds_deleted_text(tmp_path, opened):
     store = opened()
     secret = {"body": "zqxmarker", "tags": frozenset({"zqxmarker"})}
     wait(store.write([point(1, **secret), point(2, **secret), point(3, body="kept")]))
-    wait(store.flush())
+    store._folder.shard.flush()
     wait(store.write([point(1, 2, body="", vector=None)]))
     wait(store.remove(Ids([id_of(2)])))
     assert files_with(tmp_path, "zqxmarker")

@@ -38,7 +38,7 @@ def work(path, first):
         else:
             wait(store.remove(Scope(scope) & Compare("rank", "gte", low) & Compare("rank", "lt", low + 20)))
         if number % 7 == 0:
-            wait(store.flush())
+            store._folder.shard.flush()  # The engine's own, which trims its log.
 
 
 def versions_before(end):

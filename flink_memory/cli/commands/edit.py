@@ -49,7 +49,6 @@ def correct(
             changed = wait(corrections.retract(memory, found, whose))
         else:
             changed = wait(corrections.correct(memory, found, whose, value, pinned))
-        wait(memory.engine.store.flush())
     if json:
         json_line(changed.plain())
     else:

@@ -73,7 +73,6 @@ def forget(
             else:
                 fields, sentence = _lift_key(memory, keys) if lift else _forget_key(memory, keys, yes)
             fields = catalog.plain_key(keys[0]) | fields
-        wait(memory.engine.store.flush())
     if json:
         json_line(fields)
     elif sentence:

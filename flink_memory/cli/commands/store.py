@@ -150,7 +150,6 @@ def import_(
                 )
         except InputError as error:
             raise InputError(f"{error}\nAll before that is imported, and a second run skips it.") from None
-        wait(target.engine.store.flush())
     counts = importer.counts
     if json:
         json_line(asdict(counts))

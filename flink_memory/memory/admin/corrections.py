@@ -110,8 +110,8 @@ def _now(memory: AutocommitMemory) -> int:
 
 
 async def announce(memory: AutocommitMemory, key: str) -> None:
-    """Have the job put all of a key's current memories on its change feed."""
-    async with memory.session(key).operation() as tx:
+    """Have the job put all of a key's current memories on its change feed. Flush the store afterwards."""
+    async with memory.session(key, flushes=False).operation() as tx:
         await tx.generation()  # This also reads whether the job has a feed.
         if not tx.has_feed:
             raise InputError("The job has no change feed. Add 'changes:' to its file, and start it.")

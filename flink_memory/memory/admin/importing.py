@@ -105,11 +105,16 @@ class Importer:
         self, exported: Iterable[ExportedRecord | Cutoff], progress: Callable[[], None] = lambda: None
     ) -> None:
         """If `exported` raises `InputError`, all that came before the error is imported."""
-        for batch in _batches(exported):
-            if cutoffs := [one for one in batch if isinstance(one, Cutoff)]:
-                wait(self._write_cutoffs(cutoffs))
-            wait(self._write([one for one in batch if isinstance(one, ExportedRecord)]))
-            progress()
+        try:
+            for batch in _batches(exported):
+                if cutoffs := [one for one in batch if isinstance(one, Cutoff)]:
+                    wait(self._write_cutoffs(cutoffs))
+                wait(self._write([one for one in batch if isinstance(one, ExportedRecord)]))
+                progress()
+        except InputError:
+            wait(self._engine.store.flush())
+            raise
+        wait(self._engine.store.flush())
 
     async def _write_cutoffs(self, cutoffs: list[Cutoff]) -> None:
         job, store = self._engine.job, self._engine.store

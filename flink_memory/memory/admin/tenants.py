@@ -34,9 +34,10 @@ async def forget(
         await tx.forget()
     stored = dict.fromkeys([*listed, *await keys(memory, tenant)])
     for done, key in enumerate(stored, 1):
-        async with memory.session(key).operation() as tx:
+        async with memory.session(key, flushes=False).operation() as tx:
             await tx.forget(cut_off=False)
         progress(done)
+    await memory.engine.store.flush()
     return len(stored)
 
 
