@@ -95,9 +95,10 @@ def _check_parts(memory: AutocommitMemory, key: str, *, to_change: bool) -> None
 def key_without_store(text: str, kind: KeyKind | None) -> str:
     """For a command that opens no store, and so cannot see whether the job's 42 is a number or text."""
     readings = catalog.readings(text, kind and kind.value)
-    if kind is None and any(key[0] == "i" for key in readings):
+    if kind is None and (typed := [catalog.key_type(key) for key in readings if key[0] not in "st"]):
         raise InputError(
-            f"The key {text} can be a number or text. Say which the job has, with --key-type int or text."
+            f"The key {text} can be of several types. Say which the job has, with "
+            f"--key-type {', '.join(typed)} or text."
         )
     return readings[0]
 

@@ -76,6 +76,8 @@ def test_text_and_composite_keys_need_no_store_to_be_read_back(key):
         (['"a\\nb"'], ("a\nb", "text")),
         (['"42"'], ("42", "text")),
         (["42", "--key-type", "int"], (42, "int")),
+        ([str(UUID(int=7)), "--key-type", "uuid"], (str(UUID(int=7)), "uuid")),
+        ([str(UUID(int=7)), "--key-type", "text"], (str(UUID(int=7)), "text")),
         (['["acme",99]', "--key-type", "text"], ('["acme",99]', "text")),
     ],
 )
@@ -84,9 +86,19 @@ def test_a_token_is_for_the_key_that_the_other_commands_mean(arguments, claims):
     assert (read["key"], read["key_type"]) == claims
 
 
-def test_a_token_does_not_guess_the_type_of_a_number():
-    refused = token("--key", "42")
-    assert refused.exit_code == exits.BAD_INPUT and "--key-type int" in refused.stderr
+@pytest.mark.parametrize(
+    ("key", "kind"),
+    [
+        ("42", "int"),
+        (str(UUID(int=7)), "uuid"),
+        (str(UUID(int=171)).upper(), "uuid"),
+        ("true", "bool"),
+        ("cafe", "bytes"),
+    ],
+)
+def test_a_token_does_not_guess_the_type_of_a_key(key, kind):
+    refused = token("--key", key)
+    assert refused.exit_code == exits.BAD_INPUT and f"--key-type {kind}" in refused.stderr
 
 
 @pytest.mark.parametrize("others", [[], [7], ["7"]], ids=["alone", "among numbers", "among text"])
