@@ -8,10 +8,14 @@ from collections import deque
 from collections.abc import Iterator
 
 from flink_memory.inputs.csv_header import Header, first_header
+from flink_memory.inputs.fields import loose
 from flink_memory.inputs.rows import MAX_RECORD_BYTES, BadRecord, Lines, Row, fault
 from flink_memory.inputs.source import FileSource
 
 _FENCE = re.compile(r"```\w*\s*")
+_QUOTED = re.compile(r'"[^"]*"')
+#: Up to so many words can be somebody's name, and so a key.
+_NAME_WORDS = 4
 _OPEN_QUOTE = 'A quote is not closed. Inside a quoted value, write " as "".'
 _NO_QUOTING = "Set the source's quoting to false if quotes in this file are ordinary text"
 
@@ -31,7 +35,7 @@ def read(lines: Lines, source: FileSource) -> Iterator[Row | BadRecord]:
         elif cells is None:
             advice = f" {_NO_QUOTING}." if header.delimiter == "\t" else ""
             yield BadRecord.of(number, text, _OPEN_QUOTE + advice)
-        elif source.quoting is None and (folded := _folded_lines(text, header, source)):
+        elif source.quoting is None and (folded := _folded_lines(text, cells, header, source)):
             problem = (
                 f"A quoted value runs on to line {number + folded - 1}, which looks like a row of its own. "
                 f"{_NO_QUOTING}, or to true if this is one value."
@@ -49,17 +53,47 @@ def read(lines: Lines, source: FileSource) -> Iterator[Row | BadRecord]:
             )
 
 
-def _folded_lines(text: str, header: Header, source: FileSource) -> int:
+def _folded_lines(text: str, cells: list[str], header: Header, source: FileSource) -> int:
     """How many lines two stray quotes seem to have folded into one row, or 0.
 
-    The sign is that the lines with the two quotes are each a whole record. Prose is full of commas, so
-    unless the separator is a tab, it takes a readable time to show that.
+    The sign is that the first line and a later one are each a whole record. Prose is full of commas, so
+    unless a tab or a readable time shows that, the later line must not read as prose either.
     """
-    if text.find("\n", 0, -1) < 0 or not (header.delimiter == "\t" or source.time):
+    if text.find("\n", 0, -1) < 0:
         return 0
-    lines = text.removesuffix("\n").split("\n")
-    ends = ([cell.strip(' "') for cell in line.split(header.delimiter)] for line in (lines[-1], lines[0]))
-    return len(lines) if all(map(header.is_record, ends)) else 0
+    first, *later = text.removesuffix("\n").split("\n")
+    separator, is_plain = re.escape(header.delimiter), header.delimiter == "\t" or source.time
+    key_at = [*map(loose, header.names)].index(loose(source.keys[0]))
+    own_key = "".join(cells[key_at : key_at + 1])
+    # The commas of "thanks, bye" and "1,000" separate nothing, unless the row's own separators look the same.
+    tight = separator
+    if f"{header.delimiter} " not in _QUOTED.sub('"', text):
+        tight += "(?! )"
+    if not own_key[-1:].isdigit():
+        tight += r"(?!(?<=\d.)\d{3}\b)"
+
+    def is_row(line: str) -> bool:
+        if is_plain and header.is_record(_parts(line, separator)):
+            return True
+        parts = _parts(line, tight)
+        return header.is_record(parts) and not _is_prose(parts, key_at, own_key)
+
+    opens_a_row = header.is_record(_parts(first, separator if is_plain else tight)[: header.width])
+    return 1 + len(later) if opens_a_row and any(map(is_row, later)) else 0
+
+
+def _parts(line: str, separator: str) -> list[str]:
+    return [part.strip(' "') for part in re.split(separator, line)]
+
+
+def _is_prose(parts: list[str], key_at: int, own_key: str) -> bool:
+    """Whether a line that fills the columns is rather "Thanks,", a sentence, or code such as "f(a,b)"."""
+    key = parts[key_at]
+    return (
+        not any(parts[1:] or parts)
+        or len(key.split()) > max(_NAME_WORDS, len(own_key.split()))
+        or any(key.count(left) != key.count(right) for left, right in ("()", "[]", "{}"))
+    )
 
 
 class _Splitter:

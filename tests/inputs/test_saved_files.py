@@ -53,6 +53,16 @@ INCHES = 'user\ttext\nana\t"27 screen\nbo\tok\ncy\ta 32"\ndi\tlast\n'
     ("content", "time"),
     [
         (INCHES, None),
+        *((INCHES.replace("\t", separator), None) for separator in (",", ";", "|", ", ")),
+        ('text,user,n\n"27,ana,1\nok,bo,2\n32",cy,3\nlast,di,4\n', None),
+        ('text, user\n"27, ana\nok, bo\n32", cy\nlast, di\n', None),
+        ('user,text\nana,"27, or so\n\nBo van der Lee,yes, a 32"\ndi,last\n', None),
+        ('user,text\nana,"27\nbo,ok\ncy, a 32"\ndi,last\n', None),
+        ('user,text\n41,"27\n\n42,320"\ndi,last\n', None),
+        ('user,text,n\nana,"27,\n\ncy,32",\ndi,last,\n', None),
+        ('user,text\nana,"27,5\nbo,ok\ncy,32"\ndi,last\n', None),
+        ('user\n"ana\nbo\ncy"\ndi\n', None),
+        (f'user,time,text\nana,{ISO},"27, or so\n\ncy,{ISO},no, 32"\ndi,{ISO},last\n', "time"),
         ('text\tuser\tn\n"27\tana\t1\nok\tbo\t2\n32"\tcy\t3\nlast\tdi\t4\n', None),
         (f'user,time,text\nana,{ISO},"27\nbo,{ISO},ok\ncy,01/02/2025,32"\ndi,{ISO},last\n', "time"),
     ],
@@ -63,9 +73,11 @@ def test_rows_that_stray_quotes_fold_together_are_refused(content, time):
     assert "line 4" in bad.problem and "quoting" in bad.problem
 
 
-def test_quoting_says_what_the_quotes_are():
-    assert [v["text"] for v in values(INCHES, quoting=False)] == ['"27 screen', "ok", 'a 32"', "last"]
-    assert [v["text"] for v in values(INCHES, quoting=True)] == ["27 screen\nbo\tok\ncy\ta 32", "last"]
+@pytest.mark.parametrize("by", "\t,")
+def test_quoting_says_what_the_quotes_are(by):
+    content = INCHES.replace("\t", by)
+    assert [v["text"] for v in values(content, quoting=False)] == ['"27 screen', "ok", 'a 32"', "last"]
+    assert [v["text"] for v in values(content, quoting=True)] == [f"27 screen\nbo{by}ok\ncy{by}a 32", "last"]
 
 
 def test_a_tsv_value_that_starts_with_a_quotation_is_told_of_quoting():
@@ -78,6 +90,13 @@ def test_a_tsv_value_that_starts_with_a_quotation_is_told_of_quoting():
     ("content", "text", "time"),
     [
         ('user,text\nana,"%s"\n', "Hello\nthanks, bye", None),
+        ('user,text\nana,"%s"\n', "Hi Bo,\n\nYes, Monday.\nThanks,\nAna", None),
+        ('user,text\nana,"%s"\n', "The rent\nis 1,200 a month", None),
+        ('user,text\nana,"%s"\n', "Sorry\nI was at the shop all day,then at home", None),
+        ('user,text\nana,"%s"\n', "Why does\nmax(a,b)\nfail?", None),
+        ('user;text\nana;"%s"\n', "x = 1;\ny = 2;\nfine; thanks", None),
+        ('user,text,n\nana,"%s",1\n', "Buy\neggs,milk,tea", None),
+        ('text,user\n"%s",ana\n', "Hi, there\nbye", None),
         (f'user,time,text\nana,{ISO},"%s"\n', "Buy\neggs, milk, tea", "time"),
         ('user\ttext\nana\t"%s"\n', "def f():\n\treturn 1", None),
         ('text\tuser\n"%s"\tana\n', "two\nlines", None),
