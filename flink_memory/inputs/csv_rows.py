@@ -67,8 +67,8 @@ def _folded_lines(text: str, cells: list[str], header: Header, source: FileSourc
     own_key = "".join(cells[key_at : key_at + 1])
     # The commas of "thanks, bye" and "1,000" separate nothing, unless the row's own separators look the same.
     tight = separator
-    if f"{header.delimiter} " not in _QUOTED.sub('"', text):
-        tight += "(?! )"
+    if not re.search(separator + r"[^\S\n]", _QUOTED.sub('"', text)):
+        tight += r"(?!\s)"
     if not own_key[-1:].isdigit():
         tight += r"(?!(?<=\d.)\d{3}\b)"
 
