@@ -97,6 +97,9 @@ def import_(
         Argument(metavar="FILE", help="An export, or the JSON of Mem0's get_all. - is standard input."),
     ],
     json: options.Json = False,
+    maybe_erased: Annotated[
+        bool, Option("--maybe-erased", help="Also add what this store may have erased since the export.")
+    ] = False,
     set_name: Annotated[
         str | None,
         Option(
@@ -142,7 +145,7 @@ def import_(
         is_untyped = foreign and key_type is None
         if is_untyped and wait(catalog.number_type(target.engine, 1, 0, preferred="text")) == "number":
             raise InputError("The job has number keys, and Mem0 has text. Add --key-type int, or text.")
-        importer = importing.Importer(target.engine, now)
+        importer = importing.Importer(target.engine, now, maybe_erased=maybe_erased)
         try:
             with progress("Importing", size) as done:
                 importer.run(
@@ -153,7 +156,17 @@ def import_(
     counts = importer.counts
     if json:
         json_line(asdict(counts))
-        return
+    else:
+        say(_imported(counts))
+    if counts.maybe_erased:
+        raise InputError(
+            f"Left out {counted(counts.maybe_erased, 'record')} that this store may have erased after the "
+            "file was written. To merge another store, export it again. To add them even if they were "
+            "erased, give --maybe-erased."
+        )
+
+
+def _imported(counts: importing.ImportCounts) -> str:
     skipped = {
         "already there": counts.already_there,
         "erased in this store": counts.erased,
@@ -161,9 +174,8 @@ def import_(
     }
     reasons = ", ".join(f"{number:,} {reason}" for reason, number in skipped.items() if number)
     cutoffs = f" and {counted(counts.cutoffs, 'cutoff')}" if counts.cutoffs else ""
-    say(
-        f"Imported {counted(counts.imported, 'record')}{cutoffs}."
-        + (f" Skipped: {reasons}." if reasons else "")
+    return f"Imported {counted(counts.imported, 'record')}{cutoffs}." + (
+        f" Skipped: {reasons}." if reasons else ""
     )
 
 

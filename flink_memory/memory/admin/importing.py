@@ -15,6 +15,7 @@ from flink_memory.errors import ConfigError, InputError
 from flink_memory.loop import wait
 from flink_memory.memory.admin.catalog import NOBODY
 from flink_memory.memory.admin.exporting import ExportedRecord, ExportedSet, LineReader
+from flink_memory.memory.storage import tombstones
 from flink_memory.memory.storage.changes import VersionStep
 from flink_memory.memory.storage.cutoffs import Cutoff, cutoff_id
 from flink_memory.memory.storage.ids import BOOKKEEPING, key_header_id, point_id
@@ -43,6 +44,8 @@ class ImportCounts:
     imported: int = 0
     already_there: int = 0
     erased: int = 0
+    #: Left out, since their sets have erased something after the file was written, and no longer know what.
+    maybe_erased: int = 0
     expired: int = 0
     #: Of keys and tenants that were forgotten.
     cutoffs: int = 0
@@ -96,10 +99,11 @@ def _json_values(file: TextIO, name: str) -> Iterator[tuple[int, Any]]:
 class Importer:
     """Each batch is committed on its own, so an import can be stopped at any point and run again."""
 
-    def __init__(self, engine: Engine, now: int) -> None:
+    def __init__(self, engine: Engine, now: int, *, maybe_erased: bool = False) -> None:
         self.counts = ImportCounts()
         self._engine = engine
         self._now = now
+        self._takes_maybe_erased = maybe_erased
 
     def run(
         self, exported: Iterable[ExportedRecord | Cutoff], progress: Callable[[], None] = lambda: None
@@ -174,12 +178,17 @@ class Importer:
                 open_set.next_position()
             related = {i for _, r in memories for i in (r.id, r.revision_of, *r.sources[:1]) if i}
             held = await tx.get({open_set.point_id(i) for i in related}) if related else {}
+            in_doubt = bool(memories and not self._takes_maybe_erased) and await tombstones.removed_since(
+                self._engine.store, open_set.scope, tx.owner, exported.exported_at
+            )
             for one, record in memories:
-                self._save(open_set, one, record, held)
+                self._save(open_set, one, record, held, in_doubt)
             open_set.close()
         return await tx.finish()
 
-    def _save(self, open_set: OpenSet, one: ExportedRecord, record: Record, held: dict[str, Point]) -> None:
+    def _save(
+        self, open_set: OpenSet, one: ExportedRecord, record: Record, held: dict[str, Point], in_doubt: bool
+    ) -> None:
         def erased(record_id: str | None) -> bool:
             point = held.get(open_set.point_id(record_id)) if record_id else None
             return point is not None and not point.body
@@ -199,13 +208,16 @@ class Importer:
         if one.foreign or not seen:
             open_set.admit(record)
         open_set.admitted.add(record.id)
-        if one.foreign:
-            record.position = open_set.next_position()
-            if record.expires_at is None:
-                timeline.set_expiry(open_set, record)
+        if one.foreign and record.expires_at is None:
+            timeline.set_expiry(open_set, record)
         if open_set.expired(record):
             self.counts.expired += 1
             return
+        if in_doubt:
+            self.counts.maybe_erased += 1
+            return
+        if one.foreign:
+            record.position = open_set.next_position()
         if record.sources and erased(record.sources[0]):
             record.source_text = None
         # The point gets the version that it had, so a later export can overtake an earlier one.

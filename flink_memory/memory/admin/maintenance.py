@@ -49,7 +49,7 @@ async def purge(store: VectorStore, info: StoreInfo, now: int, progress: Progres
     purged = Purged()
 
     async def convert(page: list[Point]) -> list[Point]:
-        kept = []
+        kept, spent = [], []
         for point in page:
             if is_obsolete(point):
                 purged.obsolete += 1
@@ -57,9 +57,13 @@ async def purge(store: VectorStore, info: StoreInfo, now: int, progress: Progres
                 purged.expired += 1
             elif point.scope in retentions and point.body:
                 kept.append(_unquoted(point, retentions[point.scope], now))
-            elif not is_spent(point):
+            elif is_spent(point):
+                spent.append(point)
+            else:
                 kept.append(_nameless(point))
-        return kept
+        # A page can hold an earlier trace of the same set, and a write takes only distinct ids.
+        by_version = sorted([*kept, *tombstones.traces(spent, now)], key=lambda point: point.version)
+        return list({point.id: point for point in by_version}.values())
 
     for job in jobs:
         await _note_expired(store, job, now)

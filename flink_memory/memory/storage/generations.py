@@ -18,6 +18,8 @@ from flink_memory.stores.point import Point
 
 #: On every header that has been raised.
 RAISED = Tagged({"raised"})
+#: How a `member_tag` starts.
+MEMBER = "m"
 
 
 @dataclass
@@ -54,7 +56,7 @@ def scope_of(header_id: str, set_generation: int) -> str:
 
 def member_tag(header_id: str) -> str:
     """On every point of a set, whatever its generation."""
-    return "m" + header_id[:18]
+    return MEMBER + header_id[:18]
 
 
 def erased_by(header: Point) -> Where | None:
