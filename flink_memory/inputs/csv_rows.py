@@ -87,10 +87,11 @@ def _parts(line: str, separator: str) -> list[str]:
 
 
 def _is_prose(parts: list[str], key_at: int, own_key: str) -> bool:
-    """Whether a line that fills the columns is rather "Thanks,", a sentence, or code such as "f(a,b)"."""
+    """Whether a line that fills the columns is rather "Thanks,", a sentence, punctuation, or "f(a,b)"."""
     key = parts[key_at]
     return (
         not any(parts[1:] or parts)
+        or not any(map(str.isalnum, key))
         or len(key.split()) > max(_NAME_WORDS, len(own_key.split()))
         or any(key.count(left) != key.count(right) for left, right in ("()", "[]", "{}"))
     )

@@ -90,6 +90,7 @@ def test_a_tsv_value_that_starts_with_a_quotation_is_told_of_quoting():
     ("content", "text", "time"),
     [
         ('user,text\nana,"%s"\n', "Hello\nthanks, bye", None),
+        ('user,text\nana,"%s"\n', "Done\n...,right?", None),
         ('user,text\nana,"%s"\n', "Hello\nthanks,\u00a0bye", None),
         ('user,text\nana,"%s"\n', "Hi Bo,\n\nYes, Monday.\nThanks,\nAna", None),
         ('user,text\nana,"%s"\n', "The rent\nis 1,200 a month", None),
