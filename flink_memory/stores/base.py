@@ -197,7 +197,7 @@ class VectorStore(ABC):
         """
 
     async def flush(self) -> None:  # noqa: B027
-        """Make what was written survive a loss of power too, if `write` has not."""
+        """Make what was written survive a loss of power too, if `write` has not. Each commit calls this."""
 
     async def rebuild(
         self, info: StoreInfo, convert: Convert, progress: Callable[[int], None] | None = None
