@@ -198,7 +198,7 @@ class LongTermMemory:
         async with opened(self._session, ref) as open_set:
             # A client cannot see a set that still waits in a job's journal.
             if open_set.exists or open_set.tx.outside:
-                open_set.clear(keep_set=False)
+                await open_set.clear(keep_set=False)
         return open_set.exists
 
     @on_loop

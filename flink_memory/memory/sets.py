@@ -474,7 +474,7 @@ class MemorySet:
                 for record in await open_set.find(Scope(open_set.scope) & Owner(open_set.tx.owner)):
                     open_set.erase(record)
             elif open_set.exists or open_set.tx.outside:
-                open_set.clear(keep_set=True)
+                await open_set.clear(keep_set=True)
 
     @on_loop
     async def asize(self) -> int:

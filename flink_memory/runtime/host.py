@@ -124,16 +124,13 @@ class Host:
         return self._identity()
 
     def take_up(self, data: bytes) -> bytes:
-        """The payload of an entry `TAKE_UP`, and the keys that need one. Nothing, if the state is level."""
+        """The keys that need an entry `TAKE_UP`. Nothing, if the state is level."""
         reader, engine = wire.Reader(data), self._environment and self._environment.engine
         has_view, view_is_new = bool(reader.long()), bool(reader.long())
         if not (engine and self._committer and (self._committer.state_is_behind or view_is_new)):
             return b""
         keys = self._wait(take_up.keys(engine, for_view=has_view))
-        payload = (
-            self._wait(take_up.view_payload(self._environment)) if has_view and self._environment else b""
-        )
-        return wire.blob(payload) + wire.blobs(key.encode() for key in keys)
+        return wire.blobs(key.encode() for key in keys)
 
     def opened(self, data: bytes) -> bytes:
         """Note the subtask's place in its inputs. Returns the records that an earlier start has finished."""

@@ -6,6 +6,7 @@ import pytest
 
 from flink_memory import Fact
 from flink_memory.loop import wait
+from flink_memory.memory.txn import notices
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.runtime.runs import take_up
 from flink_memory.testing import AgentHarness, ScriptedChatModel, facts_reply
@@ -78,3 +79,31 @@ def test_only_a_view_needs_the_keys_that_have_nothing_waiting(start):
 
         assert wait(take_up.keys(job._engine, for_view=False)) == waiting
         assert wait(take_up.keys(job._engine, for_view=True)) == waiting | {canonical_key("settled")}
+
+
+ERASURES = {
+    "key": lambda client, memory, _: memory.forget(),
+    "tenant": lambda client, memory, _: client.forget_tenant("acme"),
+    "set": lambda client, memory, _: memory.delete_memory_set("profile"),
+    "all": lambda client, memory, _: memory.get_memory_set("profile").delete(),
+    "ids": lambda client, memory, ids: memory.get_memory_set("profile").delete(ids),
+}
+
+
+@pytest.mark.parametrize("erase", ERASURES.values(), ids=ERASURES)
+def test_a_notice_outlines_the_current_facts_and_keeps_no_text(start, erase):
+    async def told(store):
+        return [point async for page in store.scan(notices.of_job("j")) for point in page]
+
+    with start() as job:
+        for fact in (Fact("city", "Porto"), Fact("city", "Graz"), Fact("pet", "gecko", subject="Mia")):
+            do(job, "add", fact, key=KEYS[1])
+            job.advance(hours=1)
+        job.checkpoint()
+        ids = [row["id"] for row in job.changes]
+        erase(job.client, job.client.for_key(KEYS[1]), ids)
+        [point] = wait(told(job._engine.store))
+
+    outlined = {(o.set, o.id, o.subject, o.attribute) for o in notices.Notice.read(point).removed}
+    assert outlined == {("profile", ids[1], "user", "city"), ("profile", ids[2], None, "pet")}
+    assert not any(text in point.body for text in ("Porto", "Graz", "gecko", "Mia"))

@@ -1,13 +1,14 @@
 """How a job with a change feed hears of the edits that others make: each leaves a notice in the store.
 
-A notice holds a key and ids, and never a memory's text. The job reads what those records have become,
-emits the rows, and erases the notice in the same run, so that both are exactly once.
+A notice holds a key, ids and the outlines of facts, and never a memory's text. The job reads what those
+records have become, emits the rows, and erases the notice in the same run, so that both are exactly once.
 """
 
 from __future__ import annotations
 
 import functools
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,17 +16,21 @@ import orjson
 
 from flink_memory.errors import StoreError
 from flink_memory.memory.storage.ids import BOOKKEEPING, owner_of, point_id
+from flink_memory.memory.storage.records import FACT, Record
+from flink_memory.memory.txn import feed
 from flink_memory.memory.types.hashing import digest
 from flink_memory.stores.base import VectorStore
 from flink_memory.stores.filters import Tagged
 from flink_memory.stores.point import Point
 
 #: The version of a notice's body, as written by this release.
-FORMAT = 1
+FORMAT = 2
 #: A notice is written before its edit and again after it, with these versions. Erasing one adds 1.
 BEGUN, COMPLETE = 1, 3
 #: After this many microseconds, the writer of a notice that is not complete is taken to have died.
 PATIENCE = 60 * 10**6
+#: A notice is one point, so an edit that removes more facts than this outlines none.
+MAX_OUTLINES = 50_000
 
 
 class Noted(NamedTuple):
@@ -37,6 +42,27 @@ class Noted(NamedTuple):
     was_current: bool | None
     #: The id of the record that now holds its old value.
     old_value_in: str
+
+
+class Outline(NamedTuple):
+    """What is kept of a current fact that an edit has removed, so that a table can lose its row."""
+
+    scope: str
+    set: str
+    id: str
+    #: None for any but "user". Another subject names a person or a thing, and so is text.
+    subject: str | None
+    attribute: str | None
+    valid_from: int
+
+
+def outlines(scope: str, set_name: str, records: Iterable[Record]) -> list[Outline]:
+    """Of those that are current facts."""
+    return [
+        Outline(scope, set_name, r.id, "user" if r.subject == "user" else None, r.attribute, r.valid_from)
+        for r in records
+        if r.role == FACT and feed.is_current(r)
+    ]
 
 
 @dataclass
@@ -51,11 +77,13 @@ class Notice:
     erased: list[str | None] = field(default_factory=list)
     #: Whether to announce every current memory of the key.
     everything: bool = False
+    #: None if the writer could not tell, as in format 1.
+    removed: list[Outline] | None = None
     id: str = field(default_factory=lambda: point_id(secrets.token_hex(16)))
 
     def point(self, version: int) -> Point:
-        fields = {**vars(self), "records": list(map(tuple, self.records))}
-        body = orjson.dumps({"format": FORMAT, "notice": fields}).decode()
+        fields = vars(self) | ({"removed": None} if len(self.removed or ()) > MAX_OUTLINES else {})
+        body = orjson.dumps({"format": FORMAT, "notice": fields}, default=tuple).decode()
         owner, tags = owner_of(self.job, self.key), frozenset(of_job(self.job).tags)
         return Point(self.id, version, BOOKKEEPING, owner, body, tags)
 
@@ -64,7 +92,10 @@ class Notice:
         body = orjson.loads(point.body)
         if body["format"] > FORMAT:
             raise StoreError(f"An edit has format {body['format']}, from a later flink-memory. Upgrade.")
-        return cls(**body["notice"] | {"records": [Noted(*noted) for noted in body["notice"]["records"]]})
+        notice = cls(**body["notice"])
+        notice.records = [Noted(*noted) for noted in notice.records]
+        notice.removed = notice.removed and [Outline(*outline) for outline in notice.removed]
+        return notice
 
     def is_ready(self, version: int, now: int) -> bool:
         return version >= COMPLETE or now - self.written_at > PATIENCE

@@ -38,6 +38,7 @@ from flink_memory.memory.storage.records import (
     sole_value_tag,
 )
 from flink_memory.memory.txn.admission import OWN_MASK, mask_record
+from flink_memory.memory.txn.notices import outlines
 from flink_memory.memory.txn.transaction import CLOCK_SKEW, Session, Transaction
 from flink_memory.memory.types.hashing import digest
 from flink_memory.memory.types.masking import Mask, Redact
@@ -352,8 +353,12 @@ class OpenSet:
         tags = {ERASED_OUTSIDE} if self.tx.outside else set()
         self.tx.put(self._change(record.id, VersionStep.ERASE, "", tags, {}), record.point, record.id)
 
-    def clear(self, *, keep_set: bool) -> None:
+    async def clear(self, *, keep_set: bool) -> None:
         """Erase every record at once, by moving on to a new generation."""
+        if self.tx.outside and self.tx.has_feed:
+            self.tx.recorder.emptied += outlines(
+                self.scope, self.name, await self.find(Scope(self.scope) & LISTED)
+            )
         self.header.generation = self.tx.next_generation(self.header.generation)
         self.header.added, self.header.present, self.header.ordered = 0, _BEFORE_ALL, True
         if not keep_set:

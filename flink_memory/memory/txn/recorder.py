@@ -9,7 +9,7 @@ from flink_memory.memory.storage.changes import VersionStep
 from flink_memory.memory.storage.records import Record
 from flink_memory.memory.txn import feed
 from flink_memory.memory.txn.feed import Cause, Edit, Row
-from flink_memory.memory.txn.notices import Noted
+from flink_memory.memory.txn.notices import Noted, Outline, outlines
 from flink_memory.memory.types.facts import attribute_name
 from flink_memory.memory.types.masking import Mask
 from flink_memory.stores.point import Point
@@ -22,6 +22,8 @@ class Recorder:
         self.rows: list[Row] = []
         #: Whether the job is to announce every current memory of the key.
         self.everything = False
+        #: The facts of the sets that a client has emptied.
+        self.emptied: list[Outline] = []
         #: The name of each of the key's own sets that has been opened, by scope. The feed has no others.
         self.sets: dict[str, str] = {}
         #: Whether the operation under way is a memory block's, which follows the masks of the key's sets.
@@ -76,12 +78,24 @@ class Recorder:
                 noted.append(Noted(point.scope, edit.id, edit.was_current, holder or edit.id))
         return noted
 
+    def removed(self) -> list[Outline]:
+        """The facts whose rows in the view have gone or changed."""
+        found = list(self.emptied)
+        for edit, point, _ in self._edits():
+            if edit.before and _in_view(edit.before) != _in_view(edit.after):
+                found += outlines(point.scope, edit.set, [edit.before])
+        return found
+
     def _edits(self) -> Iterator[tuple[Edit, Point, Point | None]]:
         for point_id, (record_id, base) in self._before.items():
             if point := self._written.get(point_id):
                 before, after = (Record.read(p) if p and p.body else None for p in (base, point))
                 was_current = None if before is None else feed.is_current(before)
                 yield Edit(self.sets[point.scope], record_id, was_current, before, after), point, base
+
+
+def _in_view(record: Record | None) -> Row | None:
+    return feed.stated("", record, "kept", "outside") if record and feed.is_current(record) else None
 
 
 def _was_listed(edit: Edit) -> bool:

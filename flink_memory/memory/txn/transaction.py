@@ -386,7 +386,10 @@ class Transaction:
         """
         in_force = await self.cutoff()
         cutoff, stored = await self._own_cutoff()
-        dates = await self._dates()
+        remembered = await self._remembered()
+        dates = {date for records in remembered.values() for r in records for date in cutoffs.dates_of(r)}
+        if self.outside and self.has_feed:
+            await self._outline(remembered)
         if self.event_time is not None:
             is_known = self.event_time in (cutoff.time, cutoff.lifted)
             self.repeats_forget |= is_known and any(date > self.event_time for date in dates)
@@ -431,12 +434,22 @@ class Transaction:
         point = await self.header(self._cutoff_ids[0])
         return Cutoff.read(point) if point else Cutoff.blank(self.key), point
 
-    async def _dates(self) -> set[int]:
-        """Of all that the key remembers."""
-        points = await self.scan(
+    async def _remembered(self) -> dict[str, list[Record]]:
+        """All the key's records, by scope. They include those that its tenant's `forget` has just hidden."""
+        found: dict[str, list[Record]] = {}
+        for point in await self.scan(
             Owner(self.owner) & ~Scope(BOOKKEEPING) & ~Scope(catalog_of(self.engine.job))
-        )
-        return {date for point in points if point.body for date in cutoffs.dates_of(Record.read(point))}
+        ):
+            if point.body:
+                found.setdefault(point.scope, []).append(Record.read(point))
+        return found
+
+    async def _outline(self, remembered: dict[str, list[Record]]) -> None:
+        for point in await self.scan(Owner(self.owner) & Scope(catalog_of(self.engine.job))):
+            if point.body:
+                header = generations.SetHeader.read(point)
+                scope = generations.scope_of(point.id, header.generation)
+                self.recorder.emptied += notices.outlines(scope, header.name, remembered.get(scope, ()))
 
     async def _embed(self) -> None:
         waiting = dict(self._unembedded)
@@ -483,7 +496,7 @@ class Transaction:
             return None
         records, erased = self.recorder.noted(), [row.set for row in self.recorder.rows]
         notice = Notice(self.engine.job, self.key, self.now, self.engine.wall_time(), records, erased)
-        notice.everything = self.recorder.everything
+        notice.everything, notice.removed = self.recorder.everything, self.recorder.removed()
         return notice if records or erased or notice.everything else None
 
     def _may_overtake_the_job(self, change: Change) -> bool:

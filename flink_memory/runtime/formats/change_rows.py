@@ -15,7 +15,7 @@ FORMAT = 1
 _last_sequence = 0
 
 
-def encode(row: Row, key: Any, source: str | None) -> bytes:
+def encode(row: Row, key: Any, source: str | None, **more: Any) -> bytes:
     """`sequence` is the wall clock in microseconds, made to rise, so it orders rows across restarts too."""
     global _last_sequence
     _last_sequence = max(_last_sequence + 1, time.time_ns() // 1000)
@@ -35,7 +35,7 @@ def encode(row: Row, key: Any, source: str | None) -> bytes:
         "source": None if row.cause in ("outside", "expiry") else source,
         "sequence": _last_sequence,
     }
-    return encode_output(fields, "json")
+    return encode_output(fields | more, "json")
 
 
 def decode(data: bytes | str) -> dict[str, Any]:

@@ -1,16 +1,17 @@
 """Brings Flink's state up to the store, at a start whose state does not know all that the store holds.
 
 `TakeUp.java` puts one entry at the head of the inbox of each key that `keys` names. Its run sets the key's
-tasks and timers again, and for the view `facts` states the key's current facts.
+tasks and timers again. For the view `facts` it states the key's current facts, and those that clients have
+removed. The entry's payload then says what each table needs to know of such a fact: see `RemovalPaths.java`.
 """
 
 from __future__ import annotations
 
-from collections import Counter
+import logging
+from dataclasses import replace
 
 import orjson
 
-from flink_memory.inputs.column_facts import ColumnFacts
 from flink_memory.memory.admin import catalog
 from flink_memory.memory.storage.generations import SetHeader
 from flink_memory.memory.storage.ids import KEY_GENERATION, owner_of
@@ -18,22 +19,32 @@ from flink_memory.memory.storage.records import DUE, FACT, LISTED, QUOTE_EXPIRES
 from flink_memory.memory.txn import feed, notices
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.feed import Row
-from flink_memory.memory.txn.notices import Notice
+from flink_memory.memory.txn.notices import Notice, Outline
 from flink_memory.memory.txn.open_set import OpenSet, own_sets
+from flink_memory.memory.txn.transaction import Transaction
 from flink_memory.memory.writing import background
 from flink_memory.runtime.formats import change_rows
 from flink_memory.runtime.formats.wire import Request
-from flink_memory.runtime.runs.run import Environment, Run
+from flink_memory.runtime.runs.run import Run
 from flink_memory.stores.filters import AnyOf, Compare, Owner, Scope
 from flink_memory.stores.point import EXPIRES
 
-#: Starts the payload of an entry whose run is to state the key's facts.
-FOR_VIEW = b"\1"
+log = logging.getLogger(__name__)
+
+#: The error of an entry in the failure output whose record is a list of `Stale`.
+STALE_ROWS = (
+    "A client removed facts of this key before the job started with no state, and the job cannot tell which "
+    "rows of these tables came from them. Delete the key's rows that the view `facts` no longer gives."
+)
+#: A `table` and a `set`, which is None if it may be any.
+Stale = dict[str, str | None]
+
+#: What a removed fact may lack, as in `Removal.java`.
+_VALUE, _SUBJECT, _THE_REST = 1, 2, 4
 _EVER = -(2**62)
 _EXPIRING = Compare(EXPIRES, "gt", _EVER) | Compare(QUOTE_EXPIRES, "gt", _EVER)
 _DATED = Compare(DUE, "gt", _EVER)
 _OWNERS_AT_ONCE = 128
-_COMMON_SETS = 8
 
 
 async def keys(engine: Engine, *, for_view: bool) -> set[str]:
@@ -63,23 +74,8 @@ async def keys(engine: Engine, *, for_view: bool) -> set[str]:
     return found
 
 
-async def view_payload(environment: Environment) -> bytes:
-    """It names the sets that a forgotten key may have had: those of the job file, and those of other keys."""
-    engine, owners = (
-        environment.engine,
-        (getattr(a.function, "__self__", None) for a in environment.plan.actions),
-    )
-    assert engine is not None
-    names = {*engine.sets, *(owner._set for owner in owners if isinstance(owner, ColumnFacts))}
-    async for page in catalog.set_pages(engine):
-        counted = Counter(stored.name for stored in page if stored.key and stored.name)
-        names.update(name for name, _ in counted.most_common(_COMMON_SETS))
-        break
-    return FOR_VIEW + orjson.dumps(sorted(names))
-
-
 async def take_up(run: Run, request: Request) -> list[bytes]:
-    """Returns rows in the feed's format that only the view is to get: it holds them in place of its own."""
+    """Returns rows in the feed's format that only the view is to get."""
     if not run.has_memory:
         return []
     state = run.state
@@ -97,12 +93,16 @@ async def take_up(run: Run, request: Request) -> list[bytes]:
             open_set.close()
         rows = []
         if request.payload:
-            rows = await _current_facts(sets, tx.now)
-            rows += _markers(tx.recorder.rows, orjson.loads(request.payload[1:]), tx.now)
+            # A notice is written before its edit, so in this order no fact is missing from both.
+            current = await _current_facts(sets, tx.now)
+            removed, untold = await _removed_facts(tx, sets)
+            rows = [change_rows.encode(row, run.key, None, lacks=_lacks(row)) for row in removed]
+            rows += [change_rows.encode(row, run.key, None) for row in current]
+            _stale(orjson.loads(request.payload), removed, untold)
     ends = (end for record in timed for end in (record.expires_at, record.quote_expires_at))
     state.next_expiry = min((end for end in ends if end is not None), default=None)
     run.announce_at(min((record.due for record in timed if record.due is not None), default=None))
-    return [change_rows.encode(row, run.key, None) for row in rows]
+    return rows
 
 
 async def _current_facts(sets: list[OpenSet], now: int) -> list[Row]:
@@ -114,12 +114,48 @@ async def _current_facts(sets: list[OpenSet], now: int) -> list[Row]:
     return rows
 
 
-def _markers(announced: list[Row], usual_sets: list[str], now: int) -> list[Row]:
-    """A fact with no value for each set in which a client has removed what the view may never have had."""
-    gone = dict.fromkeys(
-        (name, row.subject or "user", row.attribute)
-        for row in announced
-        if row.cause == "outside" and row.kind in ("erased", "ended")
-        for name in (usual_sets if row.set is None else [row.set])
-    )
-    return [Row("kept", "outside", now, name, "", subject, attribute) for name, subject, attribute in gone]
+async def _removed_facts(tx: Transaction, sets: list[OpenSet]) -> tuple[list[Row], set[str | None]]:
+    """The view's rows that the key's notices have removed, and the sets that may have lost others too.
+
+    A row has its value and subject if the history still does. None stands for any set.
+    """
+    # The run may have announced these. They are in the store until it is committed.
+    pages = tx.engine.store.scan(Owner(tx.owner) & notices.of_job(tx.engine.job))
+    told = [Notice.read(point) async for page in pages for point in page]
+    by_scope = {open_set.scope: open_set for open_set in sets}
+    rows: list[Row] = []
+    untold: set[str | None] = set()
+    seen: set[tuple[str, str]] = set()
+    for notice in sorted(told, key=lambda notice: notice.written_at):
+        if notice.removed is None:
+            scopes = {noted.scope for noted in notice.records if noted.was_current}
+            untold.update(notice.erased, (by_scope[s].name if s in by_scope else None for s in scopes))
+        holders = {(noted.scope, noted.id): noted.old_value_in for noted in notice.records}
+        for fact in notice.removed or ():
+            if (name := (fact.scope, fact.id)) not in seen:
+                rows.append(await _old_row(fact, by_scope.get(fact.scope), holders.get(name)))
+                seen.add(name)
+        seen.update((noted.scope, noted.id) for noted in notice.records if not noted.was_current)
+    return rows, untold
+
+
+async def _old_row(fact: Outline, open_set: OpenSet | None, holder: str | None) -> Row:
+    row = Row("erased", "outside", fact.valid_from, fact.set, fact.id, fact.subject, fact.attribute)
+    for old in await open_set.load_any([holder]) if open_set and holder else ():
+        if old.valid_from == fact.valid_from and not feed.is_current(old):
+            return replace(row, subject=old.subject, value=old.value)
+    return row
+
+
+def _stale(tables: dict[str, int], removed: list[Row], untold: set[str | None]) -> list[Stale]:
+    found = []
+    for table, needs in tables.items():
+        names = untold | {row.set for row in removed if needs & _lacks(row)}
+        found += [{"table": table, "set": name} for name in sorted(names, key=str)]
+    if found:
+        log.warning("These tables may keep rows of a key's removed facts. See the failure output: %s", found)
+    return found
+
+
+def _lacks(row: Row) -> int:
+    return _THE_REST | _VALUE * (row.value is None) | _SUBJECT * (row.subject is None)

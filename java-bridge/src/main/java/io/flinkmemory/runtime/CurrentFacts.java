@@ -17,6 +17,7 @@ import org.apache.flink.api.common.typeutils.base.array.BytePrimitiveArraySerial
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
 import org.apache.flink.streaming.api.functions.KeyedProcessFunction;
+import org.apache.flink.streaming.api.operators.TimestampedCollector;
 import org.apache.flink.types.Row;
 import org.apache.flink.types.RowKind;
 import org.apache.flink.util.Collector;
@@ -44,11 +45,8 @@ final class CurrentFacts extends KeyedProcessFunction<String, byte[], Row> {
     private static final long serialVersionUID = 1L;
     private static final ObjectMapper JSON = new ObjectMapper();
 
-    /**
-     * Whether to show and at once retract a fact that is stated with no value. It stands for facts that a client
-     * removed while no job held them in this state, and makes a {@code GROUP BY} delete the row that they have left.
-     */
-    boolean showsMarkers;
+    /** Whether the next steps know what to do with a {@link Removal}. */
+    boolean sendsRemovals;
 
     /** By set and id. Each value is a row of the feed, and so has its version. */
     private transient MapState<String, byte[]> current;
@@ -93,10 +91,11 @@ final class CurrentFacts extends KeyedProcessFunction<String, byte[], Row> {
         // By name: the row that the view had, and the change that states the fact now.
         Map<String, Row> gone = new LinkedHashMap<>();
         Map<String, JsonNode> come = new LinkedHashMap<>();
-        List<Row> markers = new ArrayList<>();
+        List<JsonNode> removed = new ArrayList<>();
         for (JsonNode change : changes(run)) {
-            if (showsMarkers && change.get("value").isNull() && change.get("kind").textValue().equals("kept")) {
-                markers.add(row(change));
+            if (change.has("lacks")) {
+                removed.add(change);
+                continue;
             }
             for (String name : endedBy(change, come)) {
                 come.remove(name);
@@ -110,6 +109,7 @@ final class CurrentFacts extends KeyedProcessFunction<String, byte[], Row> {
                 come.put(nameOf(change, "id"), change);
             }
         }
+        removed.removeIf(change -> !sendsRemovals || gone.containsKey(nameOf(change, "id")));
         List<Row> rows = new ArrayList<>();
         for (Map.Entry<String, JsonNode> fact : come.entrySet()) {
             JsonNode change = fact.getValue();
@@ -132,10 +132,21 @@ final class CurrentFacts extends KeyedProcessFunction<String, byte[], Row> {
         }
         gone.values().forEach(row -> row.setKind(RowKind.DELETE));
         rows.addAll(0, gone.values());
-        markers.forEach(marker -> rows.add(Row.copy(marker)));
+        send(removed, 0, (TimestampedCollector<Row>) out);
         Batch.of(() -> rows.forEach(out::collect));
-        markers.forEach(marker -> marker.setKind(RowKind.DELETE));
-        Batch.of(() -> markers.forEach(out::collect));
+        send(removed, Removal.LATE, (TimestampedCollector<Row>) out);
+    }
+
+    /** These are facts that a client removed while no job held them in this state. */
+    private static void send(List<JsonNode> removed, int when, TimestampedCollector<Row> out) {
+        for (JsonNode change : removed) {
+            Row row = row(change);
+            row.setKind(RowKind.DELETE);
+            row.setField(4, change.get("subject").asText(""));
+            out.setAbsoluteTimestamp(Removal.timestamp(change.get("lacks").intValue() | when));
+            out.collect(row);
+            out.eraseTimestamp();
+        }
     }
 
     /** The facts that a change takes away or states anew, among those in the state and in {@code come}. */

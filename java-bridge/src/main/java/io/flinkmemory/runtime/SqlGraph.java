@@ -28,6 +28,10 @@ import org.apache.flink.streaming.api.operators.KeyedProcessOperator;
 import org.apache.flink.streaming.api.operators.SimpleOperatorFactory;
 import org.apache.flink.streaming.api.operators.StreamOperatorFactory;
 import org.apache.flink.streaming.api.transformations.OneInputTransformation;
+import org.apache.flink.table.catalog.ResolvedSchema;
+import org.apache.flink.table.catalog.UniqueConstraint;
+import org.apache.flink.table.runtime.typeutils.InternalTypeInfo;
+import org.apache.flink.table.types.DataType;
 import org.apache.flink.table.types.DataTypeQueryable;
 import org.apache.flink.table.types.logical.RowType;
 import org.apache.flink.util.OutputTag;
@@ -47,6 +51,8 @@ public final class SqlGraph {
             List.of("GroupAggregate", "LocalGroupAggregate", "Rank", "SinkMaterializer");
 
     private final Map<Integer, TypeInformation<?>> inputTypes = new HashMap<>();
+    private final Map<Integer, RowType> outputTypes = new HashMap<>();
+    private final List<RemovalPaths.Table> tables = new ArrayList<>();
     private StreamGraph graph;
 
     /**
@@ -59,9 +65,28 @@ public final class SqlGraph {
             for (Transformation<?> step : last.getTransitivePredecessors()) {
                 if (step instanceof OneInputTransformation<?, ?> one) {
                     inputTypes.put(one.getId(), one.getInputType());
+                    if (one.getOutputType() instanceof InternalTypeInfo<?> rows
+                            && rows.toLogicalType() instanceof RowType type) {
+                        outputTypes.put(one.getId(), type);
+                    }
                 }
             }
         }
+    }
+
+    /**
+     * Notes a table that the job writes, since the graph has neither its name nor its primary key.
+     *
+     * @param name the table's name
+     * @param schema its columns
+     * @param sink its last step
+     */
+    public void noteTable(String name, ResolvedSchema schema, Transformation<?> sink) {
+        List<String> columns = DataType.getFieldNames(schema.toPhysicalRowDataType());
+        List<String> key = schema.getPrimaryKey().map(UniqueConstraint::getColumns).orElse(List.of());
+        Set<Integer> steps = new LinkedHashSet<>();
+        sink.getTransitivePredecessors().forEach(step -> steps.add(step.getId()));
+        tables.add(new RemovalPaths.Table(name, steps, key.stream().map(columns::indexOf).toList()));
     }
 
     /**
@@ -152,7 +177,8 @@ public final class SqlGraph {
     }
 
     /**
-     * Makes the queries over the view {@code facts} take each run's changes as one.
+     * Makes the queries over the view {@code facts} take each run's changes as one, and retract what earlier jobs
+     * wrote.
      *
      * @param graph the job's graph
      * @throws ReflectiveOperationException if this release of Flink is not supported
@@ -163,10 +189,8 @@ public final class SqlGraph {
         List<StreamEdge> toView = edges(edge -> isTagged(edge, AgentStream.FACTS.getId()));
         List<StreamEdge> fromView =
                 toView.stream().flatMap(e -> graph.getTargetVertex(e).getOutEdges().stream()).toList();
-        for (StreamEdge edge : toView) {
-            var view = (SimpleOperatorFactory<?>) graph.getTargetVertex(edge).getOperatorFactory();
-            ((CurrentFacts) ((KeyedProcessOperator<?, ?, ?>) view.getOperator()).getUserFunction()).showsMarkers =
-                    behind(List.of(edge), any -> true).stream().anyMatch(step -> isOneOf(GROUPING, step));
+        if (behind(fromView, any -> true).stream().anyMatch(node -> node.getOperatorFactory() instanceof RemovalStep)) {
+            return; // A program that calls facts() twice gets here twice.
         }
         // These rows have no key by which Flink could take a late retraction for one of the new row.
         Set<StreamNode> keyless = behind(fromView, node -> !isKeyed(node));
@@ -174,7 +198,7 @@ public final class SqlGraph {
             List<StreamNode> next = rowEdges(node).map(graph::getTargetVertex).toList();
             boolean grouped = !next.isEmpty() && next.stream().allMatch(step -> isOneOf(GROUPING, step));
             boolean orderless = grouped || keyless.contains(node) && endsOrderless(node);
-            if (!isOneOf(STATELESS, node) || !orderless || node.getOperatorFactory() instanceof BatchingStep) {
+            if (!isOneOf(STATELESS, node) || !orderless) {
                 continue;
             }
             List<KeySelector<Object, ?>> groupings = new ArrayList<>();
@@ -187,6 +211,21 @@ public final class SqlGraph {
             }
             replace(node, new BatchingStep(factory(node), serializer(node), groupings));
         }
+        deliverRemovals(toView);
+    }
+
+    /** These steps are the outermost, so that the others never see a removal's mark. */
+    private void deliverRemovals(List<StreamEdge> toView) throws ReflectiveOperationException {
+        RemovalPaths paths = new RemovalPaths(graph, outputTypes, tables);
+        for (StreamEdge edge : toView) {
+            StreamNode node = graph.getTargetVertex(edge);
+            var view = (KeyedProcessOperator<?, ?, ?>) ((SimpleOperatorFactory<?>) factory(node)).getOperator();
+            ((CurrentFacts) view.getUserFunction()).sendsRemovals = paths.follow(node);
+        }
+        for (Map.Entry<StreamNode, RemovalStep> step : paths.steps.entrySet()) {
+            replace(step.getKey(), step.getValue());
+        }
+        graph.getJobConfiguration().setString(TakeUp.NEEDS, TakeUp.json(paths.needs));
     }
 
     private Map<Integer, byte[]> operatorIds() throws ReflectiveOperationException {
@@ -231,7 +270,7 @@ public final class SqlGraph {
         return graph.getStreamNodes().stream().flatMap(node -> node.getOutEdges().stream()).filter(test).toList();
     }
 
-    private static Stream<StreamEdge> rowEdges(StreamNode node) {
+    static Stream<StreamEdge> rowEdges(StreamNode node) {
         return node.getOutEdges().stream().filter(edge -> edge.getOutputTag() == null);
     }
 
@@ -250,7 +289,7 @@ public final class SqlGraph {
     }
 
     @SuppressWarnings("unchecked")
-    private static StreamOperatorFactory<Object> factory(StreamNode node) {
+    static StreamOperatorFactory<Object> factory(StreamNode node) {
         return (StreamOperatorFactory<Object>) node.getOperatorFactory();
     }
 

@@ -37,6 +37,11 @@ abstract class SqlStep extends AbstractStreamOperatorFactory<Object>
     /** Takes the place of its output's {@code collect}. */
     abstract void leave(StreamRecord<Object> record) throws Exception;
 
+    /** Flink's own operator, even if other steps stand in for it too. */
+    Object innermost() {
+        return planned instanceof SqlStep inner ? inner.innermost() : operator;
+    }
+
     @Override
     @SuppressWarnings("unchecked")
     public <T extends StreamOperator<Object>> T createStreamOperator(StreamOperatorParameters<Object> parameters) {

@@ -4,6 +4,7 @@ import io.flinkmemory.runtime.Protocol.Finished;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.stream.Stream;
 import org.apache.flink.api.common.TaskInfo;
 import org.apache.flink.api.common.state.BroadcastState;
@@ -16,6 +17,7 @@ import org.apache.flink.configuration.Configuration;
 import org.apache.flink.runtime.state.KeyedStateBackend;
 import org.apache.flink.runtime.state.StateInitializationContext;
 import org.apache.flink.runtime.state.VoidNamespace;
+import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
 import org.apache.flink.streaming.api.operators.Output;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 
@@ -27,6 +29,9 @@ final class TakeUp {
     /** In a job's configuration, this names what {@link SqlGraph} has made the view's state depend on. */
     static final String VIEW = "flink-memory.view";
 
+    /** In a job's configuration, this has {@link RemovalPaths#needs}. */
+    static final String NEEDS = "flink-memory.view-needs";
+
     private static final String IN_VIEW = "flink-memory.in-view";
 
     /** The place in an inbox that is ahead of every other entry. */
@@ -36,6 +41,9 @@ final class TakeUp {
 
     /** Empty with no view. */
     private final String version;
+
+    /** Of a key's entry. It is empty with no view. */
+    private final byte[] payload;
 
     private final KeyedStateBackend<String> backend;
 
@@ -49,10 +57,16 @@ final class TakeUp {
             throws Exception {
         this.hasView = hasView;
         version = hasView ? job.getString(VIEW, "any") : "";
+        String needs = job.getString(NEEDS, json(Map.of(RemovalPaths.UNNAMED, Removal.THE_REST)));
+        payload = (hasView ? needs : "").getBytes(StandardCharsets.UTF_8);
         this.backend = backend;
         var text = StringSerializer.INSTANCE;
         view = context.getOperatorStateStore().getBroadcastState(new MapStateDescriptor<>(VIEW, text, text));
         inView = context.getKeyedStateStore().getState(new ValueStateDescriptor<>(IN_VIEW, BooleanSerializer.INSTANCE));
+    }
+
+    static String json(Map<String, Integer> needs) {
+        return new ObjectMapper().valueToTree(needs).toString();
     }
 
     /** Call this once the restored journal is committed, and before the inboxes are restored. */
@@ -63,7 +77,7 @@ final class TakeUp {
         if (!reply.hasRemaining()) {
             return;
         }
-        byte[] entry = Protocol.entry(Protocol.TAKE_UP, Protocol.NO_TIMESTAMP, Wire.readBlob(reply));
+        byte[] entry = Protocol.entry(Protocol.TAKE_UP, Protocol.NO_TIMESTAMP, payload);
         List<String> keys = new ArrayList<>();
         try (Stream<String> listed = backend.getKeys(IN_VIEW, VoidNamespace.INSTANCE)) {
             listed.forEach(keys::add);
