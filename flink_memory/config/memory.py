@@ -9,7 +9,7 @@ from flink_memory.errors import ConfigError
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.metrics import Metrics
 from flink_memory.models.chat import ChatModel
-from flink_memory.stores.shared import Role
+from flink_memory.stores.shared import Role, Shared
 
 NO_MEMORY = (
     "This agent has no long-term memory. Set long-term-memory.embedding-model-setup and "
@@ -30,6 +30,8 @@ def build_engine(
         return None if name is None else resources.get(name, ResourceType.CHAT_MODEL)
 
     store = resources.get(options.vector_store, ResourceType.VECTOR_STORE)
+    if isinstance(store, Shared):
+        store.role = role
     store._keeps, store._hosts = role is Role.JOB, role is not Role.VISITOR
     return Engine(
         job,
