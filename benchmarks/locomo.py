@@ -23,6 +23,7 @@ from pathlib import Path
 from statistics import fmean
 
 from flink_memory import EmbeddingModel, MemoryClient, Reranker
+from flink_memory.stores.base import VectorStore
 
 INT8 = {"backend": "onnx", "onnx_model": "Xenova/all-MiniLM-L6-v2", "onnx_file": "onnx/model_quantized.onnx"}
 TUNED = ("conv-26", "conv-30", "conv-41")
@@ -94,8 +95,12 @@ def recalls(
     reranker: Reranker | None = None,
     form: str = "both",
     limit: int = 10,
+    store: VectorStore | None = None,
 ) -> Iterator[tuple[Conversation, Question, float]]:
-    with tempfile.TemporaryDirectory() as folder, MemoryClient(folder, embedder, reranker=reranker) as client:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        MemoryClient(store or folder, embedder, reranker=reranker) as client,
+    ):
         for conversation in conversations:
             memories = client.for_key(conversation.name).get_memory_set("turns")
             turn_of = {}
