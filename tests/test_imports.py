@@ -59,6 +59,7 @@ ROWS = {
     ],
 }
 HEAVY = {
+    "chromadb",
     "litellm",
     "psycopg",
     "pyflink",

@@ -28,6 +28,7 @@ _SHORT_NAMES = {
     ResourceType.VECTOR_STORE: {
         "qdrant": "flink_memory.stores.qdrant:qdrant",
         "postgres": "flink_memory.stores.postgres:PostgresStore",
+        "chroma": "flink_memory.stores.chroma:chroma",
     },
 }
 _BASES = {
