@@ -32,7 +32,6 @@ def build_engine(
     store = resources.get(options.vector_store, ResourceType.VECTOR_STORE)
     if isinstance(store, Shared):
         store.role = role
-    store._keeps, store._hosts = role is Role.JOB, role is not Role.VISITOR
     return Engine(
         job,
         store,

@@ -54,8 +54,6 @@ class VectorStore(ABC):
     """
 
     embedded = False
-    #: For an embedded store: whether it must hold its folder itself, and whether it serves other processes.
-    _keeps = _hosts = False
 
     @abstractmethod
     async def open(self) -> StoreInfo | None:

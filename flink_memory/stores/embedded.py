@@ -15,7 +15,7 @@ import qdrant_edge as edge
 from flink_memory.errors import ConfigError, FlinkMemoryError, StoreError, StoreInUseError
 from flink_memory.stores import schema
 from flink_memory.stores.base import PAGE, Convert, StoreInfo, VectorStore
-from flink_memory.stores.filters import All, Scope, Where, conjuncts
+from flink_memory.stores.filters import Scope, Where, conjuncts
 from flink_memory.stores.folder import Folder
 from flink_memory.stores.hot import HotScopes, ScopeCopy
 from flink_memory.stores.matches import ListedMatches, Matches
@@ -93,12 +93,12 @@ class EmbeddedQdrant(VectorStore):
 
     async def open(self) -> StoreInfo | None:
         with self._explained:
-            self._folder = self._folder or Folder.hold(self.path, make=False, hosts=self._hosts)
+            self._folder = self._folder or Folder.hold(self.path, make=False)
         return self._folder.info if self._folder else None
 
     async def create(self, info: StoreInfo) -> StoreInfo:
         with self._explained:
-            folder = self._folder = self._folder or Folder.hold(self.path, make=True, hosts=self._hosts)
+            folder = self._folder = self._folder or Folder.hold(self.path, make=True)
             assert folder is not None
             if folder.info is None:
                 folder.adopt(*folder.new_shard(info), info)
@@ -116,19 +116,16 @@ class EmbeddedQdrant(VectorStore):
     async def scan(self, where: Where, *, whole: bool = False) -> AsyncIterator[list[Point]]:
         offset = None
         while True:
-            page, offset = await self._page(where, whole, offset)
+            _, shard, _ = self._live()
+            with self._explained:
+                request = edge.ScrollRequest(offset, PAGE, _translate(where), whole or PLAIN, whole)
+                records, offset = shard.scroll(request)
+                page = [_point_of(record, whole) for record in records]
             if page:
                 yield page
             if offset is None:
                 return
             await asyncio.sleep(0)
-
-    async def _page(self, where: Where, whole: bool, offset: str | None) -> tuple[list[Point], str | None]:
-        _, shard, _ = self._live()
-        with self._explained:
-            request = edge.ScrollRequest(offset, PAGE, _translate(where), whole or PLAIN, whole)
-            records, after = shard.scroll(request)
-            return [_point_of(record, whole) for record in records], None if after is None else str(after)
 
     async def first(self, where: Where, limit: int, *, descending: bool = False) -> list[Point]:
         folder, shard, _ = self._live()
@@ -220,17 +217,15 @@ class EmbeddedQdrant(VectorStore):
             name, shard = folder.new_shard(info)
         folder.rebuilding = True
         folder.holders += 1  # Keeps the lock, even if this store is closed meanwhile.
+
+        async def write(points: list[Point]) -> None:
+            self._require_room(points)
+            with self._explained:
+                _upsert(shard, points, HotScopes())
+                folder.note_written(shard, len(points))
+
         try:
-            done = 0
-            async for page in self.scan(All(), whole=True):
-                done += len(page)
-                points = await convert(page)
-                self._require_room(points)
-                with self._explained:
-                    _upsert(shard, points, HotScopes())
-                    folder.note_written(shard, len(points))
-                if progress:
-                    progress(done)
+            await self.copy(write, convert, progress)
             with self._explained:
                 # The engine optimises by writing the shard once more.
                 written = sum(file.stat().st_blocks * 512 for file in (folder.path / name).rglob("*"))

@@ -28,7 +28,6 @@ from flink_memory.stores.base import FORMAT, StoreInfo
 from flink_memory.stores.hot import HotScopes
 from flink_memory.stores.point import ORDER
 from flink_memory.stores.schema import DENSE, EXPIRES_KEY, KEYWORD_SCAN, TERMS, info_of
-from flink_memory.stores.sharing import Host
 
 MANIFEST = "store.json"
 _DRAFT = "store.json.new"
@@ -59,9 +58,6 @@ class Folder:
         self.sorts = False
         self._live = ""
         self._holes_take_room = disk.reading_fills_holes(path)
-        #: What answers other processes, and those of the holders that `shared_folder` manages.
-        self.host: Host | None = None
-        self.stores: set[Any] = set()
         self._lock = filelock.FileLock(path / _LOCK, thread_local=False)
         #: Whether this is a forked process's copy of a folder that its parent holds.
         self.inherited = False
@@ -72,7 +68,7 @@ class Folder:
         self._held.pop(self.path, None)
 
     @classmethod
-    def hold(cls, path: Path, *, make: bool, hosts: bool = False) -> Folder | None:
+    def hold(cls, path: Path, *, make: bool) -> Folder | None:
         """Take a share of the folder. Without `make`, returns None where no store was ever begun."""
         path = path.resolve()
         folder = cls._held.get(path)
@@ -82,16 +78,12 @@ class Folder:
             disk.require_room(path)
             path.mkdir(parents=True, exist_ok=True)
             folder = cls(path)
-            folder._load(hosts)
+            folder._load()
             cls._held[path] = folder
         if folder.rebuilding:
             raise StoreInUseError(f"The store at {path} is being rebuilt. Try again when that has finished.")
         folder.holders += 1
         return folder
-
-    @classmethod
-    def is_held_here(cls, path: Path) -> bool:
-        return path.resolve() in cls._held
 
     def release(self) -> None:
         self.holders -= 1
@@ -102,12 +94,7 @@ class Folder:
                 if shard is not None:
                     shard.close()
             finally:
-                self._unlock()
-
-    def _unlock(self) -> None:
-        if self.host:
-            self.host.close()
-        self._lock.release()
+                self._lock.release()
 
     def require_room(self, more: int = 0) -> None:
         """For a write of `more` bytes, after which the store must still open."""
@@ -209,7 +196,7 @@ class Folder:
                 shutil.rmtree(entry)
         (self.path / _DRAFT).unlink(missing_ok=True)
 
-    def _load(self, hosts: bool) -> None:
+    def _load(self) -> None:
         try:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
@@ -219,8 +206,6 @@ class Folder:
             ) from None
         try:
             self._keep_others_out()
-            # For as long as the lock is held, so that others can tell a host that is loading from no host.
-            self.host = Host(self.path) if hosts else None
             if (self.path / MANIFEST).exists():
                 self._load_shard()
             elif not (self.path / _DRAFT).exists() and any(map(_is_shard, os.listdir(self.path))):
@@ -228,7 +213,7 @@ class Folder:
                     f"The store at {self.path} has lost its {MANIFEST}. Restore it from a backup."
                 )
         except BaseException:
-            self._unlock()
+            self._lock.release()
             raise
 
     def _load_shard(self) -> None:

@@ -39,9 +39,10 @@ def qdrant(
     if (path is None) == (url is None):
         raise ConfigError("A Qdrant store needs exactly one of `path` (a folder) and `url` (a server).")
     if url is None:
-        from flink_memory.stores.shared_folder import SharedFolder
+        from flink_memory.stores.embedded import EmbeddedQdrant
+        from flink_memory.stores.shared import Shared
 
-        return _build(SharedFolder, path=path, **options)
+        return Shared(_build(EmbeddedQdrant, path=path, **options))
     from flink_memory.stores.server import QdrantServer
 
     return _build(QdrantServer, url=url, **options)

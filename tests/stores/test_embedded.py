@@ -12,9 +12,10 @@ import pytest
 
 from flink_memory.errors import StoreError, StoreInUseError
 from flink_memory.loop import wait
-from flink_memory.stores import hot
+from flink_memory.stores import hot, schema
 from flink_memory.stores.embedded import EmbeddedQdrant
 from flink_memory.stores.filters import All, Ids, Scope
+from flink_memory.testing import StoreContract
 from tests.stores.points import INFO, assert_reads_agree, id_of, images, point, scanned, unchanged, unit
 
 PRELUDE = """
@@ -49,6 +50,25 @@ def opened(tmp_path, closing):
         return store
 
     return open_
+
+
+class TestWithEveryScopeCopied(StoreContract):
+    @pytest.fixture(autouse=True)
+    def _copy_at_the_first_search(self, monkeypatch):
+        monkeypatch.setattr(hot, "SEARCHES", 1)
+        monkeypatch.setattr(hot, "SMALLEST", 0)
+
+    def connect(self, folder):
+        return EmbeddedQdrant(folder / "store")
+
+
+class TestWithNoCopiesAndShortKeywordQueries(StoreContract):
+    @pytest.fixture(autouse=True)
+    def _repeat_keyword_queries(self, monkeypatch):
+        monkeypatch.setattr(schema, "MATCHES", 16)
+
+    def connect(self, folder):
+        return EmbeddedQdrant(folder / "store", cache_mb=0)
 
 
 def test_open_leaves_no_folder_behind(tmp_path):

@@ -11,7 +11,7 @@ URL = "http://127.0.0.1:6333"  # No test here opens a store.
 
 def test_a_path_is_embedded_and_a_url_is_a_server(tmp_path):
     embedded, server = qdrant(path=tmp_path, cache_mb=0), qdrant(url=f" {URL}/ ", collection="c")
-    assert isinstance(embedded, EmbeddedQdrant) and embedded.embedded
+    assert isinstance(embedded.store, EmbeddedQdrant) and embedded.embedded
     assert isinstance(server, QdrantServer) and not server.embedded
     assert (server.url, server.collection) == (URL, "c")
     for store in (embedded, server):

@@ -126,7 +126,7 @@ def test_what_goes_through_the_holder_survives(disk, tmp_path):
             holder.stdin.flush()
             assert holder.stdout.readline()
             with job.client() as client:
-                assert client._memory.engine.store._guest
+                assert client._memory.engine.given_store._place._guest
                 client.for_key("priya").forget()
                 client.for_key("lena").get_memory_set("profile").add(Fact("city", "Graz"))
                 assert sorted(after_a_cut()) == ["Plays the oud", "city: Graz"]

@@ -13,6 +13,7 @@ from qdrant_client import QdrantClient, models
 
 from flink_memory.errors import ConfigError, StoreError, StoreInUseError, StoreUnavailableError
 from flink_memory.loop import wait
+from flink_memory.stores import schema
 from flink_memory.stores.base import FORMAT, StoreInfo
 from flink_memory.stores.filters import All
 from flink_memory.stores.point import ORDER
@@ -171,6 +172,13 @@ def test_an_outage_is_reported_to_all_who_wait_after_one_round_of_retries(standi
     standin.faults += [503] * 100
     assert {type(error) for error in wait(read())} == {StoreUnavailableError}
     assert standin.requests.total() <= 4
+
+
+def test_a_keyword_query_that_reaches_its_limit_is_repeated(standin, opened, monkeypatch):
+    monkeypatch.setattr(schema, "MATCHES", 16)
+    store = opened(standin.url)
+    wait(store.write([point(n, terms=frozenset({3})) for n in range(300)]))
+    assert wait(store.containing([4, 3], All())) == {id_of(n): 2 for n in range(300)}
 
 
 def test_a_node_that_is_down_gives_way_to_the_next(standin, opened):
