@@ -80,6 +80,7 @@ nav:
       - Commands: reference/commands.md
       - Models: reference/models.md
       - Stores: reference/stores.md
+      - Qdrant: reference/qdrant.md
       - Supported versions: reference/supported.md
       - Metrics: reference/metrics.md
       - Features: reference/features.md
