@@ -21,6 +21,7 @@ from flink_memory.stores.hot import HotScopes, ScopeCopy
 from flink_memory.stores.matches import ListedMatches, Matches
 from flink_memory.stores.point import ORDER, Point, Vector
 from flink_memory.stores.schema import DENSE, PLAIN, TERMS
+from flink_memory.stores.shards import checked_path
 
 _translate = schema.Filters(edge, lambda ids: edge.HasIdCondition(set(ids)), edge.RangeFloat).translate
 _EXACT = edge.SearchParams(exact=True)
@@ -77,13 +78,9 @@ class EmbeddedQdrant(VectorStore):
     embedded = True
 
     def __init__(self, path: str | os.PathLike[str], cache_mb: float = 256) -> None:
-        if not isinstance(path, str | os.PathLike) or not str(path).strip():
-            raise ConfigError("An embedded store needs `path`, the name of its folder.")
-        if str(path).startswith(("http://", "https://")):
-            raise ConfigError("`path` names a folder. Give a Qdrant server's address as `url`.")
         if type(cache_mb) not in (int, float) or not cache_mb >= 0:
             raise ConfigError("An embedded store's `cache_mb` must be a number of megabytes, 0 or more.")
-        self.path = Path(path).expanduser()
+        self.path = checked_path(path)
         self._cache_bytes = cache_mb * 2**20
         self._folder: Folder | None = None
         self._explained = _Explained(self.path)
@@ -101,7 +98,7 @@ class EmbeddedQdrant(VectorStore):
             folder = self._folder = self._folder or Folder.hold(self.path, make=True)
             assert folder is not None
             if folder.info is None:
-                folder.adopt(*folder.new_shard(info), info)
+                folder.switch(*folder.new_shard(info), info)
         return folder.info or info
 
     async def get(self, ids: Collection[str], *, whole: bool = False) -> list[Point]:
@@ -214,7 +211,7 @@ class EmbeddedQdrant(VectorStore):
                 "clients, then try again."
             )
         with self._explained:
-            name, shard = folder.new_shard(info)
+            place, shard = folder.new_shard(info)
         folder.rebuilding = True
         folder.holders += 1  # Keeps the lock, even if this store is closed meanwhile.
 
@@ -228,10 +225,10 @@ class EmbeddedQdrant(VectorStore):
             await self.copy(write, convert, progress)
             with self._explained:
                 # The engine optimises by writing the shard once more.
-                written = sum(file.stat().st_blocks * 512 for file in (folder.path / name).rglob("*"))
+                written = sum(file.stat().st_blocks * 512 for file in place.rglob("*"))
                 folder.require_room(written)
                 shard.optimize()
-                folder.adopt(name, shard, info)
+                folder.switch(place, shard, info)
         finally:
             folder.rebuilding = False
             with self._explained:
@@ -240,13 +237,13 @@ class EmbeddedQdrant(VectorStore):
                         shard.close()
                         folder.delete_leftovers()
                 finally:
-                    folder.release()
+                    folder.leave()
 
     async def close(self) -> None:
         folder, self._folder = self._folder, None
         if folder is not None:
             with self._explained:
-                folder.release()
+                folder.leave()
 
     def _live(self) -> tuple[Folder, edge.EdgeShard, StoreInfo]:
         folder = self._folder

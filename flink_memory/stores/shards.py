@@ -108,11 +108,7 @@ class Shards:
             os.fsync(draft.fileno())
         os.replace(self.path / _DRAFT, self.path / MANIFEST)
         self.live, self.info = shard, info
-        directory = os.open(self.path, os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+        disk.sync(self.path)
 
     def raise_format(self) -> None:
         """Come before a write, so that an earlier release refuses the store that it could not read."""

@@ -20,7 +20,9 @@ from tests.stores.points import INFO, assert_reads_agree, id_of, images, point, 
 
 PRELUDE = """
 import os, shutil, sys
+from flink_memory.stores.base import StoreInfo
 from flink_memory.stores.embedded import EmbeddedQdrant
+from flink_memory.stores.filters import Ids, Scope
 from tests.stores.points import *
 def die(*_): os.kill(os.getpid(), 9)
 store = EmbeddedQdrant(sys.argv[1])
@@ -90,7 +92,7 @@ def test_another_process_is_refused_until_the_last_holder_closes(tmp_path, opene
     first, second = opened(), opened()
     wait(first.close())
     refusal = in_another_process(tmp_path, "").stderr.splitlines()[-1]
-    assert "StoreInUseError" in refusal and "Stop the job" in refusal and "Qdrant server" in refusal
+    assert "StoreInUseError" in refusal and "Stop the job" in refusal and "store on a server" in refusal
     wait(second.close())
     assert in_another_process(tmp_path, "").returncode == 0
 
