@@ -2,7 +2,7 @@
 # To choose the interpreter: make PYTHON=/path/to/python3.12
 
 PYTHON ?= python3.12 python3.11 python3.10 python3 python
-EXTRAS ?= local,mcp,langgraph,postgres,chroma,dev
+EXTRAS ?= local,mcp,langgraph,postgres,elasticsearch,opensearch,chroma,dev
 
 VENV := .venv
 BIN := $(VENV)/bin

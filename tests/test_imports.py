@@ -60,7 +60,9 @@ ROWS = {
 }
 HEAVY = {
     "chromadb",
+    "elasticsearch",
     "litellm",
+    "opensearchpy",
     "psycopg",
     "pyflink",
     "qdrant_client",

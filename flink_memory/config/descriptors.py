@@ -28,6 +28,8 @@ _SHORT_NAMES = {
     ResourceType.VECTOR_STORE: {
         "qdrant": "flink_memory.stores.qdrant:qdrant",
         "postgres": "flink_memory.stores.postgres:PostgresStore",
+        "elasticsearch": "flink_memory.stores.elastic.elasticsearch:ElasticsearchStore",
+        "opensearch": "flink_memory.stores.elastic.opensearch:OpenSearchStore",
         "chroma": "flink_memory.stores.chroma:chroma",
     },
 }

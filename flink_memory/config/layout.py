@@ -98,7 +98,7 @@ class Scope(Section):
     rerankers: Entries[ResourceEntry] = ()
     """Rerankers. The built-in clazz name is cross-encoder."""
     vector_stores: Entries[ResourceEntry] = ()
-    """Stores. Built in are qdrant, with path if it is embedded or url for a server, and postgres."""
+    """Stores. Built in are qdrant (with path or url), postgres, elasticsearch and opensearch."""
 
     @property
     def resources(self) -> ResourceEntries:
