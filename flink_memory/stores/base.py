@@ -1,4 +1,4 @@
-"""The store interface. `tests/stores/test_contract.py` is its full definition."""
+"""The store interface. `flink_memory.testing.StoreContract` is its full definition."""
 
 from __future__ import annotations
 

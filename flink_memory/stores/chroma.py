@@ -13,8 +13,8 @@ from flink_memory.errors import ConfigError, FlinkMemoryError, StoreError, Store
 from flink_memory.stores import disk
 from flink_memory.stores.base import PAGE, Convert, StoreInfo, VectorStore
 from flink_memory.stores.chroma_shard import DATABASE, ChromaShard
-from flink_memory.stores.filters import EVERYTHING, Scope, Where, conjuncts
-from flink_memory.stores.hot import HotScopes, ScopeCopy
+from flink_memory.stores.filters import EVERYTHING, Scope, Where
+from flink_memory.stores.hot import HotScopes, ScopeCopy, cache_bytes, scope_of
 from flink_memory.stores.matches import Matches
 from flink_memory.stores.point import Point, Vector
 from flink_memory.stores.shards import Shards, checked_path
@@ -52,8 +52,6 @@ def chroma(
             "A Chroma server has no conditional write, which exactly-once memory needs. Give `path`, a "
             "folder for Chroma's embedded engine, or choose another `clazz` for a server."
         )
-    if type(cache_mb) not in (int, float) or not cache_mb >= 0:
-        raise ConfigError("An embedded store's `cache_mb` must be a number of megabytes, 0 or more.")
     try:
         version = importlib.metadata.version("chromadb")
     except importlib.metadata.PackageNotFoundError:
@@ -70,7 +68,7 @@ class ChromaStore(VectorStore):
 
     def __init__(self, path: object, cache_mb: float) -> None:
         self.path = checked_path(path)
-        self._cache_bytes = cache_mb * 2**20
+        self._cache_bytes = cache_bytes(cache_mb)
         self._folder: Shards | None = None
         self._shard: ChromaShard | None = None
         self._hot = HotScopes()
@@ -110,7 +108,7 @@ class ChromaStore(VectorStore):
         with self._engine() as shard:
             if where == EVERYTHING:
                 return shard.size()
-        copy = self._hot.copies.get(scope) if (scope := _scope_of(where)) is not None else None
+        copy = self._hot.copies.get(scope) if (scope := scope_of(where)) is not None else None
         return copy.count(where) if copy and copy.complete else await super().count(where)
 
     async def nearest(self, vector: Vector, where: Where, limit: int) -> dict[str, float]:
@@ -243,7 +241,7 @@ class ChromaStore(VectorStore):
     async def _copy_for(self, where: Where) -> ScopeCopy | None:
         """The complete copy of the scope that is being searched, if any. Searches pay for making it."""
         hot, info = self._hot, self._live()[2]
-        if (scope := _scope_of(where)) is None or not self._cache_bytes:
+        if (scope := scope_of(where)) is None or not self._cache_bytes:
             return None
         if scope not in hot.copies and hot.is_due(scope):
             with self._engine() as shard:
@@ -265,7 +263,3 @@ class ChromaStore(VectorStore):
 def _new_shard(folder: Shards) -> ChromaShard:
     (shard := ChromaShard(folder.new())).create()
     return shard
-
-
-def _scope_of(where: Where) -> str | None:
-    return next((part.scope for part in conjuncts(where) if isinstance(part, Scope)), None)

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import qdrant_edge as edge
 
-from flink_memory.errors import ConfigError, FlinkMemoryError, StoreError, StoreInUseError
+from flink_memory.errors import FlinkMemoryError, StoreError, StoreInUseError
 from flink_memory.stores import schema
 from flink_memory.stores.base import PAGE, Convert, StoreInfo, VectorStore
-from flink_memory.stores.filters import Scope, Where, conjuncts
+from flink_memory.stores.filters import Scope, Where
 from flink_memory.stores.folder import Folder
-from flink_memory.stores.hot import HotScopes, ScopeCopy
+from flink_memory.stores.hot import HotScopes, ScopeCopy, cache_bytes, scope_of
 from flink_memory.stores.matches import ListedMatches, Matches
 from flink_memory.stores.point import ORDER, Point, Vector
 from flink_memory.stores.schema import DENSE, PLAIN, TERMS
@@ -78,10 +78,8 @@ class EmbeddedQdrant(VectorStore):
     embedded = True
 
     def __init__(self, path: str | os.PathLike[str], cache_mb: float = 256) -> None:
-        if type(cache_mb) not in (int, float) or not cache_mb >= 0:
-            raise ConfigError("An embedded store's `cache_mb` must be a number of megabytes, 0 or more.")
         self.path = checked_path(path)
-        self._cache_bytes = cache_mb * 2**20
+        self._cache_bytes = cache_bytes(cache_mb)
         self._folder: Folder | None = None
         self._explained = _Explained(self.path)
 
@@ -140,7 +138,7 @@ class EmbeddedQdrant(VectorStore):
 
     async def count(self, where: Where) -> int:
         folder, shard, _ = self._live()
-        copy = folder.hot.copies.get(scope) if (scope := _scope_of(where)) is not None else None
+        copy = folder.hot.copies.get(scope) if (scope := scope_of(where)) is not None else None
         if copy is not None and copy.complete:
             return copy.count(where)
         with self._explained:
@@ -277,7 +275,7 @@ class EmbeddedQdrant(VectorStore):
     async def _copy_for(self, where: Where) -> ScopeCopy | None:
         """The complete copy of the scope that is being searched, if any. Searches pay for making it."""
         folder, shard, info = self._live()
-        if (scope := _scope_of(where)) is None:
+        if (scope := scope_of(where)) is None:
             return None
         copy = folder.hot.copies.get(scope)
         if copy is None and self._cache_bytes and folder.hot.is_due(scope):
@@ -306,13 +304,6 @@ def _point_of(record: Any, whole: bool) -> Point:
     vectors = record.vector or {}
     terms = vectors[TERMS].indices if TERMS in vectors else ()
     return schema.whole_point(str(record.id), record.payload, vectors.get(DENSE), terms)
-
-
-def _scope_of(where: Where) -> str | None:
-    for part in conjuncts(where):
-        if isinstance(part, Scope):
-            return part.scope
-    return None
 
 
 def _upsert(shard: edge.EdgeShard, points: Sequence[Point], hot: HotScopes) -> None:

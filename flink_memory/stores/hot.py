@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flink_memory.errors import ConfigError
 from flink_memory.stores.filters import All, AnyOf, Compare, Ids, Not, Owner, Scope, Tagged, Where, conjuncts
 from flink_memory.stores.matches import Masks, Matches
 from flink_memory.stores.point import Point, Vector
@@ -38,6 +39,20 @@ _COMPARE = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": ope
 _NO_NUMBERS: dict[str, float] = {}
 
 Mask = NDArray[np.bool_]
+
+
+def cache_bytes(cache_mb: float) -> float:
+    if type(cache_mb) not in (int, float) or not cache_mb >= 0:
+        raise ConfigError("An embedded store's `cache_mb` must be a number of megabytes, 0 or more.")
+    return cache_mb * 2**20
+
+
+def scope_of(where: Where) -> str | None:
+    """The one scope that a condition is confined to, if any."""
+    for part in conjuncts(where):
+        if isinstance(part, Scope):
+            return part.scope
+    return None
 
 
 def _rows() -> array[int]:
