@@ -1,23 +1,21 @@
-"""Requests through a product's own client: the address, credentials, TLS, and errors that hold no secrets."""
+"""Requests through a product's own client: credentials, and errors that hold no secrets."""
 
 from __future__ import annotations
 
 import asyncio
 import base64
 import importlib.util
-import os
 import re
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
-from urllib.parse import urlsplit
 
-import httpx
 import orjson
 
 from flink_memory.errors import ConfigError, StoreError
 from flink_memory.loop import after_fork
+from flink_memory.stores.endpoint import Endpoint, File
 from flink_memory.stores.remote import Transient
 
 #: Requests in flight. The rest queue here, where waiting does not count against the time-out.
@@ -63,16 +61,11 @@ class Client(ABC):
         api_key: str | None,
         user: str | None,
         password: str | None,
-        ca_file: str | os.PathLike[str] | None,
+        ca_file: File | None,
         timeout: float,
     ) -> None:
-        self.urls = [_checked(each) for each in (url if url and isinstance(url, list | tuple) else [url])]
-        self._tls = self.urls[0].startswith("https:")
-        if any(each.startswith("https:") != self._tls for each in self.urls):
-            raise ConfigError("The addresses in `url` must all be http:// or all be https://.")
-        if ca_file and not self._tls:
-            raise ConfigError("`ca_file` needs a `url` that starts with https://.")
-        self._ca_file = os.path.expanduser(ca_file) if ca_file else None
+        self._endpoint = Endpoint(self.product, 9200, "`user` and `password`", url, ca_file)
+        self.urls = list(map(self._endpoint.with_port, self._endpoint.urls))
         if api_key is not None and not self.has_api_keys:
             raise ConfigError(f"A store on {self.product} takes no `api_key`. Give `user` and `password`.")
         self._credentials = _credentials(api_key, user, password)
@@ -120,7 +113,7 @@ class Client(ABC):
             if not self._is_open:
                 raise StoreError(f"The store at {self.urls[0]} is not open. Call `open` first.")
             if self._connected is None:
-                self._connected = self._library(self._tls_context() if self._tls else None)
+                self._connected = self._library(self._endpoint.tls_context())
             status, answer = await self._send(self._connected, method, target, data, headers)
         if status >= 300:
             error = answer.get("error") if isinstance(answer, dict) else None
@@ -153,50 +146,14 @@ class Client(ABC):
         detail = kind if quotes or not reason else f"{kind}: {reason.splitlines()[0][:300]}"
         return Refused(f"{self.server} refused a request ({detail}). See its log.", kind)
 
-    def unreachable(self, cause: BaseException | None) -> Exception:
-        """For the error of aiohttp, which both libraries use. Its text may quote a request."""
-        if isinstance(cause, asyncio.TimeoutError):
-            return Transient(f"no answer within {self.timeout:g} s")
-        if certificate := getattr(cause, "certificate_error", None):
-            return StoreError(
-                f"{self.server} has a certificate that is not trusted ({certificate.verify_message}). Use "
-                "the host name that it was issued for, and set `ca_file` to the authority that signed it."
-            )
-        if getattr(getattr(cause, "os_error", None), "reason", "") == "WRONG_VERSION_NUMBER":
-            return StoreError(f"{self.server} does not speak TLS. Enable it there, or use http://.")
-        dropped = type(cause).__name__ == "ServerDisconnectedError" and not self._tls
-        return Transient("it hung up, as it does if it wants https://" if dropped else type(cause).__name__)
+    def unreachable(self, error: Exception) -> Exception:
+        """Both libraries raise their own error while they handle that of aiohttp."""
+        return self._endpoint.unreachable(error.__context__, self.timeout)
 
     def not_the_product(self) -> StoreError:
         return StoreError(
             f"{self.urls[0]} does not answer like {self.product}. Give its HTTP port, usually 9200."
         )
-
-    def _tls_context(self) -> ssl.SSLContext:
-        if self._ca_file is None:
-            return httpx.create_ssl_context()
-        try:
-            return ssl.create_default_context(cafile=self._ca_file)
-        except OSError as error:
-            raise ConfigError(
-                f"Cannot load `ca_file` ({self._ca_file}): {error.strerror}. It must be a PEM file, on every "
-                "machine that runs the job."
-            ) from None
-
-
-def _checked(url: object) -> str:
-    try:
-        parts = urlsplit(str(url).strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or re.search(r"\s", parts.netloc):
-        raise ConfigError("`url` must look like http://host:9200 or https://host:9200.")
-    if "@" in parts.netloc + parts.path or parts.query or parts.fragment:
-        raise ConfigError("`url` takes no user, password or query. Give `user` and `password` as options.")
-    if parts.port is None:
-        parts = parts._replace(netloc=f"{parts.netloc.rstrip(':')}:{9200 if parts.scheme == 'http' else 443}")
-    return parts.geturl().rstrip("/")
 
 
 def _credentials(api_key: object, user: object, password: object) -> dict[str, str]:

@@ -42,8 +42,7 @@ class _Client(Client):
         except SerializationError:
             raise self.not_the_product() from None
         except TransportError as error:
-            # The transport drops the cause from `errors`, and only hides it as the context.
-            raise self.unreachable(error.__context__) from None
+            raise self.unreachable(error) from None
         return meta.status, answer
 
 

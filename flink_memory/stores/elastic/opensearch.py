@@ -43,7 +43,7 @@ class _Client(Client):
         except SerializationError:
             raise self.not_the_product() from None
         except ConnectionError as error:
-            raise self.unreachable(error.__context__) from None
+            raise self.unreachable(error) from None
         except TransportError as error:
             return int(error.status_code), error.info
 

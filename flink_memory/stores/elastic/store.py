@@ -102,6 +102,8 @@ class ElasticStore(RemoteStore[Json]):
             nodes = answer["nodes"].values()
             product = "Elasticsearch" if any("build_flavor" in node for node in nodes) else "OpenSearch"
             number = min(tuple(map(int, node["version"].split(".")[:2])) for node in nodes)
+        except ConfigError:
+            raise
         except (Refused, LookupError, TypeError, AttributeError, ValueError):
             raise client.not_the_product() from None
         if product != client.product:
@@ -268,22 +270,22 @@ class ElasticStore(RemoteStore[Json]):
         """Wait until every copy has what the primary shards have now, on disk and ready for a search.
 
         A write can lose to one that is still on its way to a replica, and its caller relies on the winner.
+        OpenSearch does not even refresh the primary for a request that has changed nothing.
         """
         target = f"/{self._alias}/_stats/docs?level=shards&filter_path=indices.*.shards.*.seq_no,_shards"
         target += ",indices.*.shards.*.routing.primary"
         wanted: dict[str, int] = {}
         deadline, pause = LOOP.time() + self.timeout, 0.005
         while True:
-            behind, replicated = False, False
+            behind = False
             for index in (await self._client.call("GET", target)).get("indices", {}).values():
                 for shard, copies in index["shards"].items():
                     primary = next((each["seq_no"] for each in copies if each["routing"]["primary"]), None)
                     if primary is None:
                         raise Transient("a shard has no primary")
                     behind |= primary["global_checkpoint"] < wanted.setdefault(shard, primary["max_seq_no"])
-                    replicated |= len(copies) > 1
             if wanted and not behind:
-                return await self._refresh(self._alias) if replicated else None
+                return await self._refresh(self._alias)
             if LOOP.time() > deadline:
                 raise Transient("a replica is behind")
             await asyncio.sleep(pause := min(2 * pause, 0.5))
