@@ -83,10 +83,10 @@ class PostgresStore(RemoteStore[tuple[str, Sequence[bytes]]]):
         named = isinstance(table, str) and re.fullmatch(
             r"(?:([a-z_0-9]{1,63})\.)?([a-z][a-z_0-9]{0,39})", table
         )
-        if not named or "__" in named[2]:
+        if not named or "__" in named[2] + "_":
             raise ConfigError(
                 "PostgreSQL's `table` must be a lower-case letter and up to 39 more, digits or single "
-                "underscores. A schema's name and a dot may come before it."
+                "underscores between them. A schema's name and a dot may come before it."
             )
         try:
             from flink_memory.stores.postgres_connection import Connections
@@ -219,8 +219,7 @@ class PostgresStore(RemoteStore[tuple[str, Sequence[bytes]]]):
 
     async def first(self, where: Where, limit: int, *, descending: bool = False) -> list[Point]:
         values = Parameters()
-        order = ", ".join(key + " DESC" * descending for key in sql.SORT_KEYS)
-        chosen = f"{values.where(where)} AND {sql.HAS_ORDER} ORDER BY {order} LIMIT {_at_most(limit)}"
+        chosen = values.first(where, _at_most(limit), descending)
         return list(map(sql.point_of, await self.ask((self._rows(chosen, False), values)) or ()))
 
     async def count(self, where: Where) -> int:
@@ -234,7 +233,7 @@ class PostgresStore(RemoteStore[tuple[str, Sequence[bytes]]]):
             SELECT id, {score} AS score FROM {self._table()}
             WHERE {values.where(where)} AND embedding IS NOT NULL
             ORDER BY score DESC LIMIT {_at_most(limit)}) best"""
-        return await self.ask((query, values)) or {}
+        return {id: float(score) for id, score in (await self.ask((query, values)) or {}).items()}
 
     async def containing(self, terms: Sequence[int], where: Where) -> dict[str, int]:
         values, some = Parameters(), terms[:_MASK_BITS]

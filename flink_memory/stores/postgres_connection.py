@@ -42,7 +42,7 @@ _REFUSALS = {
     r"database .*does not exist|no such database": "Create that database, or correct `url`.",
     r"pg_hba\.conf|permission denied for database": "Have the server admit this user from this machine.",
     r"certificate|SSL was required|channel binding": "Check `sslmode` and the certificates in `url`.",
-    r"invalid .*value|could not match \d+": "Correct `url`.",
+    r"(invalid|bad) .*value|could not match \d+": "Correct `url`.",
     r"invalid response|expected authentication request": "Check that `url` names a PostgreSQL server.",
 }
 
@@ -120,7 +120,7 @@ class Connections:
         return connection
 
     async def _exchange(self, libpq: PGconn, statements: Sequence[Statement]) -> list[PGresult]:
-        """Through libpq itself, because psycopg's cursors cost several times the CPU."""
+        """Through libpq itself, because psycopg's cursors cost twice the CPU."""
         deadline, results = LOOP.time() + self._timeout, []
         try:
             for sql, values in statements:
@@ -173,14 +173,16 @@ class Connections:
         )
         if not state or state.startswith(_PASSING):
             return Transient(message or "the connection was lost")
-        if state.startswith("22"):  # These messages quote the value.
+        if state.startswith("22") and state not in ("22000", "22023"):  # The others quote the value.
             message = "a value is not valid"
         advice = {
             "42501": "Grant this user that right, or use another.",
             "42P01": "The store has been deleted, or is not created yet.",
-            "23514": "The store has been reindexed for another embedding model. Use that one.",
+            "22000": "The store has been reindexed for another embedding model. Use that one.",
         }
-        refused = Refused(f"{self.server} refused a request ({state}: {message}). {advice.get(state, '')}")
+        refused = Refused(
+            f"{self.server} refused a request ({state}: {message}). {advice.get(state, '')}".rstrip()
+        )
         refused.state = state
         return refused
 

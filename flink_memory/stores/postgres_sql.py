@@ -15,8 +15,8 @@ from flink_memory.stores.filters import All, AnyOf, Compare, Ids, Not, Owner, Sc
 from flink_memory.stores.point import ORDER, Point, Vector
 
 COLUMNS = ("id", "version", "scope", "owner", "body", "tags", "marks", "numbers", "terms", "embedding")
-SORT_KEYS = [f"((numbers -> '{name}')::numeric)" for name in ORDER]
-HAS_ORDER = f"numbers ? '{ORDER[0]}'"
+_SORT_KEYS = [f"((numbers -> '{name}')::numeric)" for name in ORDER]
+_HAS_ORDER = f"numbers ? '{ORDER[0]}'"
 _OPERATORS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 
 #: What `text` cannot hold is kept as U+FFFF, which is no character, and four hexadecimal digits.
@@ -25,9 +25,11 @@ _UNFIT, _ESCAPED = re.compile("[\0\ud800-\udfff\uffff]"), re.compile("\uffff([0-
 
 def definition(table: str, pgvector: str, dimensions: int) -> list[str]:
     """The statements that make a table. `pgvector` is the extension's schema."""
+    # The size is no part of the column's type, or a view could not move to a table of another size. The cast
+    # fails before the check can, which would put the row's text into the server's log.
+    sized = f"embedding::{pgvector}.vector({dimensions:d})"
     return [
         # A row stays in one piece if it fits a page, so that a search need not fetch vectors from elsewhere.
-        # The vectors' size is no part of their type, since a view could not then move to another size.
         f"""CREATE TABLE {table} (
             id uuid PRIMARY KEY,
             version bigint NOT NULL,
@@ -38,14 +40,14 @@ def definition(table: str, pgvector: str, dimensions: int) -> list[str]:
             marks integer[] NOT NULL,
             numbers jsonb NOT NULL,
             terms bigint[] NOT NULL,
-            embedding {pgvector}.vector CHECK ({pgvector}.vector_dims(embedding) = {dimensions:d})
+            embedding {pgvector}.vector CHECK ({pgvector}.vector_dims({sized}) > 0)
         ) WITH (toast_tuple_target = 8160)""",
         # Statistics are samples, which would keep erased text in the catalog's files after a purge.
         f"ALTER TABLE {table} ALTER embedding SET STORAGE MAIN, "
         + ", ".join(f"ALTER {c} SET STATISTICS 0" for c in COLUMNS if c not in ("id", "marks")),
         f"CREATE INDEX ON {table} ({_key('scope')}, id)",
         f"CREATE INDEX ON {table} ({_key('owner')}, id)",
-        f"CREATE INDEX ON {table} ({_key('scope')}, {', '.join(SORT_KEYS)}) WHERE {HAS_ORDER}",
+        f"CREATE INDEX ON {table} ({_key('scope')}, {', '.join(_SORT_KEYS)}) WHERE {_HAS_ORDER}",
         # With `fastupdate`, every search would read the latest writes of all keys.
         f"CREATE INDEX ON {table} USING gin (marks) WITH (fastupdate = off)",
     ]
@@ -138,6 +140,14 @@ class Parameters(list[bytes]):
         # The planner overrates a rare tag, and would walk all the ids in the hope of filling a page early.
         tagged = any(isinstance(part, Tagged) for part in conjuncts(where))
         return f"{self.where(where)} ORDER BY {'uuid_send(id)' if tagged else 'id'} LIMIT {limit:d}"
+
+    def first(self, where: Where, limit: int, descending: bool) -> str:
+        """What follows WHERE to choose the first matches by `ORDER`."""
+        kinds = set(map(type, conjuncts(where)))
+        # This admits the sorted index, which the planner would read whole if it were not given the scope.
+        indexed = f"AND {_HAS_ORDER}" if kinds & {Scope, Owner, Ids} == {Scope} else ""
+        order = ", ".join(key + " DESC" * descending for key in _SORT_KEYS)
+        return f"{self.where(where)} {indexed} ORDER BY {order} LIMIT {limit:d}"
 
     def _exact(self, where: Where) -> str:
         """It is never null, so NOT gives its opposite."""
