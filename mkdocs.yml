@@ -81,6 +81,7 @@ nav:
       - Models: reference/models.md
       - Stores: reference/stores.md
       - Qdrant: reference/qdrant.md
+      - PostgreSQL: reference/postgres.md
       - Elasticsearch and OpenSearch: reference/elasticsearch.md
       - Supported versions: reference/supported.md
       - Metrics: reference/metrics.md

@@ -20,6 +20,7 @@ ALSO_PUBLIC = [
     "stores.embedded.EmbeddedQdrant",
     "stores.filters",
     "stores.point.Point",
+    "stores.postgres.PostgresStore",
     "stores.qdrant.qdrant",
     "stores.server.QdrantServer",
 ]
