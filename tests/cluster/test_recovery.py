@@ -8,6 +8,7 @@ import pytest
 
 from tests.cluster.jobs import USERS, records
 from tests.cluster.processes import kill, until
+from tests.support.postgres_server import Postgres
 
 pytestmark = pytest.mark.cluster
 KEYS = len(USERS)
@@ -65,6 +66,40 @@ def test_killing_one_of_two_task_managers_on_rocksdb_and_a_server(flink, broker,
     assert "RocksDB" in job.get("/checkpoints/config")["state_backend"]
     job.finish(6)
     job.check(6)
+
+
+def test_killing_a_task_manager_and_postgres(flink, broker, job):
+    with Postgres() as database:
+        flink.resize(2)
+        job.on_kafka(broker)
+        job.store = database.options
+        job.settings |= {"state.backend.type": "rocksdb", "parallelism.default": 4}
+        job.start(flink)
+        job.send(records([0, 1]) + records([2], hold="go") + records([3, 4]))
+        until(lambda: len(job.attempts(2)) == KEYS)
+        job.wait_for(runs__in_flight=KEYS, inbox__depth=3 * KEYS, journal__entries=2 * KEYS)
+        assert {attempt["pid"] for attempt in job.attempts()} == {worker.pid for worker in flink.workers}
+
+        # Both die while the checkpoint's commit waits in the database, so only a restore can finish it.
+        with database.holding_writes() as is_waited_for:
+            checkpoint = job.checkpoint()
+            until(is_waited_for)
+            kill(flink.workers.pop())
+            database.down()
+        (job.folder / "go").touch()
+        job.send(records([5]))
+        flink.resize(2)
+        until(lambda: job.restored() == checkpoint)
+        database.up()
+        job.commit(6)
+
+        # Now Flink has forgotten those changes, so only the database's log can bring them back.
+        database.down()
+        job.send(records([6, 7]))
+        database.up()
+        job.finish(8)
+        assert [len(job.attempts(n)) for n in range(2)] == [KEYS, KEYS]
+        job.check(8)
 
 
 def test_an_embedded_store_across_two_task_managers_is_refused(flink, job):
