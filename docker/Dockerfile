@@ -17,8 +17,9 @@ ENV VIRTUAL_ENV=/opt/flink-memory \
     HF_HUB_DISABLE_TELEMETRY=1 \
     DO_NOT_TRACK=1
 
-# "local" adds PyTorch, for models that run in the TaskManager. With hosted models only, make it empty.
-ARG EXTRAS=local
+# "local" adds PyTorch, for models that run in the TaskManager. With hosted models only, leave it out.
+# A store other than Qdrant needs the extra of its name.
+ARG EXTRAS=local,postgres
 RUN --mount=target=/src,readwrite \
     JAVA_HOME=/usr/lib/jvm/java-17-openjdk-$(dpkg --print-architecture) /src/docker/install.sh "/src${EXTRAS:+[$EXTRAS]}" \
     && install -d -o flink -g flink /models "$FLINK_HOME/checkpoints" "$FLINK_HOME/savepoints" \

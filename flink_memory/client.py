@@ -28,7 +28,7 @@ from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.reranker import Reranker
 from flink_memory.stores.base import VectorStore
-from flink_memory.stores.qdrant import qdrant
+from flink_memory.stores.places import in_folder
 
 if TYPE_CHECKING:
     from flink_memory.chat.memory import Memory
@@ -158,7 +158,7 @@ class MemoryClient:
                 "MemoryClient takes model objects, such as SentenceTransformerEmbedder(name) and "
                 "LiteLLMChatModel(name). To name models in a job file, use MemoryClient.from_yaml."
             )
-        store = store if isinstance(store, VectorStore) else qdrant(path=store)
+        store = store if isinstance(store, VectorStore) else in_folder(store)
         engine = Engine(
             job_identifier, store, embedding_model, _for_any_name(chat_model), reranker, sets or {}
         )

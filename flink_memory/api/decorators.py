@@ -172,7 +172,7 @@ def vector_store(function: F) -> F:
 
     Args:
         function: A method of an agent that takes no arguments and returns a `ResourceDescriptor`. Its `clazz`
-            is `"qdrant"`, with `path` or `url`, or a subclass of `VectorStore`.
+            is a built-in store's name, such as `"qdrant"` or `"postgres"`, or a subclass of `VectorStore`.
 
     Returns:
         The same method, marked.

@@ -181,8 +181,9 @@ class VectorMemoryBlock(BaseMemoryBlock[str]):
     its commits and of `forget`.
 
     Attributes:
-        vector_store: A `VectorStore`, the folder of an embedded store, or the URL of a Qdrant server. It
-            needs `embed_model`. The session id is the key in it. By default the turns stay in the process.
+        vector_store: A `VectorStore`, the folder of an embedded store, or the URL of a Qdrant or
+            PostgreSQL server. It needs `embed_model`. The session id is the key in it. By default the turns
+            stay in the process.
         embed_model: The `EmbeddingModel` with which to search by meaning.
         similarity_top_k: How many turns to recall. The default is 2.
         retrieval_context_window: How many of the user's latest messages make the query. The default is 1.
@@ -200,7 +201,7 @@ class VectorMemoryBlock(BaseMemoryBlock[str]):
         ```
     """
 
-    vector_store: VectorStore | str | Path | None = Field(default=None, exclude=True)
+    vector_store: VectorStore | str | Path | None = Field(default=None, exclude=True, repr=False)
     embed_model: EmbeddingModel | str | None = Field(default=None, exclude=True)
     similarity_top_k: int = Field(default=2, ge=1)
     retrieval_context_window: int = Field(default=1, ge=1)

@@ -14,11 +14,11 @@ from flink_memory.memory.chat_api import Engine, Session, autocommit_session
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.models.embedding import EmbeddingModel
+from flink_memory.stores import places
 from flink_memory.stores.base import StoreInfo, VectorStore
 from flink_memory.stores.checked import Checked
 from flink_memory.stores.memory import InMemoryStore
 from flink_memory.stores.point import Vector
-from flink_memory.stores.qdrant import qdrant
 
 #: The job identifier under which a vector block's own store holds each session, as a key.
 JOB = "chat"
@@ -52,7 +52,7 @@ class InProcessMemory(LongTermMemory):
                 )
             store = block.vector_store or self._stores.setdefault(block.name, InMemoryStore())
             if not isinstance(store, VectorStore):
-                store = qdrant(url=str(store)) if "://" in str(store) else qdrant(path=store)
+                store = places.at_url(str(store)) if "://" in str(store) else places.in_folder(store)
                 self._opened_stores.append(store)
             engine = Engine(JOB, store, block.embed_model)
             await engine.open()

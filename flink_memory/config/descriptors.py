@@ -12,6 +12,7 @@ from typing import Any
 from flink_memory.api.resources import ResourceDescriptor, ResourceType
 from flink_memory.config import modules, secrets, values
 from flink_memory.errors import ConfigError
+from flink_memory.stores.shards import is_address
 
 Descriptors = Mapping[tuple[ResourceType, str], ResourceDescriptor]
 
@@ -76,7 +77,7 @@ def anchored(kind: ResourceType, descriptor: ResourceDescriptor, folder: Path) -
     value = descriptor.arguments.get(name)
     if name == "path" and type(value) is int:
         value = str(value)
-    if not value or not isinstance(value, (str, os.PathLike)):
+    if not value or not isinstance(value, (str, os.PathLike)) or is_address(str(value)):
         return descriptor
     if name == "model" and not str(value).startswith(("./", "../", "~/")):
         return descriptor

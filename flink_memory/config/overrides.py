@@ -12,6 +12,7 @@ from flink_memory.config.yaml_file import Node
 from flink_memory.errors import ConfigError
 from flink_memory.models.chat import ChatModel
 from flink_memory.stores.base import VectorStore
+from flink_memory.stores.shards import engine_at, is_address
 
 #: Arguments that belong to one provider, and must not follow `model=` to another.
 _PROVIDER_ARGUMENTS = ("api_", "base_url", "extra_headers", "custom_llm_provider")
@@ -19,6 +20,8 @@ _PROVIDER_ARGUMENTS = ("api_", "base_url", "extra_headers", "custom_llm_provider
 
 def checked_store(store: object) -> VectorStore | Path | None:
     if isinstance(store, str | os.PathLike):
+        if is_address(str(store)):
+            raise ConfigError("The store in place of the file's is a folder. Name a server in the job file.")
         return absolute(store, Path.cwd())
     if not isinstance(store, VectorStore | None):
         raise ConfigError(f"store is a folder or a VectorStore object, not {type(store).__name__}.")
@@ -39,7 +42,7 @@ def with_store(nodes: dict[str, Node], store: VectorStore | Path) -> ResourceDes
     kept = {key: node.plain() for key, node in nodes.items() if key == "embedding_model"}
     if isinstance(store, VectorStore):
         return ResourceDescriptor(lambda: store, kept)
-    return ResourceDescriptor("qdrant", kept, path=str(store))
+    return ResourceDescriptor(engine_at(store), kept, path=str(store))
 
 
 def with_model(

@@ -20,7 +20,7 @@ _CREDENTIAL = re.compile(
 )
 #: The names that a longer text gives to what comes next: `password="`, `?token=` and `'password' = '`.
 _NAMED = re.compile(r"""([\w.-]+)\s*=\s*"?$"""), re.compile(r"'([^']+)'\s*=\s*'(?:[^']|'')*$")
-_BEFORE_PASSWORD = re.compile(r"(://[^/@\s:]*:|\b(bearer|basic) )$", re.IGNORECASE)
+_BEFORE_PASSWORD = re.compile(r"(://(\$\{[^}]*\}|[^/@\s:])*:|\b(bearer|basic) )$", re.IGNORECASE)
 _HOLDS_PASSWORD = re.compile(
     r"://[^/@\s:]*:[^/\s]+@|(key|token|secret|password|pwd|sig)=|PRIVATE KEY-----", re.IGNORECASE
 )

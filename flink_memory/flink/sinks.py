@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,8 @@ from flink_memory.errors import ConfigError
 from flink_memory.flink import gateway
 from flink_memory.flink.connectors import kafka, table_options
 from flink_memory.memory.types.hashing import digest
+
+_PASSWORD = re.compile(r"(?<=://)[^/@]*@|password=[^&]*")
 
 
 @dataclass(frozen=True)
@@ -119,11 +122,17 @@ def transactions_prefix(job: JobFile, plan: Plan, section: str, topic: str, give
     """
     identifier = plan.job
     store = plan.resources.get((ResourceType.VECTOR_STORE, plan.options.vector_store or ""))
-    place = [str(store.arguments.get(name)) for name in ("url", "path", "collection")] if store else []
+    place = _place(store.arguments) if store else []
     names = ("path", "ddl", "bootstrap_servers", "topics", "group")
     inputs = [[str(getattr(source, name, "")) for name in names] for source in job.sources]
     unique = digest(identifier, plan.name, place, inputs, section, topic, size=8)
     return f"{given or f'flink-memory.{identifier}.{topic}'}-{unique}"
+
+
+def _place(store: dict[str, Any]) -> list[str]:
+    """What tells a store from others. A new password does not make it another."""
+    names = ("url", "path", "collection", *(name for name in ("table", "index_prefix") if name in store))
+    return [_PASSWORD.sub("", str(store.get(name))) for name in names]
 
 
 def _fitting(env: StreamExecutionEnvironment, room: int, is_failures: bool, rows: Any) -> Any:

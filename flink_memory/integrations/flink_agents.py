@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
+from flink_memory.api.resources import ResourceDescriptor, ResourceType
 from flink_memory.client import KeyMemory, MemoryClient
+from flink_memory.config import descriptors
 from flink_memory.errors import ConfigError
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.messages import ChatMessage, MessageRole
-from flink_memory.stores.qdrant import qdrant
 
 if TYPE_CHECKING:
     Resource = BaseModel
@@ -43,10 +44,11 @@ class FlinkMemoryResource(Resource):
         embedding_model: The name of an embedding setup in the same plan.
         chat_model: The name of a chat setup in the same plan, for extraction and summaries. Its prompt and
             tools are left out of those calls.
+        store: The kind of store, as `clazz` in a job file, such as `"postgres"`. The default is `"qdrant"`.
         path: The folder of an embedded store. All subtasks must then be in one TaskManager.
-        url: The address of a Qdrant server.
+        url: The address of the store's server.
         api_key: The server's API key.
-        store_options: The other options of `EmbeddedQdrant` or `QdrantServer`, such as `collection`.
+        store_options: The store's other options, such as `collection` or `table`.
         sets: The options of memory sets by set name, as under `long-term-memory.sets` in a job file.
         embedding_name: What the store records as its embedding model. The default is the setup's `model`.
         small_chat_model: Whether the chat model is a small model, which extracts only declared attributes.
@@ -94,10 +96,11 @@ class FlinkMemoryResource(Resource):
     job_identifier: str
     embedding_model: str
     chat_model: str | None = None
+    store: str = "qdrant"
     path: str | None = None
-    url: str | None = None
+    url: str | None = Field(default=None, repr=False)
     api_key: str | None = Field(default=None, repr=False)
-    store_options: dict[str, Any] = Field(default_factory=dict)
+    store_options: dict[str, Any] = Field(default_factory=dict, repr=False)
     sets: dict[str, dict[str, Any]] = Field(default_factory=dict)
     embedding_name: str | None = None
     small_chat_model: bool = False
@@ -112,9 +115,11 @@ class FlinkMemoryResource(Resource):
         chat = None
         if self.chat_model is not None:
             chat = _Chat(self._setup(self.chat_model, "chat_model"), self.chat_model, self.small_chat_model)
-        secret = {"api_key": self.api_key} if self.api_key else {}
+        given = {"path": self.path, "url": self.url, "api_key": self.api_key}
+        options = {name: value for name, value in given.items() if value} | self.store_options
+        key = ResourceType.VECTOR_STORE, self.store
         self._client = MemoryClient(
-            qdrant(self.path, self.url, **secret, **self.store_options),
+            descriptors.build({key: ResourceDescriptor(self.store, options)}, *key, None),
             embedder,
             chat,
             job_identifier=self.job_identifier,

@@ -31,12 +31,14 @@ _DRAFT = "store.json.new"
 _LOCK = "store.lock"
 _SHARED_WITH_GROUP = stat.S_ISGID | stat.S_IWGRP
 _is_shard = re.compile(r"shard-[0-9a-f]{32}").fullmatch
+#: As a `Path`, an address has lost its second slash. A folder of its name would show its password.
+is_address = re.compile(r"(https?|postgres(ql)?(\+\w+)?):/").match
 
 
 def checked_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or not str(path).strip():
         raise ConfigError("An embedded store needs `path`, the name of its folder.")
-    if str(path).startswith(("http://", "https://")):
+    if is_address(str(path)):
         raise ConfigError("`path` names a folder. Give a server's address as `url`.")
     return Path(path).expanduser()
 

@@ -38,7 +38,7 @@ from flink_memory.runtime.launch import Launch
 from flink_memory.runtime.runs.run import Environment
 from flink_memory.runtime.runs.runner import JobFailure
 from flink_memory.stores.base import VectorStore
-from flink_memory.stores.qdrant import qdrant
+from flink_memory.stores.places import in_folder
 from flink_memory.testing.fakes import ManualClock
 from flink_memory.testing.plans import plan_for_test
 from flink_memory.testing.subtask import State, Subtask
@@ -126,7 +126,7 @@ class AgentHarness:
         with ExitStack() as stack:
             stack.enter_context(Lease())
             if not isinstance(store, VectorStore):
-                store = qdrant(
+                store = in_folder(
                     store or stack.enter_context(tempfile.TemporaryDirectory(prefix="flink-memory-"))
                 )
             declared = {}

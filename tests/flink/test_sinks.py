@@ -38,6 +38,16 @@ def test_no_sinks_transactional_ids_start_like_anothers(tmp_path):
     assert not any(f"{one}-0-0".startswith(other) for one, other in itertools.permutations(prefixes[:-6], 2))
 
 
+def test_a_stores_table_changes_the_transactional_ids_and_its_password_does_not(tmp_path):
+    def prefix(password, **options):
+        job = Job(tmp_path)
+        job.store = {"clazz": "postgres", "url": f"postgresql://ada:{password}@127.0.0.1:1/db", **options}
+        job.sections["source"] = {"kafka": TOPIC | {"topics": "in"}, "key": "user"}
+        return sinks.transactions_prefix(*loaded(job), "sink", "out", None)
+
+    assert prefix("old") == prefix("new") != prefix("old", table="other")
+
+
 @pytest.mark.parametrize(
     ("section", "given", "message"),
     [

@@ -156,12 +156,12 @@ def _crowding(parallelism: int, plan: Plan, slots: list[int]) -> str | None:
     if store and store.arguments.get("path") and max(slots) < parallelism:
         return (
             f"an embedded store needs all {parallelism} subtasks in one TaskManager, and none has so many "
-            "slots. Give the store the url of a Qdrant server, or set parallelism.default to 1."
+            "slots. Use a store on a server, or set parallelism.default to 1."
         )
     if max(slots) > 1:
         return (
             f"a TaskManager has {max(slots)} slots, but its subtasks share one Python interpreter, and so "
-            "one core. For more speed, use TaskManagers with one slot each, and a Qdrant server."
+            "one core. For more speed, use TaskManagers with one slot each, and a store on a server."
         )
     return None
 

@@ -36,7 +36,7 @@ final class Neighbours implements AutoCloseable {
                 if (System.nanoTime() > deadline) {
                     throw AgentFailure.forGood(
                             "An embedded store lives in one process, but this job's subtasks are in several"
-                                    + " TaskManagers. Give the vector store the url of a Qdrant server, or run the job"
+                                    + " TaskManagers. Use a store on a server, or run the job"
                                     + " in one TaskManager with "
                                     + parallelism
                                     + " slots.");
