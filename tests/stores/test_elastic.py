@@ -10,6 +10,7 @@ import threading
 import traceback
 from random import Random
 
+import aiohttp
 import pytest
 
 from flink_memory.errors import ConfigError, StoreError, StoreUnavailableError
@@ -160,11 +161,17 @@ def test_a_server_that_does_not_answer_times_out(handle, relay):
         over.set()
 
 
-def test_the_next_node_is_tried(handle, server, nobody):
+def test_the_next_node_is_tried_and_each_is_let_go(handle, server, nobody, monkeypatch):
+    sessions, new = [], aiohttp.ClientSession
+    monkeypatch.setattr(
+        aiohttp, "ClientSession", lambda **options: sessions.append(new(**options)) or sessions[-1]
+    )
     store = created(handle(url=[nobody, server.url]))
     for number in range(4):
         wait(store.write([point(number)]))
     assert wait(store.count(EVERYTHING)) == 4
+    wait(store.close())
+    assert [session.closed for session in sessions] == [True, True]
 
 
 def test_the_other_product_is_named(entry, handle):

@@ -31,6 +31,13 @@ class _Client(Client):
             self.urls, connection_class=Quiet, maxsize=CONNECTIONS, ssl_context=tls, **options
         )
 
+    async def close(self) -> None:
+        # The library would leave its connections to dead nodes open.
+        if self._connected is not None:
+            pool = self._connected.transport.connection_pool
+            pool.connections = list(getattr(pool, "orig_connections", pool.connections))
+        await super().close()
+
     async def _send(
         self, library: Any, method: str, target: str, body: bytes | None, headers: dict[str, str]
     ) -> tuple[int, Any]:
