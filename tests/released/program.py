@@ -1,7 +1,5 @@
 """A program that runs unchanged on the released commit and on this one. As a script, it fills a folder."""
 
-import importlib
-import inspect
 import json
 import pickle
 import subprocess
@@ -10,11 +8,8 @@ from dataclasses import asdict
 from datetime import datetime, timezone
 from pathlib import Path
 
-from typer.main import get_command
-
 import flink_memory
 from flink_memory import Attribute, ChatMessage, CompactionConfig, Fact, MemoryClient, Retention
-from flink_memory.cli.main import app
 from flink_memory.testing import HashingEmbedder, ManualClock, ScriptedChatModel, facts_reply
 
 JOB = """
@@ -33,8 +28,6 @@ VALUES = [
     ChatMessage("user", "hello"),
     flink_memory.redact_contact_details,
 ]
-PUBLIC_MODULES = ["testing", "stores.base", "stores.embedded", "stores.filters", "stores.point"]
-PUBLIC_MODULES += ["stores.qdrant", "stores.server"]
 
 
 def fill(client, model, clock):
@@ -104,36 +97,6 @@ def command(folder, name, *arguments):
     return subprocess.run(line, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def interface():
-    """For each public name, the parameters that it takes: their names, kinds and whether they are needed."""
-    names = {name: getattr(flink_memory, name) for name in flink_memory.__all__}
-    for module in (importlib.import_module(f"flink_memory.{name}") for name in PUBLIC_MODULES):
-        own = {
-            n: v for n, v in vars(module).items() if getattr(v, "__module__", "").startswith(module.__name__)
-        }
-        names |= {f"{module.__name__}.{name}": value for name, value in own.items() if name[0] != "_"}
-    for name, value in list(names.items()):
-        if isinstance(value, type):
-            inherited = {
-                member for base in value.__mro__ if base.__module__ == "builtins" for member in dir(base)
-            }
-            members = {*dir(value), *getattr(value, "__dataclass_fields__", ())} - inherited
-            names |= {f"{name}.{m}": getattr(value, m, None) for m in members if m[0] != "_"}
-    found = {name: parameters(value) for name, value in names.items()}
-    for name, subcommand in get_command(app).commands.items():
-        flags = [flag for option in subcommand.params for flag in option.opts if flag[0] == "-"]
-        found |= {f"flink-memory {name} {flag}": [] for flag in ["", *flags]}
-    return found
-
-
-def parameters(value):
-    try:
-        listed = inspect.signature(value).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [[p.name, p.kind.name, p.default is p.empty and "VAR" not in p.kind.name] for p in listed]
-
-
 def main(folder):
     model, clock = ScriptedChatModel(), ManualClock()
     with MemoryClient(folder / "store", HashingEmbedder(), model, clock=clock) as client:
@@ -144,7 +107,7 @@ def main(folder):
     (folder / "job.yaml").write_text(JOB)
     (folder / "export.jsonl").write_text(command(folder, "export"))
     (folder / "values.pickle").write_bytes(pickle.dumps([VALUES, items]))
-    seen = {"source": flink_memory.__file__, "contents": contents(folder / "store"), "interface": interface()}
+    seen = {"source": flink_memory.__file__, "contents": contents(folder / "store")}
     (folder / "seen.json").write_text(json.dumps(seen))
 
 

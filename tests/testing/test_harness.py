@@ -1,9 +1,6 @@
 """The harness that users test their agents with."""
 
 import asyncio
-import re
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -29,6 +26,7 @@ from flink_memory import (
 )
 from flink_memory.testing import AgentHarness, HashingEmbedder, ScriptedChatModel, facts_reply
 from tests.conftest import day, values
+from tests.support.manual import assert_the_pages_tests_pass
 
 ROOT = Path(__file__).parents[2]
 GRAZ, PORTO = (facts_reply(Fact("city", city)) for city in ("Graz", "Porto"))
@@ -303,10 +301,4 @@ def test_mistakes_are_explained_and_leave_nothing_behind(job):
 
 
 def test_the_manuals_tests_pass_with_no_jvm(tmp_path):
-    page = (ROOT / "docs/how-to/test-an-agent.md").read_text()
-    for name, code in re.findall(r"```(?:python|yaml)\n# ([\w.]+)\n(.*?)```", page, re.DOTALL):
-        with (tmp_path / name).open("a") as file:
-            file.write(f"{code}\n\n")
-    (tmp_path / "conftest.py").write_text("import sys\nsys.modules['pyflink'] = None\n")
-    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
-    assert f"{page.count('def test_')} passed" in done.stdout, done.stdout
+    assert_the_pages_tests_pass(ROOT, tmp_path)

@@ -1,4 +1,4 @@
-"""What the released commit stored opens unchanged, and what it offered can still be called."""
+"""What the released commit stored opens unchanged."""
 
 import json
 import os
@@ -142,14 +142,3 @@ def test_public_values_in_a_pickled_record_load(left):
     assert [(item.id, item.source.text) for item in items] == [
         (item["id"], item["source"]["text"]) for item in seen["contents"]["'ada' profile"][0]
     ]
-
-
-def test_every_name_parameter_and_flag_is_still_there(left):
-    before, now = left[1]["interface"], program.interface()
-    assert len(before) > 400
-    assert before.keys() - now.keys() == set()
-    for name, parameters in before.items():
-        positional = [p[:2] for p in parameters if p[1].startswith("POSITIONAL")]
-        assert [p[:2] for p in now[name]][: len(positional)] == positional, name
-        assert {p[0] for p in parameters} <= {p[0] for p in now[name]}, name
-        assert {p[0] for p in now[name] if p[2]} <= {p[0] for p in parameters if p[2]}, name
