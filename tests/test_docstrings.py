@@ -17,6 +17,7 @@ ALSO_PUBLIC = [
     "integrations.flink_agents.FlinkMemoryResource",
     "metrics.Metrics",
     "stores.base.StoreInfo",
+    "stores.chroma.chroma",
     "stores.embedded.EmbeddedQdrant",
     "stores.filters",
     "stores.point.Point",

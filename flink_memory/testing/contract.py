@@ -68,11 +68,11 @@ class StoreContract(ABC):
 
     Example:
         ```python
-        from flink_memory.stores.embedded import EmbeddedQdrant
+        from flink_memory.stores.qdrant import qdrant
         from flink_memory.testing import StoreContract
 
         class TestMyStore(StoreContract):
-            def connect(self, folder): return EmbeddedQdrant(folder)
+            def connect(self, folder): return qdrant(path=folder)
         ```
     """
 
