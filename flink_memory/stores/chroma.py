@@ -245,8 +245,8 @@ class ChromaStore(VectorStore):
             return None
         if scope not in hot.copies and hot.is_due(scope):
             with self._engine() as shard:
-                size = sum(map(len, shard.candidates(Scope(scope))))
-            if copy := hot.admit(scope, size, info.dimensions, self._cache_bytes):
+                points, ids = shard.candidates(Scope(scope))
+            if copy := hot.admit(scope, len(points) + len(ids), info.dimensions, self._cache_bytes):
                 try:
                     async for page in self.scan(Scope(scope)):  # Writes go to the copy meanwhile.
                         hot.put(page)
