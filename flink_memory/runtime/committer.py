@@ -231,7 +231,7 @@ class Committer:
         ttl, now = int(self._options.tombstone_ttl * 10**6), self._engine.wall_time()
         if now >= self._next_removal_at:
             old = tombstones.of_job(self._engine.job) & tombstones.made_before(self._last_checkpoint_at - ttl)
-            await self._with_retries(lambda: self._engine.store.remove(old))
+            await self._with_retries(lambda: tombstones.remove(self._engine.store, old, now))
             self._next_removal_at = now + ttl // 4
 
     async def _with_retries(self, steps: Callable[[], Awaitable[T]]) -> T:

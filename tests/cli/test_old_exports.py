@@ -125,3 +125,21 @@ def test_a_set_keeps_one_point_for_all_its_erasures_until_it_is_emptied(job):
     with job.client() as client:
         client.for_key("omar").get_memory_set("notes").delete()
     assert len(before - {point.id for point in points(job)}) == 2  # With the set's one item.
+
+
+def test_what_a_job_erased_stays_erased_after_tombstone_ttl(job, clock):
+    backup = job("export").stdout
+    with job.running() as running:
+        clock.set(utc_now())
+        running.engine.wall_clock = clock
+        running.restore(None)
+        with running.run("priya", clock()) as memory:
+            erase_a_fact(memory)
+        for _ in range(3):
+            with running.using("scratch", infer=False) as scratch:
+                scratch.add("more")
+            running.checkpoint()
+            clock.advance(hours=2)
+    assert all(point.body for point in points(job))
+    job("import", "-", input=backup, code=exits.BAD_INPUT)
+    assert "vegetarian" not in job("export").stdout
