@@ -20,6 +20,7 @@ from flink_memory.memory.admin import tenants
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.transaction import Transaction, operate
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.memory.types.limits import checked_name
 from flink_memory.memory.types.times import utc_now
@@ -89,8 +90,7 @@ class KeyMemory(LongTermMemory):
         Returns:
             Whether a `forget` of the key, or of its tenant, was in force.
         """
-        async with self._session.operation() as tx:
-            return await tx.lift_cutoff()
+        return await operate(self._session, Transaction.lift_cutoff)
 
     lift_forget = blocking(alift_forget)
 

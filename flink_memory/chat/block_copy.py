@@ -75,11 +75,9 @@ class BlockCopy:
                 ) from None
         self._committed = self.state()
 
-    def load(self, stored: dict[str, str]) -> None:
-        """Take the stored state, under what the user has assigned since the last call."""
-        now = self._dump()
-        assigned = {n: v for n, v in now.items() if v != self._committed.get(n, self._defined.get(n))}
-        self.restore(stored | assigned)
+    def assigned(self) -> dict[str, str]:
+        """The fields that the user or the block has changed since they were last loaded or saved."""
+        return {n: v for n, v in self._dump().items() if v != self._committed.get(n, self._defined.get(n))}
 
     def commit(self) -> dict[str, str]:
         """The state to store."""

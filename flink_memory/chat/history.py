@@ -125,7 +125,7 @@ class History:
             self._erase(overflow.segments)
         self._write_head()
 
-    def clear(self) -> None:
+    async def clear(self) -> None:
         self._erase(self.all_segments())
         self.segments, self.tokens, self.waiting = [], 0, []
         self._write_head()

@@ -7,15 +7,17 @@ import functools
 import logging
 import os
 import uuid
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from flink_memory.chat.base_block import BaseMemoryBlock, BlockContext, as_text
 from flink_memory.chat.block_copy import BlockCopy
 from flink_memory.chat.blocks import VectorMemoryBlock
+from flink_memory.chat.delivery import Delivery
 from flink_memory.chat.documents import Documents
 from flink_memory.chat.entries import Entry, eviction_range
 from flink_memory.chat.history import History
@@ -42,6 +44,7 @@ from flink_memory.models.messages import ChatMessage, MessageRole, as_messages
 from flink_memory.models.tokens import count_tokens
 
 log = logging.getLogger(__name__)
+_T = TypeVar("_T")
 
 #: Once this many tokens wait for a failing block, `put` raises the block's error and takes no more.
 MAX_WAITING_TOKENS = 200_000
@@ -236,18 +239,28 @@ class Memory:
         entries = [
             Entry.of(m, to_micros(m.at) if m.at else now) for m in map((await self._mask()).message, given)
         ]
+
+        async def append(history: History) -> bool:
+            await history.append(entries)
+            await self._expire(history)
+            if history.tokens > self._history_limit:
+                receivers = [copy.name for copy in self._receivers()]
+                await history.evict(self._history_limit - self._flush_size, receivers)
+            return bool(history.waiting)
+
+        async def append_if_room(history: History) -> bool | None:
+            for copy in self._receivers():
+                copy.hooks.check()
+            is_full = sum(overflow.tokens for overflow in history.waiting) > MAX_WAITING_TOKENS
+            return None if is_full else await append(history)
+
         with suppress(KeyForgottenError):
-            async with self._open_history() as history:
-                for copy in self._receivers():
-                    copy.hooks.check()
-                if sum(overflow.tokens for overflow in history.waiting) > MAX_WAITING_TOKENS:
-                    await self._deliver(history, strict=True)
-                await history.append(entries)
-                await self._expire(history)
-                if history.tokens > self._history_limit:
-                    receivers = [copy.name for copy in self._receivers()]
-                    await history.evict(self._history_limit - self._flush_size, receivers)
-                await self._deliver(history, strict=False)
+            async with self._call() as session:
+                if (waiting := await self._transact(session, append_if_room)) is None:
+                    await self._deliver(session, strict=True)
+                    waiting = await self._transact(session, append)
+                if waiting:
+                    await self._deliver(session, strict=False)
 
     @on_loop
     async def aget(self, input: str | ChatMessage | None = None, **block_kwargs: Any) -> list[ChatMessage]:
@@ -272,13 +285,14 @@ class Memory:
         if asked and self._copies:
             asked = list(map((await self._mask(to_store=False)).message, asked))
         with suppress(KeyForgottenError):
-            async with self._open_history(reading=True) as history:
-                entries = await history.entries(history.segments)
+            async with self._call() as session:
+                entries = await self._transact(session, lambda h: h.entries(h.segments), reading=True)
                 contents = {}
                 for copy in self._copies:
                     recent = [entry.message for entry in entries] + asked
                     contents[copy.name] = await copy.hooks.get(recent, **block_kwargs)
                 entries, inserted = await self._fit(entries, contents)
+                await self._save_fields(session)
             return self._insert([entry.message for entry in entries], inserted)
         return []
 
@@ -290,8 +304,9 @@ class Memory:
             The messages that still wait for a block which failed, and then the history, oldest first.
         """
         with suppress(KeyForgottenError):
-            async with self._open_history(reading=True) as history:
-                return [entry.message for entry in await history.entries(history.all_segments())]
+            async with self._call() as session:
+                entries = await self._transact(session, lambda h: h.entries(h.all_segments()), reading=True)
+                return [entry.message for entry in entries]
         return []
 
     @on_loop
@@ -305,16 +320,17 @@ class Memory:
             Exception: Whatever a block raises. Its messages are kept, and offered to it again later.
         """
         with suppress(KeyForgottenError):
-            async with self._open_history() as history:
-                await history.evict(0, [copy.name for copy in self._receivers()], everything=True)
-                await self._deliver(history, strict=True)
+            async with self._call() as session:
+                receivers = [copy.name for copy in self._receivers()]
+                await self._transact(session, lambda history: history.evict(0, receivers, everything=True))
+                await self._deliver(session, strict=True)
 
     @on_loop
     async def areset(self) -> None:
         """Erase this session's messages, also those that wait for a block. Blocks keep what they have."""
         with suppress(KeyForgottenError):
-            async with self._open_history() as history:
-                history.clear()
+            async with self._call() as session:
+                await self._transact(session, History.clear)
 
     @on_loop
     async def amemory_blocks(self) -> list[Any]:
@@ -326,9 +342,11 @@ class Memory:
         """
         while True:
             with suppress(KeyForgottenError):
-                async with self._open_history(reading=True):
+                async with self._call() as session:
+                    await self._transact(session, _nothing, reading=True)
                     for copy in self._copies:
                         await copy.hooks.refresh()
+                    await self._save_fields(session)
                 return [copy.block for copy in self._copies]
 
     @on_loop
@@ -354,31 +372,47 @@ class Memory:
         return wait(self.amemory_blocks())
 
     @asynccontextmanager
-    async def _open_history(self, *, reading: bool = False) -> AsyncIterator[History]:
-        """Load the head of the history and the blocks' fields, and afterwards save what has changed.
-
-        `reading` leaves the history as it is stored: a client's write would undo a running job's turns.
-        """
-        engine = self._session.engine
-        async with _LOCKS.setdefault((engine.job, self._session.key), asyncio.Lock()):
+    async def _call(self) -> AsyncIterator[SingleGenerationSession]:
+        """Bind the blocks to the key for one call, which has them to itself."""
+        async with _LOCKS.setdefault((self._session.engine.job, self._session.key), asyncio.Lock()):
             session = await SingleGenerationSession.begin(self._session)
             session.for_blocks = self._given_mask is None
-            documents = Documents(session, own_mask=self._given_mask is not None)
             for copy in self._copies:
                 own = await self._session_for(copy.block, session)
                 copy.bind(BlockContext(own, self.session_id, self._mask))
-                copy.load(await documents.read("block", copy.name) or {})
             try:
-                history = await History.load(documents, self.session_id)
-                await self._expire(history)
-                if reading:
-                    documents.pass_over_changes()
-                yield history
-                await self._save(documents)
+                yield session
             finally:
                 # After a failure, changes that were not saved must not pass for the user's assignments.
                 for copy in self._copies:
                     copy.rollback()
+
+    async def _transact(
+        self, session: Session, work: Callable[[History], Awaitable[_T]], *, reading: bool = False
+    ) -> _T:
+        """Load the history and the blocks' fields, do the work, and save it with the assigned fields.
+
+        `reading` leaves the history as it is stored: a client's write would undo a running job's turns.
+        """
+        assigned = [copy.assigned() for copy in self._copies]
+
+        async def attempt() -> _T:
+            documents = Documents(session, own_mask=self._given_mask is not None)
+            for copy, fields in zip(self._copies, assigned, strict=True):
+                copy.restore((await documents.read("block", copy.name) or {}) | fields)
+            history = await History.load(documents, self.session_id)
+            await self._expire(history)
+            if reading:
+                documents.pass_over_changes()
+            result = await work(history)
+            await self._save(documents)
+            return result
+
+        return await session.transact(attempt)
+
+    async def _save_fields(self, session: Session) -> None:
+        if any(copy.assigned() for copy in self._copies):
+            await self._transact(session, _nothing, reading=True)
 
     async def _mask(self, *, to_store: bool = True) -> Mask:
         if self._given_mask is not None:
@@ -418,28 +452,29 @@ class Memory:
     def _receivers(self) -> list[BlockCopy]:
         return [copy for copy in self._copies if copy.block.accept_short_term_memory]
 
-    async def _deliver(self, history: History, *, strict: bool) -> None:
-        """Give each block the messages that wait for it, oldest first, until it fails."""
-        if not history.waiting:
-            return
-        await self._save(history.documents)
+    async def _deliver(self, session: Session, *, strict: bool) -> None:
+        """Offer each block what waits for it. With `strict`, a failure is raised after the others' turn."""
         failures = []
         for copy in self._receivers():
-            for overflow in [overflow for overflow in history.waiting if copy.name in overflow.blocks]:
-                entries = await history.entries(overflow.segments)
-                try:
-                    await copy.put(entries)
-                except (KeyForgottenError, RunClosedError):
-                    raise
-                except Exception as error:
-                    copy.rollback()
-                    if self._session.engine.waits_for_models and is_outage(error):
+            delivery = Delivery(self._session, copy.name)
+            try:
+                while entries := await delivery.take(partial(self._transact, session), waits=strict):
+                    try:
+                        await copy.put(entries)
+                    except (KeyForgottenError, RunClosedError):
                         raise
-                    failures.append(error)
-                    self._report(copy.name, error)
-                    break
-                history.acknowledge(overflow, copy.name)
-                await self._save(history.documents)
+                    except Exception as error:
+                        if self._session.engine.waits_for_models and is_outage(error):
+                            raise
+                        failures.append(error)
+                        self._report(copy.name, error)
+                        break
+                    delivery.given = entries
+            finally:
+                copy.rollback()
+                if delivery.has_claim:
+                    with suppress(FlinkMemoryError):  # The claim runs out by itself otherwise.
+                        await self._transact(session, delivery.let_go, reading=True)
         if failures and strict:
             raise failures[0]
 
@@ -485,6 +520,10 @@ class Memory:
                 return messages
         start = next((i for i, m in enumerate(messages) if m.role != MessageRole.SYSTEM), len(messages))
         return [*messages[:start], ChatMessage(MessageRole.USER, inserted), *messages[start:]]
+
+
+async def _nothing(history: History) -> None:
+    pass
 
 
 @functools.lru_cache(100)

@@ -25,7 +25,7 @@ from flink_memory.client import MemoryClient
 from flink_memory.errors import InputError
 from flink_memory.loop import on_loop, wait
 from flink_memory.memory.admin import catalog
-from flink_memory.memory.chat_api import mask_of
+from flink_memory.memory.chat_api import mask_of, session_of
 from flink_memory.memory.items import MemorySetItem
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.txn.open_set import DOCUMENTS
@@ -85,6 +85,9 @@ class LangGraphStore(BaseStore):
 
     async def _put(self, op: PutOp) -> None:
         memories = await self._set(op.namespace, write=True)
+        await session_of(memories).transact(lambda: self._store(memories, op))
+
+    async def _store(self, memories: MemorySet, op: PutOp) -> None:
         if op.value is None:
             return await memories.adelete(op.key)
         value, known = dict(op.value), await memories.aget(op.key)

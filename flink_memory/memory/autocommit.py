@@ -3,25 +3,45 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
 import os
-from collections.abc import AsyncIterator, Callable
+import random
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from datetime import datetime
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from flink_memory.errors import ModelError, RunClosedError
+from flink_memory.batching import Batcher
+from flink_memory.errors import ModelError, RunClosedError, StoreUnavailableError
 from flink_memory.loop import LOOP, after_fork
+from flink_memory.memory.storage.ids import owner_of
+from flink_memory.memory.txn import heads
 from flink_memory.memory.txn.commit import commit
 from flink_memory.memory.txn.engine import Engine
+from flink_memory.memory.txn.heads import Bid, Head
+from flink_memory.memory.txn.journal import Entry
+from flink_memory.memory.txn.rebuilds import Fence
 from flink_memory.memory.txn.transaction import Task, Transaction
 from flink_memory.memory.types.timers import Timer
 from flink_memory.memory.types.times import offset_of, to_micros, utc_now
 from flink_memory.memory.writing import background
+from flink_memory.stores.point import Vector
 
 log = logging.getLogger(__name__)
 
-# One writer at a time for a key, among all the clients of the process.
+T = TypeVar("T")
+
+#: In seconds: how long a call tries to take its place in its key's order, and how it pauses after a loss.
+_PATIENCE, _FIRST_PAUSE, _LONGEST_PAUSE = 60, 0.001, 0.05
+#: After so many seconds, a writer looks at the head and the fence again before it bids.
+_FRESH = 0.25
+#: The transactions that the operations of this task join.
+_UNDER_WAY: ContextVar[tuple[Transaction, ...]] = ContextVar("transactions", default=())
+# The clients of one process take turns at a key, so that they do not make each other run again.
 _LOCKS: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 os.register_at_fork(after_in_child=_LOCKS.clear)
 
@@ -35,6 +55,8 @@ class AutocommitMemory:
         self.closed = False
         #: Asked when a call's changes are ready. If it says no, they are dropped.
         self.may_commit: Callable[[], bool] = lambda: True
+        #: The writes to many keys share their requests.
+        self.bids = Batcher(functools.partial(heads.place, engine), 256, 4, (Exception,))
         self._become_idle()
         after_fork(self, AutocommitMemory._become_idle)
 
@@ -121,19 +143,81 @@ class AutocommitSession:
 
     @asynccontextmanager
     async def operation(self) -> AsyncIterator[Transaction]:
+        """By itself it only reads. A note of that beats no write, so it needs no place in the order."""
+        if tx := self._joined():
+            async with tx.operation():
+                yield tx
+            return
+        async with self._turn():
+            async with (tx := self._begin()).operation():
+                yield tx
+            assert tx.only_touches, "A client's write belongs inside `transact`."
+            if (entry := await tx.finish()) and self._memory.may_commit():
+                await commit(self.engine.store, [entry])
+            self._memory.note_work(self.key, tx.tasks, tx.timers)
+
+    async def transact(self, work: Callable[[], Awaitable[T]], *, mostly_reads: bool = False) -> T:
+        if self._joined():
+            return await work()
+        async with self._turn():
+            if mostly_reads:
+                result, entry = await self._attempt(tx := self._begin(), work)
+                if entry is None:
+                    return result
+            store, owner = self.engine.store, owner_of(self.engine.job, self.key)
+            vectors: dict[str, Vector] = {}
+            deadline, pause = LOOP.time() + _PATIENCE, _FIRST_PAUSE
+            while LOOP.time() < deadline:
+                # The head is read by itself, so that all else is at least as new.
+                began, (base, fence) = LOOP.time(), await heads.settled(store, owner)
+                (tx := self._begin()).vectors = vectors
+                result, entry = await self._attempt(tx, work)
+                if entry and not self._memory.may_commit():
+                    return result
+                if entry is None or LOOP.time() - began > _FRESH:
+                    found, fence = await heads.read(store, [owner])
+                    if found[owner].version != base.version:
+                        continue
+                if entry is None or await self._place(tx, entry, base, fence):
+                    self._memory.note_work(self.key, tx.tasks, tx.timers)
+                    if entry and self._flushes:
+                        await store.flush()
+                    return result
+                await asyncio.sleep(random.uniform(0, pause := min(2 * pause, _LONGEST_PAUSE)))
+        raise StoreUnavailableError(
+            f"Other processes have kept writing this key for {_PATIENCE} s, so nothing was stored. Try again."
+        )
+
+    async def _attempt(self, tx: Transaction, work: Callable[[], Awaitable[T]]) -> tuple[T, Entry | None]:
+        token = _UNDER_WAY.set((*_UNDER_WAY.get(), tx))
+        try:
+            return await work(), await tx.finish()
+        finally:
+            tx.abandon()
+            _UNDER_WAY.reset(token)
+
+    async def _place(self, tx: Transaction, entry: Entry, base: Head, fence: Fence) -> bool:
+        fence.check_writing(self.engine)
+        self.engine.check(entry.changes)  # In the head, a change that no store takes would block its key.
+        bid = Bid(self.engine, base, entry, tx.found_generation, time.time_ns() // 1000 if tx.tells else None)
+        if isinstance(verdict := await self._memory.bids.ask(bid), Exception):
+            raise verdict
+        return verdict
+
+    def _joined(self) -> Transaction | None:
+        own = (tx for tx in _UNDER_WAY.get() if tx.engine is self.engine and tx.key == self.key)
+        return next(own, None)
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
         async with _LOCKS.setdefault((self.engine.job, self.key), asyncio.Lock()):
             if self._memory.closed:
                 raise RunClosedError("This client is closed. Use its handles inside its `with` block.")
-            tx = Transaction(self.engine, self.key, self.now)
-            tx.offset = self.offset
-            tx.tasks = dict(self._memory.tasks.get(self.key, {}))
-            tx.timers = dict(self._memory.timers.get(self.key, {}))
-            async with tx.operation():
-                yield tx
-            if entry := await tx.finish():
-                if not self._memory.may_commit():
-                    return
-                await commit(self.engine.store, [entry])
-            self._memory.note_work(self.key, tx.tasks, tx.timers)
-            if entry and self._flushes:
-                await self.engine.store.flush()
+            yield
+
+    def _begin(self) -> Transaction:
+        tx = Transaction(self.engine, self.key, self.now)
+        tx.offset = self.offset
+        tx.tasks = dict(self._memory.tasks.get(self.key, {}))
+        tx.timers = dict(self._memory.timers.get(self.key, {}))
+        return tx

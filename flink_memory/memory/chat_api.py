@@ -7,10 +7,10 @@ those classes need no public methods for chat's sake.
 from __future__ import annotations
 
 import copy
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from flink_memory.errors import ConfigError, FlinkMemoryError
 from flink_memory.memory.autocommit import AutocommitMemory
@@ -36,6 +36,8 @@ from flink_memory.memory.writing.learning import ExtractionOptions, speaker
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.messages import ChatMessage
 
+T = TypeVar("T")
+
 __all__ = [
     "Engine",
     "ExtractionOptions",
@@ -52,6 +54,7 @@ __all__ = [
     "day_of",
     "expiry_clock",
     "fact_instructions",
+    "is_of_job",
     "keywords",
     "learn",
     "mask_of",
@@ -115,6 +118,9 @@ class SingleGenerationSession:
             finally:
                 tx.recorder.for_block = False
 
+    async def transact(self, work: Callable[[], Awaitable[T]], *, mostly_reads: bool = False) -> T:
+        return await self._session.transact(work, mostly_reads=mostly_reads)
+
     def bind(self, memory_set: MemorySet) -> MemorySet:
         """A copy of a handle that works within this session."""
         bound = copy.copy(memory_set)
@@ -124,6 +130,11 @@ class SingleGenerationSession:
 
 def session_of(handle: LongTermMemory | MemorySet) -> Session:
     return handle._session
+
+
+def is_of_job(session: Session) -> bool:
+    """A job is its key's only writer, and runs one record of it at a time."""
+    return isinstance(session, Transaction)
 
 
 def autocommit_session(engine: Engine, key: str) -> Session:

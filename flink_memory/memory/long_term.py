@@ -8,8 +8,8 @@ from flink_memory.errors import InputError, ReadOnlyError
 from flink_memory.loop import blocking, on_loop
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.storage.records import SEARCHED
-from flink_memory.memory.txn.open_set import DOCUMENTS, OpenSet, SetRef, opened, set_names
-from flink_memory.memory.txn.transaction import Session, Transaction
+from flink_memory.memory.txn.open_set import DOCUMENTS, OpenSet, SetRef, change, opened, set_names
+from flink_memory.memory.txn.transaction import Session, Transaction, operate
 from flink_memory.memory.types.keys import key_value
 from flink_memory.memory.types.limits import checked_name
 from flink_memory.memory.types.settings import CompactionConfig, SetSettings
@@ -195,11 +195,14 @@ class LongTermMemory:
         ref = SetRef(checked_name(name, "A set's name"), self._session.engine.settings(name))
         if ref.wanted.read_only:
             raise ReadOnlyError(f"The set {name!r} is configured as read_only.")
-        async with opened(self._session, ref) as open_set:
+
+        async def delete(open_set: OpenSet) -> bool:
             # A client cannot see a set that still waits in a job's journal.
             if open_set.exists or open_set.tx.outside:
                 await open_set.clear(keep_set=False)
-        return open_set.exists
+            return open_set.exists
+
+        return await change(self._session, ref, delete)
 
     @on_loop
     async def alist_memory_sets(self, *, scope: str = "entity") -> list[str]:
@@ -233,10 +236,13 @@ class LongTermMemory:
                 in an action short-term memory. A client sees only what a running job has committed, and
                 the rest is erased even if it returns False.
         """
-        async with self._session.operation() as tx:
+
+        async def forget(tx: Transaction) -> bool:
             had_any = tx.has_state() or await _has_memory(tx)
             await tx.forget()
-        return had_any
+            return had_any
+
+        return await operate(self._session, forget)
 
     get_memory_set = blocking(aget_memory_set)
     get_or_create_memory_set = blocking(aget_or_create_memory_set)
@@ -253,10 +259,14 @@ class LongTermMemory:
             )
         if ref.shared and ref.given.get("extract_after"):
             raise InputError("A shared set cannot hold texts that wait. Leave out extract_after.")
-        async with opened(self._session, ref) as open_set:
-            settings = open_set.settings
-            if not settings.read_only:
-                await open_set.configure()
+
+        async def configure() -> SetSettings:
+            async with opened(self._session, ref) as open_set:
+                if not open_set.settings.read_only:
+                    await open_set.configure()
+            return open_set.settings
+
+        settings = await self._session.transact(configure, mostly_reads=True)
         # If the set is erased, the handle makes it again as it was, with its mask and its retention.
         # A handle that writes follows the set's stored options, which a later call may change.
         ref = SetRef(name, settings, ref.shared, ref.given if settings.read_only else {})

@@ -25,7 +25,7 @@ from flink_memory.memory.storage.records import (
     value_tag,
 )
 from flink_memory.memory.temporal import timeline
-from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
+from flink_memory.memory.txn.open_set import OpenSet, SetRef, change, opened
 from flink_memory.memory.txn.transaction import Session
 from flink_memory.memory.types.facts import Attribute, attribute_name
 from flink_memory.memory.types.limits import checked_count, checked_id, checked_name, checked_text
@@ -403,14 +403,16 @@ class MemorySet:
             raise InputError(f"The new value is text or a ChatMessage, not {type(value).__name__}.")
         if pinned not in (None, True, False):
             raise InputError("pinned is True, False or None.")
-        async with opened(self._session, self._ref) as open_set:
+
+        async def update(open_set: OpenSet) -> Record:
             found = await open_set.load([checked_id(id)])
             if not found or found[0].role not in (FACT, ITEM):
                 raise InputError(f"The set {self.name!r} has no fact or item with that id.")
-            if value is not None:
-                value = adding.checked_item(value)
-            await editing.update(open_set, found[0], value, checked_metadata(metadata), pinned)
-        return MemorySetItem.of(found[0], self.name, self._session.key)
+            new = None if value is None else adding.checked_item(value)
+            await editing.update(open_set, found[0], new, checked_metadata(metadata), pinned)
+            return found[0]
+
+        return MemorySetItem.of(await change(self._session, self._ref, update), self.name, self._session.key)
 
     @on_loop
     async def aretract(
@@ -440,15 +442,18 @@ class MemorySet:
         attribute, moment = checked_name(attribute, "An attribute"), self._time(at)
         subject = checked_name(subject, "A subject")
         value = None if value is None else checked_text(str(value))
-        async with opened(self._session, self._ref) as open_set:
+
+        async def retract(open_set: OpenSet) -> list[str]:
             mask = open_set.mask
-            name, subject = attribute_name(mask.attribute(attribute)), mask.text(subject)
-            value = value and mask.text(value)
+            name, whose = attribute_name(mask.attribute(attribute)), mask.text(subject)
+            ended = value and mask.text(value)
             ending = []
             if open_set.shared:
-                tag = slot_tag(subject, name) if value is None else value_tag(subject, name, value)
+                tag = slot_tag(whose, name) if ended is None else value_tag(whose, name, ended)
                 ending = [record.id for record in await reading.listed(open_set, Tagged({tag}), moment)]
-            return ending + await timeline.retract(open_set, subject, name, value, moment)
+            return ending + await timeline.retract(open_set, whose, name, ended, moment)
+
+        return await change(self._session, self._ref, retract)
 
     @on_loop
     async def adelete(self, ids: str | Sequence[str] | None = None) -> None:
@@ -467,7 +472,8 @@ class MemorySet:
             ReadOnlyError: The handle is read-only.
         """
         self._check_writable()
-        async with opened(self._session, self._ref) as open_set:
+
+        async def delete(open_set: OpenSet) -> None:
             if ids is not None:
                 await editing.erase(open_set, id_list(ids))
             elif open_set.shared:
@@ -475,6 +481,8 @@ class MemorySet:
                     open_set.erase(record)
             elif open_set.exists or open_set.tx.outside:
                 await open_set.clear(keep_set=True)
+
+        await change(self._session, self._ref, delete)
 
     @on_loop
     async def asize(self) -> int:

@@ -17,12 +17,13 @@ from flink_memory.config.plan import Plan
 from flink_memory.errors import RestoreError, StoreUnavailableError
 from flink_memory.memory.storage import tombstones
 from flink_memory.memory.storage.records import Record
-from flink_memory.memory.txn import notices
+from flink_memory.memory.txn import heads, notices
 from flink_memory.memory.txn.commit import commit
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.fencing import Writer
 from flink_memory.memory.txn.journal import Entry, Journal
 from flink_memory.memory.txn.lineage import Lineage
+from flink_memory.memory.txn.rebuilds import Fence
 from flink_memory.runtime.runs import outage
 from flink_memory.runtime.runs.replay import Replay
 from flink_memory.runtime.standing import rules
@@ -118,7 +119,9 @@ class Committer:
             await self._engine.open()
             # A restore that is refused must not stop the job that is running, so the check comes first.
             await self._find_lineage(restored, checkpoint)
+            await self._fence()
             await self._writer.claim()
+            await self._writer.wait_for_earlier_starts(checkpoint)
             await self.replay.begin(
                 self._engine, self._writer.start_id, restored.covered if restored else None
             )
@@ -209,19 +212,28 @@ class Committer:
         store, place = self._engine.store, self._place
 
         async def steps() -> None:
+            fence = await self._fence()
             if place and entries:
                 await place.announce(checkpoint)
-            await self._writer.begin_commit()
+            await self._writer.begin_commit(checkpoint)
             if self._lineage.checkpoint < checkpoint:
                 self._lineage = await self._lineage.record(store, checkpoint)
             await commit(store, entries)
             if place and report:
                 await place.note(checkpoint, report)
+            if await self._fence() != fence:
+                raise StoreUnavailableError("The store was rebuilt during a commit.")
 
         await self._with_retries(steps)
         await self._with_retries(self._writer.end_commit)
         if durable:
             await self._with_retries(store.flush)
+
+    async def _fence(self) -> Fence:
+        """To a job, a rebuild is an outage of the store."""
+        _, fence = await heads.read(self._engine.store, ())
+        fence.check_writing(self._engine)
+        return fence
 
     async def _remove_old_tombstones(self) -> None:
         """Call this after a commit, which has made every earlier checkpoint unusable.

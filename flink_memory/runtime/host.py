@@ -21,11 +21,11 @@ from flink_memory.errors import ConfigError, RunClosedError, StoreError, StoreIn
 from flink_memory.loop import LOOP, Lease, wait
 from flink_memory.memory.txn.journal import Journal
 from flink_memory.metrics import Metrics
-from flink_memory.runtime import code, edited, logs, preload
+from flink_memory.runtime import code, logs, preload
 from flink_memory.runtime.committer import Committer, Identity, choose_job
-from flink_memory.runtime.forgotten import ForgottenKeys
 from flink_memory.runtime.formats import wire
 from flink_memory.runtime.launch import Launch, start_of
+from flink_memory.runtime.outside import Outside
 from flink_memory.runtime.runs import failures, take_up
 from flink_memory.runtime.runs.run import Environment
 from flink_memory.runtime.runs.runner import JobFailure, Runner
@@ -52,7 +52,7 @@ class Host:
         self._environment: Environment | None = None
         self._committer: Committer | None = None
         self._runner: Runner | None = None
-        self._forgotten: ForgottenKeys | None = None
+        self._outside: Outside | None = None
         self._metrics = Metrics()
         self._totals_reported: dict[str, int] = {}
         self._resources: Resources | None = None
@@ -97,12 +97,8 @@ class Host:
         self._runner = Runner(environment)
         LOOP.call_soon_threadsafe(lambda: self._spawn(self._report()))
         if engine:
-            self._forgotten = forgotten = ForgottenKeys(engine, restored=checkpoint > 0)
-            announce = functools.partial(self._outbox.put, bytes([wire.FORGOTTEN]))
-            LOOP.call_soon_threadsafe(lambda: self._spawn(forgotten.watch(announce)))
-        if engine and has_feed:
-            watching = edited.watch(environment, lambda keys: self._outbox.put(wire.edited(keys)))
-            LOOP.call_soon_threadsafe(self._spawn, watching)
+            self._outside = Outside(environment, restored=checkpoint > 0)
+            LOOP.call_soon_threadsafe(self._spawn, self._outside.watch(self._outbox.put))
         limits = {
             name: getattr(options, name)
             for name in ("max_in_flight", "max_inbox", "max_inbox_size", "max_journal_size")
@@ -142,24 +138,23 @@ class Host:
 
     def forgotten(self, data: bytes) -> bytes:
         """For each key, one byte: whether a client has forgotten it. No keys at all end the questions."""
-        assert self._forgotten is not None
+        assert self._outside is not None
         reader, answers = wire.Reader(data), bytearray()
         while reader.more():
-            answers.append(reader.text() in self._forgotten)
+            answers.append(reader.text() in self._outside)
         if not answers:
-            LOOP.call_soon_threadsafe(self._forgotten.compared.set)
+            LOOP.call_soon_threadsafe(self._outside.compared.set)
         return bytes(answers)
 
     def edited(self, _: bytes) -> bytes:
         """For the end of a bounded input: messages with the keys whose edits the feed has yet to announce."""
 
-        async def look(environment: Environment) -> bytes:
+        async def look(outside: Outside) -> bytes:
             with suppress(StoreError):  # The notices then wait for the next start.
-                return b"".join([wire.edited(keys) async for keys in edited.look(environment)])
+                return b"".join([wire.edited(keys) async for keys in outside.look()])
             return b""
 
-        environment = self._environment
-        return self._wait(look(environment)) if environment and environment.engine else b""
+        return self._wait(look(self._outside)) if self._outside else b""
 
     def submit(self, data: bytes) -> bytes:
         LOOP.call_soon_threadsafe(self._start_runs, list(wire.requests(data, self._written_at)))

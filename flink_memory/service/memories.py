@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from flink_memory.errors import FlinkMemoryError, InputError, ReadOnlyError
@@ -19,6 +20,8 @@ from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.hashing import digest
 from flink_memory.service.idle_store import Holder
+
+T = TypeVar("T")
 
 
 class GoneError(FlinkMemoryError):
@@ -102,24 +105,26 @@ class Memories:
     async def correct(
         self, place: Place, id: str, value: str | None, pinned: bool | None, version: str | None = None
     ) -> CatalogItem:
-        async with self._editing(place, id, version) as (found, key):
-            return await corrections.correct(self.memory, found, key, value, pinned)
+        return await self._edit(
+            place, id, version, lambda found, key: corrections.correct(self.memory, found, key, value, pinned)
+        )
 
     async def end(self, place: Place, id: str, version: str | None = None) -> CatalogItem:
-        async with self._editing(place, id, version) as (found, key):
-            return await corrections.retract(self.memory, found, key)
+        return await self._edit(place, id, version, partial(corrections.retract, self.memory))
 
     async def resume(self, place: Place, id: str, version: str | None = None) -> CatalogItem:
         """Undo `end`."""
-        async with self._editing(place, id, version) as (found, key):
-            return await corrections.resume(self.memory, found, key)
+        return await self._edit(place, id, version, partial(corrections.resume, self.memory))
 
     async def delete(self, place: Place, id: str, version: str | None = None) -> list[CatalogItem]:
         """Returns all that was erased with it."""
-        async with self._editing(place, id, version, embeds=False) as (found, _):
+
+        async def erase(found: CatalogItem, _: str) -> list[CatalogItem]:
             if place.key not in (None, found.key):
                 raise ReadOnlyError("Another key wrote that memory to the shared set, so it stays.")
             return await corrections.erase(self.memory, found, of_all_writers=place.key is None)
+
+        return await self._edit(place, id, version, erase, embeds=False)
 
     async def forget(self, key: str, set_name: str | None = None) -> bool:
         """Erase one set of the key, or all that it has. Returns whether the store had any of it."""
@@ -146,15 +151,28 @@ class Memories:
         async with self.holder.held(embeds=embeds):
             yield
 
-    @asynccontextmanager
-    async def _editing(
-        self, place: Place, id: str, version: str | None, *, embeds: bool = True
-    ) -> AsyncIterator[tuple[CatalogItem, str]]:
-        """A memory that is still at `version`, and the key that edits it."""
-        async with self._writing(embeds=embeds), self._edits.setdefault((place.set, id), asyncio.Lock()):
+    async def _edit(
+        self,
+        place: Place,
+        id: str,
+        version: str | None,
+        edit: Callable[[CatalogItem, str], Awaitable[T]],
+        *,
+        embeds: bool = True,
+    ) -> T:
+        """`edit` gets a memory that is still at `version`, and the key that edits it."""
+
+        async def attempt() -> T:
             found = await catalog.as_listed(self.memory, await self.stored_set(place), id)
             if found is None or found.key is None:
                 raise GoneError("That memory is not there, or not any more.")
             if version not in (None, version_of(found.item)):
                 raise ChangedError("That memory has changed since you read it. Nothing was done to it.")
-            yield found, place.key or found.key
+            return await edit(found, place.key or found.key)
+
+        async with self._writing(embeds=embeds):
+            if place.key and not place.shared:
+                return await self.memory.session(place.key).transact(attempt)
+            # No one key orders the writes to a shared set.
+            async with self._edits.setdefault((place.set, id), asyncio.Lock()):
+                return await attempt()

@@ -17,6 +17,8 @@ from flink_memory.stores.point import Point, Vector
 FORMAT = 2
 #: Points in one page of a scan, and in one request of a write.
 PAGE = 256
+#: The scope of a point that a rebuild itself writes to while it copies.
+CHANGING = "rebuild"
 
 #: Turns a page of whole points into the points that a rebuilt store keeps of it.
 Convert = Callable[[list[Point]], Awaitable[list[Point]]]
@@ -255,4 +257,4 @@ class VectorStore(ABC):
 
 
 def _versions(page: list[Point]) -> bytes:
-    return "".join(f"{point.id}:{point.version} " for point in page).encode()
+    return "".join(f"{point.id}:{point.version} " for point in page if point.scope != CHANGING).encode()

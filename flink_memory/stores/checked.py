@@ -63,8 +63,12 @@ class Checked(VectorStore):
         condition = self._condition(where)
         return await self.store.matches(terms, condition) if condition and terms else ListedMatches({})
 
-    async def write(self, points: Sequence[Point]) -> None:
+    def check(self, points: Sequence[Point]) -> None:
+        """Raises unless `write` would take them."""
         _check_points(points, self._live())
+
+    async def write(self, points: Sequence[Point]) -> None:
+        self.check(points)
         if points:
             await self.store.write(points)
 

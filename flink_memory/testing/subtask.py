@@ -12,10 +12,10 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from flink_memory.runtime import edited
 from flink_memory.runtime.committer import Committer, Identity
 from flink_memory.runtime.formats import wire
 from flink_memory.runtime.formats.key_state import has_tasks
+from flink_memory.runtime.outside import Outside
 from flink_memory.runtime.runs import take_up
 from flink_memory.runtime.runs.run import Environment
 from flink_memory.runtime.runs.runner import Runner
@@ -113,7 +113,7 @@ class Subtask:
 
     async def wake_edited(self, now: int, is_own: Callable[[str], bool] = lambda key: True) -> None:
         if self.environment.engine and self.environment.engine.has_feed:
-            async for keys in edited.look(self.environment):
+            async for keys in Outside(self.environment, restored=False).look():
                 for key in sorted(filter(is_own, keys)):
                     self.add(key, wire.EXPIRY, None, now)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from flink_memory.client import KeyMemory
 from flink_memory.errors import ReadOnlyError, StoreError
@@ -15,6 +15,8 @@ from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.journal import Journal
 from flink_memory.memory.txn.transaction import Transaction
 from flink_memory.memory.types.times import to_micros
+
+T = TypeVar("T")
 
 
 class JournalSession:
@@ -41,6 +43,9 @@ class JournalSession:
             yield tx
         if await tx.finish():
             raise ReadOnlyError("The harness's memory() only reads. Write through client.for_key().")
+
+    async def transact(self, work: Callable[[], Awaitable[T]], *, mostly_reads: bool = False) -> T:
+        return await work()
 
     async def generation(self) -> int:
         async with self.operation() as tx:

@@ -5,7 +5,8 @@ from flink_memory.cli import exits
 from flink_memory.errors import ModelError
 from flink_memory.loop import wait
 from flink_memory.memory.txn.lineage import Lineage
-from flink_memory.stores.filters import All
+from flink_memory.memory.txn.rebuilds import FENCE_ID
+from flink_memory.stores.filters import Ids
 from flink_memory.testing import HashingEmbedder, ScriptedChatModel, facts_reply
 from tests.cli.conftest import fill
 from tests.conftest import day
@@ -19,7 +20,7 @@ def on_disk(job, word=MARKER):
 
 def versions(job):
     async def read(store):
-        return {point.id: point.version async for page in store.scan(All()) for point in page}
+        return {point.id: point.version async for page in store.scan(~Ids({FENCE_ID})) for point in page}
 
     with job.client() as client:
         return wait(read(client._memory.engine.store))

@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 import pytest
 
 from flink_memory import Agent, Fact, InputEvent, MemoryClient, action
-from flink_memory.runtime import forgotten
+from flink_memory.runtime import outside
 from flink_memory.testing import HashingEmbedder
 from tests.flink.jobs import JOB, stored
 from tests.flink.streaming import StreamingJob
@@ -106,7 +106,9 @@ def test_state_follows_the_live_keys(tmp_path, backend):
         agent.feed(job, [{"key": key, "time": n, "short-term": True} for n in range(20) for key in keys])
         agent.feed(job, [{"key": "by-itself", "forget": "itself"}, {"key": "other", "forget": "by-a-client"}])
         job.checkpoint(3)
-        job.until(lambda: time.sleep(forgotten.PAUSE / 10) or b"by-a-client" not in saved(job.savepoint()))
+        job.until(
+            lambda: time.sleep(outside.FORGOTTEN_PAUSE / 10) or b"by-a-client" not in saved(job.savepoint())
+        )
         job.checkpoint(3)
         state = saved(job.stop_with_savepoint())
     # Its short-term memory, its one timer, and the time of that timer.

@@ -238,3 +238,10 @@ class SimulatedJob:
 
     def stored_text(self):
         return "\n".join(point.body for point in self.stored_points())
+
+
+async def has_found_forgotten(outside):
+    """One look of the job's poll."""
+    async for _ in outside.look(for_forgotten=True):
+        pass
+    return bool(outside.forgotten)

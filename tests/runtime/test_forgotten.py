@@ -14,13 +14,13 @@ from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.storage import cutoffs
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.memory.types.times import to_micros
-from flink_memory.runtime.forgotten import ForgottenKeys
 from flink_memory.runtime.formats import wire
 from flink_memory.runtime.formats.payloads import pickled_record
+from flink_memory.runtime.outside import Outside
 from flink_memory.stores.filters import All
 from flink_memory.testing import AgentHarness, ManualClock
 from tests.conftest import day
-from tests.memory.job import millis, new_subtask
+from tests.memory.job import has_found_forgotten, millis, new_subtask
 from tests.support.feed import fold
 
 ADA, BO = ("acme", "ada"), ("globex", "bo")
@@ -177,9 +177,9 @@ def test_lifting_does_not_undo_a_forget_that_waits_in_the_journal(harness):
 
 def test_a_client_can_write_a_forgotten_tenants_key_that_the_job_still_holds(harness):
     harness.send(ADA, "old-secret")
-    watch = ForgottenKeys(harness._engine, restored=False)
+    watch = Outside(harness._subtask.environment, restored=False)
     assert harness.client.forget_tenant("acme") == 0
-    assert wait(watch.look()) and 't:["s:acme","i:1"]' in watch and "s:acme" not in watch
+    assert wait(has_found_forgotten(watch)) and 't:["s:acme","i:1"]' in watch and "s:acme" not in watch
     harness.client.for_key(ADA).get_memory_set("profile").add(Fact("city", "Graz"))
     harness.checkpoint()
     harness.run()

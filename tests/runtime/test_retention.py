@@ -8,10 +8,10 @@ from flink_memory import Fact
 from flink_memory.loop import wait
 from flink_memory.memory.admin import maintenance
 from flink_memory.memory.types.times import to_micros
-from flink_memory.runtime.forgotten import ForgottenKeys
+from flink_memory.runtime.outside import Outside
 from flink_memory.testing import facts_reply
 from tests.conftest import day, values
-from tests.memory.job import SimulatedJob, millis
+from tests.memory.job import SimulatedJob, has_found_forgotten, millis
 
 BRIEF = {"infer": False, "retention": {"transcripts": "10d"}}
 
@@ -82,12 +82,12 @@ def test_short_term_memory_ends_when_its_key_has_been_quiet_for_its_ttl(tmp_path
 
 
 def test_a_clients_forget_is_found_once(job, client):
-    watch = ForgottenKeys(job.engine, restored=False)
-    assert not wait(watch.look())
+    watch = Outside(job.subtask.environment, restored=False)
+    assert not wait(has_found_forgotten(watch))
     client.for_key("ada").forget()
-    assert wait(watch.look())
+    assert wait(has_found_forgotten(watch))
     assert ("s:ada" in watch, "s:bo" in watch) == (True, False)
-    assert not wait(watch.look())
+    assert not wait(has_found_forgotten(watch))
 
 
 def tombstones(job):

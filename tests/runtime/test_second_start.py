@@ -20,6 +20,7 @@ from flink_memory.config.options import Options
 from flink_memory.flink.connectors import kafka_offsets
 from flink_memory.loop import Lease, wait
 from flink_memory.memory.storage.changes import Change
+from flink_memory.memory.txn import fencing
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.journal import Entry, Journal
 from flink_memory.runtime.committer import Committer, Identity
@@ -191,7 +192,8 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture
-def world(store, request):
+def world(store, request, monkeypatch):
+    monkeypatch.setattr(fencing, "LONGEST_COMMIT", 0)  # A killed start writes nothing more.
     store.writes_left = None
     return World(store, request.node.name)
 

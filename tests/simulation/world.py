@@ -20,12 +20,12 @@ from flink_memory.memory.txn.commit import commit
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.fencing import FencedError, ZombieError
 from flink_memory.memory.txn.journal import Entry
-from flink_memory.runtime.forgotten import ForgottenKeys
 from flink_memory.runtime.formats import change_rows, wire
 from flink_memory.runtime.formats.payloads import pickled_record
+from flink_memory.runtime.outside import Outside
 from flink_memory.stores.filters import AnyOf, Owner
 from flink_memory.testing import HashingEmbedder, ManualClock, ScriptedChatModel
-from tests.memory.job import millis, new_subtask
+from tests.memory.job import has_found_forgotten, millis, new_subtask
 from tests.simulation import workload
 from tests.simulation.faults import Crash, FaultyStore
 from tests.simulation.workload import COMMANDS, EDITS, KEYS
@@ -443,10 +443,10 @@ async def check_nothing_is_left(world):
     expired = {entry["word"] for entry in world.log if entry["command"] == "add brief"}
     assert not expired & await world.words(), "an expired memory is still in the store"
 
-    forgotten = ForgottenKeys(world.engine, restored=False)
+    forgotten = Outside(world.subtasks[0].environment, restored=False)
     for key in KEYS[1:]:
         await world.memory(key).aforget()
-    assert await forgotten.look()
+    assert await has_found_forgotten(forgotten)
     for subtask in world.subtasks:
         for key in filter(forgotten.__contains__, list(subtask.state.keys)):
             subtask.add(key, wire.EXPIRY, None, millis(world.clock()))

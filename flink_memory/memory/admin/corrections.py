@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 
 from flink_memory.errors import InputError
@@ -10,8 +11,8 @@ from flink_memory.memory.admin.catalog import CatalogItem
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.storage.records import FACT
 from flink_memory.memory.temporal import timeline
-from flink_memory.memory.txn.open_set import SetRef, opened
-from flink_memory.memory.txn.transaction import CLOCK_SKEW
+from flink_memory.memory.txn.open_set import OpenSet, SetRef, change, opened
+from flink_memory.memory.txn.transaction import CLOCK_SKEW, Transaction, operate
 from flink_memory.memory.types.facts import Fact, comparable
 from flink_memory.memory.types.settings import SetSettings
 from flink_memory.memory.types.times import to_micros
@@ -58,7 +59,8 @@ async def retract(memory: AutocommitMemory, found: CatalogItem, key: str) -> Cat
 
 async def resume(memory: AutocommitMemory, found: CatalogItem, key: str) -> CatalogItem:
     """Undo `retract`."""
-    async with opened(memory.session(key), _writable(found)) as open_set:
+
+    async def undo(open_set: OpenSet) -> None:
         facts = [record for record in await open_set.load([found.item.id]) if record.role == FACT]
         for fact in facts:
             fact.valid_to = to_micros(found.item.valid_to) if found.item.valid_to else None
@@ -66,6 +68,8 @@ async def resume(memory: AutocommitMemory, found: CatalogItem, key: str) -> Cata
             raise InputError(
                 "Only a fact that was ended, and has no later value, can hold again. Add it anew."
             )
+
+    await change(memory.session(key), _writable(found), undo)
     return await catalog.as_listed(memory, found.set, found.item.id) or found
 
 
@@ -86,8 +90,8 @@ async def erase(
                         statements.setdefault(twin.writer, []).append(twin.id)
     erased = []
     for key, ids in statements.items():
-        async with opened(memory.session(key or catalog.NOBODY), _writable(found)) as open_set:
-            erased += await editing.erase(open_set, list(dict.fromkeys(ids)))
+        erase_them = functools.partial(editing.erase, ids=list(dict.fromkeys(ids)))
+        erased += await change(memory.session(key or catalog.NOBODY), _writable(found), erase_them)
     return [catalog.listed(record, found.set) for record in erased if record.searched]
 
 
@@ -111,8 +115,11 @@ def _now(memory: AutocommitMemory) -> int:
 
 async def announce(memory: AutocommitMemory, key: str) -> None:
     """Have the job put all of a key's current memories on its change feed. Flush the store afterwards."""
-    async with memory.session(key, flushes=False).operation() as tx:
+
+    async def tell(tx: Transaction) -> None:
         await tx.generation()  # This also reads whether the job has a feed.
         if not tx.has_feed:
             raise InputError("The job has no change feed. Add 'changes:' to its file, and start it.")
         tx.recorder.everything = True
+
+    await operate(memory.session(key, flushes=False), tell)

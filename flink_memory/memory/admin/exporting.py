@@ -23,6 +23,7 @@ from flink_memory.memory.storage import cutoffs, generations, records
 from flink_memory.memory.storage.cutoffs import NEVER, Cutoff
 from flink_memory.memory.storage.ids import key_header_id, owner_of
 from flink_memory.memory.storage.records import LISTED, SEARCHED, Record
+from flink_memory.memory.txn import heads
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.transaction import Transaction
 from flink_memory.memory.types.keys import tenant_key
@@ -95,6 +96,7 @@ async def export(
 
     `tenant` says that `keys` are all of that tenant's.
     """
+    await heads.settle_all(engine.store)
     yield [{"type": "export", "format": FORMAT, "job": engine.job, "exported_at": to_datetime(now)}]
     async for found in _cutoffs(engine, now, keys, tenant):
         yield list(map(_cutoff_line, found))

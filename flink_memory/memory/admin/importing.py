@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any, TextIO, cast
 
 import orjson
@@ -15,19 +17,19 @@ from flink_memory.errors import ConfigError, InputError
 from flink_memory.loop import wait
 from flink_memory.memory.admin.catalog import NOBODY
 from flink_memory.memory.admin.exporting import ExportedRecord, ExportedSet, LineReader
+from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.storage import tombstones
 from flink_memory.memory.storage.changes import VersionStep
 from flink_memory.memory.storage.cutoffs import Cutoff, cutoff_id
 from flink_memory.memory.storage.ids import BOOKKEEPING, key_header_id, point_id
 from flink_memory.memory.storage.records import Record
 from flink_memory.memory.temporal import timeline
-from flink_memory.memory.txn.commit import commit
 from flink_memory.memory.txn.engine import Engine
-from flink_memory.memory.txn.journal import Entry
 from flink_memory.memory.txn.open_set import OpenSet, SetRef
 from flink_memory.memory.txn.transaction import Transaction
 from flink_memory.memory.types.redaction import redact_contact_details
 from flink_memory.memory.types.settings import missing_mask
+from flink_memory.memory.types.times import to_datetime
 from flink_memory.stores.point import Point
 
 #: The most characters in a line, or in a JSON document that is spread over lines.
@@ -35,6 +37,10 @@ MAX_LINE = 64 * 2**20
 _TOO_LARGE = "It is larger than 64 MiB. Write one memory on each line, and the file can have any size."
 _BATCH = 512
 _BATCH_CHARACTERS = 2 * 2**20
+
+
+#: One key's records, by their set and by the generation that the key had.
+_Groups = defaultdict[tuple[ExportedSet, int], list[ExportedRecord]]
 
 
 @dataclass
@@ -97,12 +103,12 @@ def _json_values(file: TextIO, name: str) -> Iterator[tuple[int, Any]]:
 
 
 class Importer:
-    """Each batch is committed on its own, so an import can be stopped at any point and run again."""
+    """Each key's part of a batch is one transaction, so an import can be stopped and run again."""
 
     def __init__(self, engine: Engine, now: int, *, maybe_erased: bool = False) -> None:
         self.counts = ImportCounts()
         self._engine = engine
-        self._now = now
+        self._memory = AutocommitMemory(engine, lambda: to_datetime(now))
         self._takes_maybe_erased = maybe_erased
 
     def run(
@@ -127,7 +133,8 @@ class Importer:
         for one in cutoffs:
             base = held.get(cutoff_id(job, one.hash))
             joined = (Cutoff.read(base) if base else Cutoff(one.hash, one.tenant)).joined(one)
-            change = joined.change(job, (base.version if base else 0) + VersionStep.OUTSIDE)
+            # It beats a job's uncommitted cutoff, and loses to that of a `forget` at the same moment.
+            change = joined.change(job, (base.version if base else 0) + VersionStep.OUTSIDE - 1)
             if not base or change.body != base.body:
                 held[change.id] = changed[change.id] = change
         if changed:
@@ -135,60 +142,66 @@ class Importer:
         self.counts.cutoffs += len(cutoffs)
 
     async def _write(self, batch: list[ExportedRecord]) -> None:
-        groups: defaultdict[tuple[ExportedSet, str, int], list[ExportedRecord]] = defaultdict(list)
+        by_key: defaultdict[str, _Groups] = defaultdict(lambda: defaultdict(list))
         for one in batch:
             if (key := one.set.key) is not None:
-                groups[one.set, key, one.set.key_generation].append(one)
+                by_key[key][one.set, one.set.key_generation].append(one)
             else:
-                groups[one.set, (one.record and one.record.writer) or NOBODY, one.writer_generation].append(
+                by_key[(one.record and one.record.writer) or NOBODY][one.set, one.writer_generation].append(
                     one
                 )
-        # Side by side, so that the embedding model gets the texts of many keys in one call.
-        results = await asyncio.gather(
-            *(self._prepare(*whose, group) for whose, group in groups.items()), return_exceptions=True
-        )
+        # Side by side, so that the embedding model and the store get the texts of many keys in one call.
+        results = await asyncio.gather(*starmap(self._write_key, by_key.items()), return_exceptions=True)
         for result in results:
             if isinstance(result, BaseException):
                 raise result
-        await commit(self._engine.store, [entry for entry in results if isinstance(entry, Entry)])
+            for name, count in result.items():
+                setattr(self.counts, name, getattr(self.counts, name) + count)
 
-    async def _prepare(
-        self, exported: ExportedSet, key: str, key_generation: int, group: list[ExportedRecord]
-    ) -> Entry | None:
-        tx = Transaction(self._engine, key, self._now)
-        memories = [(one, one.record) for one in group if one.record]
-        async with tx.operation():
-            # A store keeps no function, and the job's `redact` may be newer than the set or the file.
-            mask = self._engine.settings(exported.name).redact
-            wanted = replace(exported.settings, redact=mask) if mask else exported.settings
-            ref = SetRef(exported.name, wanted, exported.key is None, masks=(mask,) if mask else ())
-            open_set = await OpenSet.open(tx, ref)
-            if not (
-                (await tx.cutoff()).forgotten_at <= exported.exported_at
-                and await self._unerased(tx, key_header_id(tx.owner), key_generation, open_set.key_generation)
-                and await self._unerased(
-                    tx, open_set.header_id, exported.generation, open_set.header.generation
-                )
-            ):
-                self.counts.erased += len(memories)
-                return None
-            open_set.create()
-            if not open_set.shared and open_set.header.added < exported.added:
-                open_set.header.added = exported.added - 1
-                open_set.next_position()
-            related = {i for _, r in memories for i in (r.id, r.revision_of, *r.sources[:1]) if i}
-            held = await tx.get({open_set.point_id(i) for i in related}) if related else {}
-            in_doubt = bool(memories and not self._takes_maybe_erased) and await tombstones.removed_since(
-                self._engine.store, open_set.scope, tx.owner, exported.exported_at
-            )
-            for one, record in memories:
-                self._save(open_set, one, record, held, in_doubt)
-            open_set.close()
-        return await tx.finish()
+    async def _write_key(self, key: str, groups: _Groups) -> Counter[str]:
+        session = self._memory.session(key, flushes=False)
+
+        async def write() -> Counter[str]:
+            outcomes: Counter[str] = Counter()
+            for (exported, key_generation), group in groups.items():
+                async with session.operation() as tx:
+                    outcomes.update(await self._write_set(tx, exported, key_generation, group))
+            return outcomes
+
+        return await session.transact(write)
+
+    async def _write_set(
+        self, tx: Transaction, exported: ExportedSet, key_generation: int, group: list[ExportedRecord]
+    ) -> list[str]:
+        """Returns what became of each record, as a field of `ImportCounts`."""
+        memories = [(one, copy(one.record)) for one in group if one.record]
+        # A store keeps no function, and the job's `redact` may be newer than the set or the file.
+        mask = self._engine.settings(exported.name).redact
+        wanted = replace(exported.settings, redact=mask) if mask else exported.settings
+        ref = SetRef(exported.name, wanted, exported.key is None, masks=(mask,) if mask else ())
+        open_set = await OpenSet.open(tx, ref)
+        if not (
+            (await tx.cutoff()).forgotten_at <= exported.exported_at
+            and await self._unerased(tx, key_header_id(tx.owner), key_generation, open_set.key_generation)
+            and await self._unerased(tx, open_set.header_id, exported.generation, open_set.header.generation)
+        ):
+            return ["erased"] * len(memories)
+        open_set.create()
+        if not open_set.shared and open_set.header.added < exported.added:
+            open_set.header.added = exported.added - 1
+            open_set.next_position()
+        related = {i for _, r in memories for i in (r.id, r.revision_of, *r.sources[:1]) if i}
+        held = await tx.get({open_set.point_id(i) for i in related}) if related else {}
+        in_doubt = bool(memories and not self._takes_maybe_erased) and await tombstones.removed_since(
+            self._engine.store, open_set.scope, tx.owner, exported.exported_at
+        )
+        outcomes = [self._save(open_set, one, record, held, in_doubt) for one, record in memories]
+        open_set.close()
+        return outcomes
 
     def _save(
         self, open_set: OpenSet, one: ExportedRecord, record: Record, held: dict[str, Point], in_doubt: bool
-    ) -> None:
+    ) -> str:
         def erased(record_id: str | None) -> bool:
             point = held.get(open_set.point_id(record_id)) if record_id else None
             return point is not None and not point.body
@@ -196,11 +209,9 @@ class Importer:
         record.point = held.get(open_set.point_id(record.id))
         version = record.point.version if record.point else 0
         if erased(record.id) or erased(record.revision_of):
-            self.counts.erased += 1
-            return
+            return "erased"
         if version >= one.version:
-            self.counts.already_there += 1
-            return
+            return "already_there"
         # A function of the user's has seen the records already, and might not leave its own results alone.
         seen = (
             one.set.settings.redact is missing_mask and open_set.settings.redact is not redact_contact_details
@@ -211,11 +222,9 @@ class Importer:
         if one.foreign and record.expires_at is None:
             timeline.set_expiry(open_set, record)
         if open_set.expired(record):
-            self.counts.expired += 1
-            return
+            return "expired"
         if in_doubt:
-            self.counts.maybe_erased += 1
-            return
+            return "maybe_erased"
         if one.foreign:
             record.position = open_set.next_position()
         if record.sources and erased(record.sources[0]):
@@ -224,7 +233,7 @@ class Importer:
         open_set.save(record, step=cast(VersionStep, one.version - version))
         assert record.point is not None
         held[record.point.id] = record.point
-        self.counts.imported += 1
+        return "imported"
 
     async def _unerased(self, tx: Transaction, header_id: str, exported: int, current: int) -> bool:
         """Whether a key or set has not been erased since the file was written, or was first imported.

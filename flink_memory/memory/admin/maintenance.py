@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 
 import orjson
 
-from flink_memory.memory.admin import catalog
+from flink_memory.memory.admin import catalog, rebuilding
 from flink_memory.memory.storage import generations, tombstones
 from flink_memory.memory.storage.generations import SetHeader
 from flink_memory.memory.storage.ids import BOOKKEEPING, catalog_of
 from flink_memory.memory.storage.records import LISTED, QUOTE_EXPIRES, SEARCHED, Record
-from flink_memory.memory.txn import notices
+from flink_memory.memory.txn import heads, notices
 from flink_memory.memory.types.settings import Retention, SetSettings
 from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.stores.base import FORMAT, StoreInfo, VectorStore
@@ -40,6 +40,7 @@ class Purged:
 
 async def purge(store: VectorStore, info: StoreInfo, now: int, progress: Progress | None = None) -> Purged:
     """Copy what is still remembered into fresh files, and delete the old ones."""
+    await heads.settle_all(store)
     is_obsolete, has_expired = await _obsolete(store), Compare(EXPIRES, "lte", now).matches
     # A job removes its own tombstones, since only it knows what its checkpoints hold.
     jobs = await catalog.jobs(store)
@@ -67,7 +68,7 @@ async def purge(store: VectorStore, info: StoreInfo, now: int, progress: Progres
 
     for job in jobs:
         await _note_expired(store, job, now)
-    await store.rebuild(replace(info, format=FORMAT), convert, progress)
+    await rebuilding.rebuild(store, replace(info, format=FORMAT), convert, progress)
     return purged
 
 
@@ -88,7 +89,7 @@ async def _note_expired(store: VectorStore, job: str, now: int) -> None:
                 record = Record.read(point)
                 noted = notices.Noted(point.scope, record.id, True, record.id)
                 told.append(notices.Notice(job, key, record.expires_at or now, now, [noted]))
-        await store.write([notice.point(notices.COMPLETE) for notice in told])
+        await store.write([notice.point() for notice in told])
 
 
 async def reindex(store: VectorStore, embedder: EmbeddingModel, progress: Progress | None = None) -> int:
@@ -106,7 +107,8 @@ async def reindex(store: VectorStore, embedder: EmbeddingModel, progress: Progre
         embedded += len(records)
         return list(kept.values())
 
-    await store.rebuild(StoreInfo(embedder.vectors_name, await embedder.adimensions()), convert, progress)
+    info = StoreInfo(embedder.vectors_name, await embedder.adimensions())
+    await rebuilding.rebuild(store, info, convert, progress)
     return embedded
 
 

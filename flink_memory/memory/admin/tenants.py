@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 
 from flink_memory.memory.admin import catalog
 from flink_memory.memory.autocommit import AutocommitMemory
+from flink_memory.memory.txn.transaction import Transaction, operate
 from flink_memory.memory.types.keys import canonical_key, tenant_key
 
 
@@ -28,14 +29,16 @@ async def forget(
 
     The first write erases them all. What follows removes their points, and tells the change feed.
     """
-    async with memory.session(tenant_key(tenant)).operation() as tx:
+
+    async def forget_tenant(tx: Transaction) -> None:
         await tx.generation()
         tx.has_feed = False  # The feed has rows for keys only.
         await tx.forget()
+
+    await operate(memory.session(tenant_key(tenant)), forget_tenant)
     stored = dict.fromkeys([*listed, *await keys(memory, tenant)])
     for done, key in enumerate(stored, 1):
-        async with memory.session(key, flushes=False).operation() as tx:
-            await tx.forget(cut_off=False)
+        await operate(memory.session(key, flushes=False), lambda tx: tx.forget(cut_off=False))
         progress(done)
     await memory.engine.store.flush()
     return len(stored)
@@ -43,5 +46,4 @@ async def forget(
 
 async def lift(memory: AutocommitMemory, tenant: str) -> bool:
     """Returns whether the tenant had a cutoff. A key that was forgotten by itself keeps its own."""
-    async with memory.session(tenant_key(tenant)).operation() as tx:
-        return await tx.lift_cutoff()
+    return await operate(memory.session(tenant_key(tenant)), Transaction.lift_cutoff)

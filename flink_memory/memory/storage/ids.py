@@ -12,7 +12,7 @@ SET_GENERATION = "set_generation"
 #: On the header of a key that was forgotten from outside its job: when, by the wall clock.
 FORGOTTEN_AT = "forgotten_at"
 
-#: The scope of key headers, edit counters, lineages, writer claims and commit counters.
+#: The scope of key headers, heads, lineages, writer claims and commit counters.
 BOOKKEEPING = "bookkeeping"
 
 
@@ -36,7 +36,7 @@ def key_header_id(owner: str) -> str:
     return point_id("fence", owner)  # The word is part of the stored format.
 
 
-def edit_counter_id(owner: str) -> str:
+def head_id(owner: str) -> str:
     return point_id("edits", owner)
 
 

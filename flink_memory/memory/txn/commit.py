@@ -13,7 +13,7 @@ from flink_memory.memory.storage.ids import BOOKKEEPING, KEY_GENERATION, key_hea
 from flink_memory.memory.storage.key_headers import KeyHeader, caught_up
 from flink_memory.memory.storage.records import Record
 from flink_memory.memory.storage.tombstones import ERASED_AT
-from flink_memory.memory.txn import feed, notices
+from flink_memory.memory.txn import feed
 from flink_memory.memory.txn.journal import Entry
 from flink_memory.memory.txn.notices import Noted, Notice
 from flink_memory.stores.base import VectorStore
@@ -26,7 +26,6 @@ async def commit(store: VectorStore, entries: Sequence[Entry]) -> None:
     changes = _newest(change for entry in entries for change in entry.changes)
     header_ids = {header for entry in entries for header in entry.headers}
     feed_keys = {entry.owner: entry.feed_key for entry in entries if entry.feed_key}
-    told = [entry.notice for entry in entries if entry.notice]
     raised = {header for entry in entries for header in entry.raised}
 
     # 1. Leave out what a raised generation has erased.
@@ -39,9 +38,7 @@ async def commit(store: VectorStore, entries: Sequence[Entry]) -> None:
     await cascade_erasures(store, wanted, feed_keys)
 
     # 3. Write. Headers go first: a reader must never find the points of a set that has no header. Before even
-    #    them goes a client's notice, so that the feed hears of an edit whose writer dies halfway, and a
-    #    key's cutoff, so that no earlier record gets into the key's new generation.
-    await _tell(store, told, notices.BEGUN)
+    #    them goes a key's cutoff, so that no earlier record gets into the key's new generation.
     if first := [change for change in wanted if cutoffs.TAG in change.tags]:
         await store.write(first)
         wanted = [change for change in wanted if cutoffs.TAG not in change.tags]
@@ -54,11 +51,10 @@ async def commit(store: VectorStore, entries: Sequence[Entry]) -> None:
         if (erased or header.id in raised) and (where := erased_by(header)):
             await store.remove(where)
         if erased and header.owner in feed_keys and header.scope == BOOKKEEPING:
-            await _tell(store, _of_tenant(*feed_keys[header.owner], header), notices.COMPLETE)
+            await _tell(store, _of_tenant(*feed_keys[header.owner], header))
 
     # 5. Step 2 again, for an erasure that came since.
     await cascade_erasures(store, wanted, feed_keys)
-    await _tell(store, told, notices.COMPLETE)
 
 
 async def _read_headers(
@@ -112,7 +108,7 @@ async def cascade_erasures(
             for orphan, parent in orphans.items()
             if orphan.owner in feed_keys and feed.is_listed(Record.read(orphan))
         ]
-        await _tell(store, told, notices.COMPLETE)
+        await _tell(store, told)
         for orphan in orphans:
             del derived[orphan]
 
@@ -124,9 +120,9 @@ def _notice(job: str, key: str, orphan: Point, parent: Point) -> Notice:
     return Notice(job, key, at, at, [noted], id=point_id("notice", orphan.id, orphan.version))
 
 
-async def _tell(store: VectorStore, told: Sequence[Notice], version: int) -> None:
+async def _tell(store: VectorStore, told: Sequence[Notice]) -> None:
     if told:
-        await store.write([notice.point(version) for notice in told])
+        await store.write([notice.point() for notice in told])
 
 
 def _tombstone(orphan: Point, parent: Point) -> Point:

@@ -36,7 +36,7 @@ async def write_documents(
     *,
     own_mask: bool = False,
 ) -> None:
-    """All or none. None erases a document."""
+    """All or none, inside the transaction that read what they replace. None erases a document."""
     async with opened(session, _HIDDEN_SET) as open_set:
         for name, data in by_name.items():
             checked = checked_json(data, "Chat memory", MAX_DOCUMENT_BYTES)

@@ -19,7 +19,7 @@ from flink_memory.models.embedding import EmbeddingModel
 from flink_memory.models.reranker import Reranker
 from flink_memory.stores.base import StoreInfo, VectorStore
 from flink_memory.stores.checked import Checked
-from flink_memory.stores.point import Vector
+from flink_memory.stores.point import Point, Vector
 
 _DEFAULTS = SetSettings()
 
@@ -105,6 +105,11 @@ class Engine:
                     "`flink-memory reindex`."
                 )
         return vectors
+
+    def check(self, points: Sequence[Point]) -> None:
+        """Raises unless the store would take them."""
+        assert isinstance(self.store, Checked)
+        self.store.check(points)
 
     def wall_time(self) -> int:
         """The real time, in microseconds."""

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import asyncio
+import time
 from dataclasses import dataclass
+from typing import Any
 
 import orjson
 
 from flink_memory.errors import FlinkMemoryError, StoreError
 from flink_memory.memory.storage.ids import BOOKKEEPING, owner_of, point_id
 from flink_memory.stores.base import VectorStore
+from flink_memory.stores.filters import Tagged
 from flink_memory.stores.point import Point
 
 #: How many starts a claim names. One that is older than these could take the memory back by failing over.
 _REMEMBERED_STARTS = 64
+#: After so many seconds, an earlier start's commit that has not ended is taken to have died.
+LONGEST_COMMIT = 30.0
 
 
 class FencedError(StoreError):
@@ -76,6 +82,22 @@ class Writer:
         await self._write(opened_id, self._opening, {})
         self.commits = await self.stored_commits(self.subtask)
 
+    async def wait_for_earlier_starts(self, restored: int) -> None:
+        """Call this after `claim`. A commit that had passed its check by then goes through, and none follows.
+
+        One of a checkpoint up to the `restored` one writes only what this start writes again.
+        """
+        async for page in self.store.scan(self._began):
+            for began in page:
+                commit = orjson.loads(began.body)
+                while (  # noqa: ASYNC110
+                    commit["start"] != self.start_id
+                    and commit["checkpoint"] > restored
+                    and time.time() < commit["at"] + LONGEST_COMMIT
+                    and await self.stored_commits(commit["subtask"]) < began.version
+                ):
+                    await asyncio.sleep(0.1)
+
     async def stored_commits(self, subtask: int) -> int:
         """How many of a subtask's commits the store holds whole."""
         counters = await self.store.get(
@@ -97,9 +119,10 @@ class Writer:
         if opened > self._opening:
             raise ZombieError("This subtask has been started again elsewhere, so this copy of it stops.")
 
-    async def begin_commit(self) -> None:
+    async def begin_commit(self, checkpoint: int) -> None:
         """Each counter is read after the other is written, so a rollback at any moment shows in one."""
-        await self._write(self._counter_id("began", self.subtask), self.commits + 1, {})
+        body = {"start": self.start_id, "subtask": self.subtask, "checkpoint": checkpoint, "at": time.time()}
+        await self._write(self._counter_id("began", self.subtask), self.commits + 1, body, self._began)
         await self.check()
 
     async def end_commit(self) -> None:
@@ -108,9 +131,17 @@ class Writer:
             raise RolledBackError(self.job)
         self.commits += 1
 
+    @property
+    def _began(self) -> Tagged:
+        return Tagged({point_id("began", self.job)})
+
     def _counter_id(self, event: str, subtask: int) -> str:
         return point_id("commits", self.job, subtask, event)
 
-    async def _write(self, identifier: str, version: int, body: dict[str, list[str]]) -> None:
-        owner = owner_of(self.job, None)
-        await self.store.write([Point(identifier, version, BOOKKEEPING, owner, orjson.dumps(body).decode())])
+    async def _write(
+        self, identifier: str, version: int, body: dict[str, Any], tagged: Tagged | None = None
+    ) -> None:
+        owner, tags = owner_of(self.job, None), frozenset(tagged.tags if tagged else ())
+        await self.store.write(
+            [Point(identifier, version, BOOKKEEPING, owner, orjson.dumps(body).decode(), tags)]
+        )

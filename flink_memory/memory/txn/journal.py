@@ -13,7 +13,6 @@ import numpy as np
 
 from flink_memory.errors import RestoreError
 from flink_memory.memory.storage.changes import Change, Changes
-from flink_memory.memory.txn.notices import Notice
 
 #: The version of an entry's bytes, as written by this release.
 FORMAT = 2
@@ -33,10 +32,8 @@ class Entry:
     embedding_model: str
     #: The job identifier and the canonical key, if the job has a change feed. Format 1 lacks it.
     feed_key: tuple[str, str] | None = None
-    #: The version of the key's edit counter that the run saw. Not encoded: a restored entry is checked anew.
+    #: The version of the key's head that the run saw. Not encoded: a restored entry is checked anew.
     edits_seen: int = 0
-    #: What a client tells the job's feed. Not encoded: a client's entry is committed at once.
-    notice: Notice | None = None
 
     def encode(self) -> bytes:
         changes = [
@@ -84,7 +81,7 @@ class KeyJournal(Changes):
 
     def __init__(self, edits_seen: int = 0) -> None:
         super().__init__()
-        #: The version of the key's edit counter when these changes were last compared with the store.
+        #: The version of the key's head when these changes were last compared with the store.
         self.edits_seen = edits_seen
         #: The number of the key's latest entry.
         self.last = 0

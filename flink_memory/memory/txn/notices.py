@@ -15,6 +15,7 @@ from typing import NamedTuple
 import orjson
 
 from flink_memory.errors import StoreError
+from flink_memory.memory.storage.changes import Change
 from flink_memory.memory.storage.ids import BOOKKEEPING, owner_of, point_id
 from flink_memory.memory.storage.records import FACT, Record
 from flink_memory.memory.txn import feed
@@ -25,10 +26,8 @@ from flink_memory.stores.point import Point
 
 #: The version of a notice's body, as written by this release.
 FORMAT = 2
-#: A notice is written before its edit and again after it, with these versions. Erasing one adds 1.
-BEGUN, COMPLETE = 1, 3
-#: After this many microseconds, the writer of a notice that is not complete is taken to have died.
-PATIENCE = 60 * 10**6
+#: That of its point. Erasing one adds 1. Format 1 wrote a notice with 1 before its edit, and with 3 after.
+_VERSION = 3
 #: A notice is one point, so an edit that removes more facts than this outlines none.
 MAX_OUTLINES = 50_000
 
@@ -81,11 +80,11 @@ class Notice:
     removed: list[Outline] | None = None
     id: str = field(default_factory=lambda: point_id(secrets.token_hex(16)))
 
-    def point(self, version: int) -> Point:
+    def point(self) -> Change:
         fields = vars(self) | ({"removed": None} if len(self.removed or ()) > MAX_OUTLINES else {})
         body = orjson.dumps({"format": FORMAT, "notice": fields}, default=tuple).decode()
         owner, tags = owner_of(self.job, self.key), frozenset(of_job(self.job).tags)
-        return Point(self.id, version, BOOKKEEPING, owner, body, tags)
+        return Change(self.id, _VERSION, BOOKKEEPING, owner, body, tags)
 
     @classmethod
     def read(cls, point: Point) -> Notice:
@@ -96,9 +95,6 @@ class Notice:
         notice.records = [Noted(*noted) for noted in notice.records]
         notice.removed = notice.removed and [Outline(*outline) for outline in notice.removed]
         return notice
-
-    def is_ready(self, version: int, now: int) -> bool:
-        return version >= COMPLETE or now - self.written_at > PATIENCE
 
 
 @functools.lru_cache(64)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 
@@ -46,6 +46,8 @@ from flink_memory.memory.types.redaction import redact_contact_details
 from flink_memory.memory.types.settings import SetSettings, missing_mask
 from flink_memory.stores.filters import Compare, Ids, Owner, Scope, Tagged, Where
 from flink_memory.stores.point import EXPIRES, ORDER, Point
+
+T = TypeVar("T")
 
 #: The hidden set that holds a key's documents. Users' sets cannot have this name.
 DOCUMENTS = ""
@@ -212,7 +214,6 @@ class OpenSet:
     async def stored_point(self, record_id: str) -> Point | None:
         """What stands under an id that the user chose, if only a tombstone: its version must be passed."""
         point_id = self.point_id(record_id)
-        self.tx.named_ids.add(point_id)
         return (await self.tx.get([point_id])).get(point_id)
 
     def expired(self, record: Record) -> bool:
@@ -434,10 +435,20 @@ async def own_sets(tx: Transaction) -> list[OpenSet]:
 
 @asynccontextmanager
 async def opened(session: Session, ref: SetRef) -> AsyncIterator[OpenSet]:
-    """One operation on one set."""
+    """One operation on one set. Outside `Session.transact` it may only read."""
     async with session.operation() as tx:
         open_set = await OpenSet.open(tx, ref)
         yield open_set
         open_set.close()
     if open_set.settings.redact and not (ref.shared or open_set.settings.read_only):
         session.engine.masks_seen.setdefault(session, {})[ref.name] = open_set.settings.redact
+
+
+async def change(session: Session, ref: SetRef, work: Callable[[OpenSet], Awaitable[T]]) -> T:
+    """One operation on one set, as a transaction. `work` may run again: see `Session.transact`."""
+
+    async def attempt() -> T:
+        async with opened(session, ref) as open_set:
+            return await work(open_set)
+
+    return await session.transact(attempt)

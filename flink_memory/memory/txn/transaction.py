@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 import asyncio
-import time
-from collections.abc import Collection
-from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple, Protocol
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import NamedTuple, Protocol, TypeVar
 
-from flink_memory.errors import InputError, RunClosedError
+from flink_memory.errors import InputError, RunClosedError, StoreError
 from flink_memory.memory.storage import generations, tombstones
 from flink_memory.memory.storage.changes import MAX_VERSION, Change, Changes, VersionStep
 from flink_memory.memory.storage.ids import (
-    BOOKKEEPING,
-    edit_counter_id,
+    head_id,
     owner_of,
     set_header_id,
 )
 from flink_memory.memory.storage.key_headers import OUTSIDE_RAISE, caught_up
-from flink_memory.memory.txn import notices
+from flink_memory.memory.txn import heads, notices
 from flink_memory.memory.txn.commit import cascade_erasures
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.feed import Cause, Row
 from flink_memory.memory.txn.forgetting import Forgetting
+from flink_memory.memory.txn.heads import Head
 from flink_memory.memory.txn.journal import Entry, Journal, KeyJournal
 from flink_memory.memory.txn.notices import Notice
+from flink_memory.memory.txn.rebuilds import FENCE_ID, Fence
 from flink_memory.memory.txn.recorder import Recorder
 from flink_memory.memory.types.timers import Timer
 from flink_memory.stores.filters import Ids, Scope, Where, conjuncts
 from flink_memory.stores.point import Point, Vector
+
+T = TypeVar("T")
 
 #: How far a producer's clock may be ahead of ours, in microseconds, before its times count as future.
 CLOCK_SKEW = 60 * 10**6
@@ -58,6 +60,13 @@ class Session(Protocol):
 
     def operation(self) -> AbstractAsyncContextManager[Transaction]: ...
 
+    async def transact(self, work: Callable[[], Awaitable[T]], *, mostly_reads: bool = False) -> T:
+        """Have all the operations that `work` makes on this session take effect together.
+
+        If another process has written the key meanwhile, `work` runs again. So it must call no chat model,
+        and change nothing else. With `mostly_reads`, a first attempt that finds nothing to write costs less.
+        """
+
 
 class Transaction(Forgetting):
     """With no journal, this is a writer outside the job, whose changes win over the job's pending ones."""
@@ -83,8 +92,14 @@ class Transaction(Forgetting):
         self.tasks: dict[Task, None] = {}
         #: Work that waits for a time. The run keeps these, like the tasks.
         self.timers: dict[Task, Timer] = {}
-        #: The ids of points that the caller named. Another writer may be making the same point, unseen.
-        self.named_ids: set[str] = set()
+        #: The key's head, as `generation` found it.
+        self.head = Head(self.owner)
+        #: Whether its writes, if any, only note that something was read.
+        self.only_touches = True
+        #: Whether it leaves the job a notice.
+        self.tells = False
+        #: By text. A client's next attempt takes these over.
+        self.vectors: dict[str, Vector] = {}
         self._journal = journal
         self._own = Changes()
         self.recorder = Recorder(self._own.by_id)
@@ -95,7 +110,6 @@ class Transaction(Forgetting):
         self._unstored: dict[str, int] = {}
         self._header_of_scope: dict[str, str] = {}
         self._raised: set[str] = set()
-        self._edit_counter_id = edit_counter_id(self.owner)
         self._lock = asyncio.Lock()
         self._undo: dict[str, Change | None] = {}
         self._unembedded: dict[str, tuple[str, bool]] = {}
@@ -105,6 +119,10 @@ class Transaction(Forgetting):
     def operation(self) -> AbstractAsyncContextManager[Transaction]:
         """One step that happens whole or not at all, and alone. Never call a chat model inside it."""
         return self
+
+    async def transact(self, work: Callable[[], Awaitable[T]], *, mostly_reads: bool = False) -> T:
+        """A run is one transaction already, and has no rival."""
+        return await work()
 
     async def __aenter__(self) -> Transaction:
         await self._lock.acquire()
@@ -155,7 +173,7 @@ class Transaction(Forgetting):
             also = [] if first_set is None else [set_header_id(self.owner, 0, first_set)]
             also += [self._tenant_header_id] if self._tenant_header_id else []
             also += [notices.switch_id(self.engine.job)] if self.outside else []
-            await self._read_headers([self._key_header_id, self._edit_counter_id, *self._cutoff_ids, *also])
+            await self._read_behind_head([self._key_header_id, *self._cutoff_ids, *also])
             if self.outside:
                 self.has_feed = notices.is_on(self._headers.pop(also[-1]))
             await self._drop_overtaken_changes()
@@ -249,6 +267,18 @@ class Transaction(Forgetting):
             pending = [change for change in pending if change.id not in own] + self._own.matching(where)
         return pending
 
+    async def _read_behind_head(self, ids: list[str]) -> None:
+        """A client's change that has its place, but is not all in the store yet, is applied first."""
+        own_id = head_id(self.owner)
+        await self._read_headers([*ids, own_id, FENCE_ID])
+        self.head = Head.read(self.owner, self._headers.pop(own_id))
+        (fence := Fence.read(self._headers.pop(FENCE_ID))).check_model(self.engine)
+        if self.head.is_unfinished and not fence.stands:
+            self._headers.clear()
+            with suppress(*[StoreError] * self.outside):  # A client's API key may be one that only reads.
+                await heads.finish(self.engine.store, self.head, fence)
+            await self._read_headers(ids)
+
     async def _read_headers(self, ids: list[str]) -> None:
         journal = self._key_journal().by_id
         found: dict[str, Point | None] = {i: journal.get(i) for i in ids}
@@ -267,7 +297,7 @@ class Transaction(Forgetting):
 
     async def _drop_overtaken_changes(self) -> None:
         """Stop reading the journal's changes that a client has overtaken. The store would refuse them."""
-        journal, mark = self._key_journal(), self.edit_counter()
+        journal, mark = self._key_journal(), self.head.version
         if journal.by_id and mark != journal.edits_seen:
             last, changes = journal.last, dict(journal.by_id)
             self._unstored.clear()
@@ -280,11 +310,6 @@ class Transaction(Forgetting):
 
     def _feed_keys(self) -> dict[str, tuple[str, str]]:
         return {self.owner: (self.engine.job, self.key)} if self.has_feed else {}
-
-    def edit_counter(self) -> int:
-        """A number that rises whenever a client changes or erases a point of this key: that edit's time."""
-        mark = self._headers.get(self._edit_counter_id)
-        return mark.version if mark else 0
 
     # Writing
 
@@ -301,6 +326,7 @@ class Transaction(Forgetting):
 
         The vector of `embed` is added when the operation ends. `same` says that `base` has that vector.
         """
+        self.only_touches &= change.version == VersionStep.TOUCH
         own = self._own.by_id.get(change.id)
         base = own or base
         change.version += base.version if base else 0
@@ -349,10 +375,10 @@ class Transaction(Forgetting):
                 if point.vector is not None:
                     self._own.by_id[point.id].vector = point.vector
                     del waiting[point.id]
-        if waiting:
-            vectors = await self.engine.vectors([text for text, _ in waiting.values()])
-            for point_id, vector in zip(waiting, vectors, strict=True):
-                self._own.by_id[point_id].vector = vector
+        if texts := list(dict.fromkeys(text for text, _ in waiting.values() if text not in self.vectors)):
+            self.vectors.update(zip(texts, await self.engine.vectors(texts), strict=True))
+        for point_id, (text, _) in waiting.items():
+            self._own.by_id[point_id].vector = self.vectors[text]
 
     # Ending
 
@@ -373,13 +399,12 @@ class Transaction(Forgetting):
         for change in changes:
             if not change.body:
                 tombstones.stamp(change, self.engine.job, self.engine.wall_time())
-        mark, notice = self.edit_counter(), self._notice()
-        if notice or (self.outside and any(map(self._may_overtake_the_job, changes))):
-            version = max(time.time_ns() // 1000, mark + 1)
-            changes.append(Change(self._edit_counter_id, version, BOOKKEEPING, self.owner, "{}"))
-        header_ids = [i for i in self._headers if i != self._edit_counter_id and i not in self._cutoff_ids]
+        if notice := self._notice():
+            changes.append(notice.point())
+            self.tells = True
+        header_ids = [i for i in self._headers if i not in self._cutoff_ids]
         entry = Entry(self.owner, changes, header_ids, list(self._raised), self.engine.encoder.vectors_name)
-        entry.feed_key, entry.edits_seen, entry.notice = self._feed_keys().get(self.owner), mark, notice
+        entry.feed_key, entry.edits_seen = self._feed_keys().get(self.owner), self.head.version
         return entry
 
     def _notice(self) -> Notice | None:
@@ -390,13 +415,17 @@ class Transaction(Forgetting):
         notice.everything, notice.removed = self.recorder.everything, self.recorder.removed()
         return notice if records or erased or notice.everything else None
 
-    def _may_overtake_the_job(self, change: Change) -> bool:
-        """Whether a job's journal may hold the point that this change erases or replaces."""
-        return (
-            not change.body or change.id in self.named_ids or not (change.fresh or change.id in self._headers)
-        )
-
     def earliest(self, *names: str) -> int | None:
         """The earliest time that the points of this transaction have under one of these names."""
         own = [change.numbers for change in self._own.by_id.values()]
         return min((int(n[name]) for n in own for name in names if name in n), default=None)
+
+
+async def operate(session: Session, work: Callable[[Transaction], Awaitable[T]]) -> T:
+    """One operation, as a transaction. `work` may run again: see `Session.transact`."""
+
+    async def attempt() -> T:
+        async with session.operation() as tx:
+            return await work(tx)
+
+    return await session.transact(attempt)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from flink_memory.errors import ConfigError, InputError
 from flink_memory.memory.storage.records import PENDING, Record
-from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
+from flink_memory.memory.txn.open_set import OpenSet, SetRef, change
 from flink_memory.memory.txn.transaction import Session, Task
 from flink_memory.memory.types.facts import Extraction, Fact, Proposal, Turn, attribute_name
 from flink_memory.memory.types.limits import MAX_NAME, checked_id, checked_message, checked_name, checked_text
@@ -98,6 +100,14 @@ class AddCall:
             ]
         )
 
+    def copy(self) -> AddCall:
+        """For one attempt, which changes what it is given."""
+        entries = [
+            Entry(e.item, e.id, copy(e.origin), e.masked, copy(e.source), e.proposals[:])
+            for e in self.entries
+        ]
+        return replace(self, entries=entries, turns=self.turns[:])
+
     def hold(self, session: Session) -> None:
         """A later run reads the texts, and must find their model by its name."""
         self.held = True
@@ -149,37 +159,51 @@ def checked_item(item: Any) -> Any:
 
 
 async def add(session: Session, ref: SetRef, call: AddCall) -> AddResult:
-    async with opened(session, ref) as open_set:
-        if (earlier := await receipts.read(open_set, call.idempotency_key)) is not None:
-            return AddResult(earlier, ["already-known"] * len(call.entries))
-        _check(open_set, call)
-        if call.infer:
-            await _find_sources(open_set, call)
-        # A reply that carries its own facts has cost no call, so it has nothing to wait for.
-        if call.infer and not call.extraction and conversations.apply_to(open_set):
-            call.hold(session)
-        defer = bool(call.to_read) and (
-            call.held
-            or (call.background and await open_set.tx.count(open_set.visible & PENDING) < MAX_PENDING)
-        )
-        if not call.to_read or defer:
-            if defer:
-                session.engine.chat_model(call.options.model)
-            result = await _write(open_set, call, defer=defer)
-            full = await _note_capacity(open_set)
-    if call.to_read and not defer:
-        await _propose(session, ref, open_set.settings, call)
-        async with opened(session, ref) as now:
-            if (earlier := await receipts.read(now, call.idempotency_key)) is not None:
-                return AddResult(earlier, ["already-known"] * len(call.entries))
-            if now.scope != open_set.scope:
-                return AddResult([], ["erased"] * len(call.entries))
-            now.admitted = open_set.admitted
-            result = await _write(now, call, defer=False)
-            full = await _note_capacity(now)
-    if full and not session.engine.async_compaction:
+    """The model is asked between two transactions, so neither repeats its call by running again."""
+    done = await change(session, ref, lambda open_set: _begin(open_set, call.copy()))
+    if isinstance(done, _Unread):
+        await _propose(session, ref, done.open_set.settings, done.call)
+        done = await change(session, ref, partial(_finish, begun=done))
+    result, is_full = done
+    if is_full and not session.engine.async_compaction:
         await background.compact_now(session, ref.name)
     return result
+
+
+@dataclass
+class _Unread:
+    """A call whose texts the model has yet to read, and the set as it was when the call began."""
+
+    call: AddCall
+    open_set: OpenSet
+
+
+async def _begin(open_set: OpenSet, call: AddCall) -> tuple[AddResult, bool] | _Unread:
+    """Returns the result and whether the set is full, unless the call must wait for its model."""
+    tx = open_set.tx
+    if (earlier := await receipts.read(open_set, call.idempotency_key)) is not None:
+        return AddResult(earlier, ["already-known"] * len(call.entries)), False
+    _check(open_set, call)
+    if call.infer:
+        await _find_sources(open_set, call)
+    # A reply that carries its own facts has cost no call, so it has nothing to wait for.
+    if call.infer and not call.extraction and conversations.apply_to(open_set):
+        call.hold(tx)
+    if call.to_read:
+        if not (call.held or (call.background and await tx.count(open_set.visible & PENDING) < MAX_PENDING)):
+            return _Unread(call, open_set)
+        tx.engine.chat_model(call.options.model)
+    return await _write(open_set, call, defer=bool(call.to_read)), await _note_capacity(open_set)
+
+
+async def _finish(open_set: OpenSet, begun: _Unread) -> tuple[AddResult, bool]:
+    call = begun.call.copy()
+    if (earlier := await receipts.read(open_set, call.idempotency_key)) is not None:
+        return AddResult(earlier, ["already-known"] * len(call.entries)), False
+    if open_set.scope != begun.open_set.scope:
+        return AddResult([], ["erased"] * len(call.entries)), False
+    open_set.admitted = set(begun.open_set.admitted)
+    return await _write(open_set, call, defer=False), await _note_capacity(open_set)
 
 
 def _check(open_set: OpenSet, call: AddCall) -> None:

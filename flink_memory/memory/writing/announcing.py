@@ -18,9 +18,7 @@ async def outside_edits(tx: Transaction) -> list[Record]:
     This is the first thing that a run does with its transaction.
     """
     async with tx.operation():
-        now = tx.engine.wall_time()
         found = [(Notice.read(p), p) for p in await tx.scan(Owner(tx.owner) & notices.of_job(tx.engine.job))]
-        found = [(notice, point) for notice, point in found if notice.is_ready(point.version, now)]
         if not found:
             return []
         await tx.read_afresh()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from tenacity import (
@@ -27,7 +28,7 @@ from flink_memory.errors import (
     is_outage,
 )
 from flink_memory.memory.storage.records import HELD, ITEM, PENDING, SOURCE, UNREAD, Record
-from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
+from flink_memory.memory.txn.open_set import OpenSet, SetRef, change, opened
 from flink_memory.memory.txn.transaction import Session, Task
 from flink_memory.memory.types.facts import Fact, Proposal
 from flink_memory.memory.types.hashing import digest
@@ -88,7 +89,8 @@ def failed(error: BaseException) -> Outcome:
 
 async def finish(session: Session, task: Task, outcome: Outcome) -> str | None:
     """Apply an outcome, and see that the rest gets done. Returns what to tell the failure output, if any."""
-    async with opened(session, _ref(session, task)) as open_set:
+
+    async def apply(open_set: OpenSet) -> int:
         open_set.tx.tasks.pop(task, None)
         if task.kind == COMPACT:
             await _apply_summaries(open_set, outcome)
@@ -100,7 +102,9 @@ async def finish(session: Session, task: Task, outcome: Outcome) -> str | None:
             await _go_on(open_set, reread_at_once=at_once and not outcome.get("outage"))
         if not (task.kind == COMPACT and "failure" in outcome) and await compaction.needed(open_set):
             open_set.tx.tasks[Task(COMPACT, task.set_name)] = None
-    return _report(session, task, outcome, settled)
+        return settled
+
+    return _report(session, task, outcome, await change(session, _ref(session, task), apply))
 
 
 async def take_up(open_set: OpenSet) -> None:
@@ -115,8 +119,7 @@ async def compact_now(session: Session, set_name: str) -> None:
     while True:
         outcome = await prepare(session, task, retry=False)
         try:
-            async with opened(session, _ref(session, task)) as open_set:
-                await _apply_summaries(open_set, outcome)
+            await change(session, _ref(session, task), partial(_apply_summaries, outcome=outcome))
         except ModelError as error:
             outcome = failed(error)
         if _report(session, task, outcome, 0) or not outcome.get("summaries"):

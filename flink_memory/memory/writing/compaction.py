@@ -23,7 +23,7 @@ from flink_memory.memory.storage.records import (
     new_id,
 )
 from flink_memory.memory.temporal import timeline
-from flink_memory.memory.txn.open_set import OpenSet, SetRef, opened
+from flink_memory.memory.txn.open_set import OpenSet, SetRef, change, opened
 from flink_memory.memory.txn.transaction import Session
 from flink_memory.memory.types.hashing import digest
 from flink_memory.memory.types.limits import MAX_TEXT
@@ -99,8 +99,7 @@ async def condense(session: Session, ref: SetRef, model: ChatModel, down_to: int
     covered = [record for record in chosen if _is_mentioned(record, words)]
     if len(covered) < 2 or not (summary := _summary(text, covered)):
         raise ExtractionError("The model's summary leaves out the facts that it was given.")
-    async with opened(session, ref) as open_set:
-        await apply(open_set, [summary])
+    await change(session, ref, lambda open_set: apply(open_set, [summary]))
 
 
 def _is_mentioned(record: Record, words: set[int]) -> bool:

@@ -23,18 +23,18 @@ _REFUSALS = (DeclinedError, FilteredError, RefusedError, TooLongError)
 async def add(session: Session, ref: SetRef, call: AddCall) -> None:
     """A refused message is left to a background task, or kept as given if no task could find its model."""
     try:
-        await adding.add(session, ref, _part(call, call.entries))
+        await adding.add(session, ref, call)
         return
     except _REFUSALS as error:
         refusal = error
     if len(call.entries) > 1:
         for entry in call.entries:
-            await add(session, ref, _part(call, [entry]))
+            await add(session, ref, replace(call, entries=[entry]))
         return
     name = call.model.setup_name if call.model else None
     if session.engine.chat_models(name) is call.model:
         options = replace(call.options, model=name)
-        await adding.add(session, ref, replace(_part(call, call.entries), background=True, options=options))
+        await adding.add(session, ref, replace(call, background=True, options=options))
         return
     log.warning("Extraction failed, so the set %r keeps the text as given. %s", ref.name, refusal)
     session.engine.metrics.count(background.TEXTS_FAILED)
@@ -42,10 +42,3 @@ async def add(session: Session, ref: SetRef, call: AddCall) -> None:
     text = getattr(entry.item, "content", entry.item)
     origin = replace(entry.origin, metadata={**entry.origin.metadata, rereading.MARK: True})
     await adding.add(session, ref, AddCall([Entry(text, None, origin)], infer=False))
-
-
-def _part(call: AddCall, entries: list[Entry]) -> AddCall:
-    """A copy, since `adding.add` changes the call that it is given."""
-    return replace(
-        call, entries=[replace(entry, origin=replace(entry.origin)) for entry in entries], turns=[]
-    )

@@ -229,7 +229,7 @@ class Run(RunnerContext):
         if request.kind == wire.EXPIRY and request.timestamp is None:
             return True
         await self._generation()
-        return self.transaction().edit_counter() > max(self._environment.edits_announced_until, 0)
+        return self.transaction().head.told_at > max(self._environment.edits_announced_until, 0)
 
     def announce_at(self, due: int | None) -> None:
         """Have the feed look at the key's dated facts by then."""
