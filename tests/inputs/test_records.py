@@ -243,5 +243,10 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, texts, delimit
     path = tmp_path_factory.getbasetemp() / "written.csv"
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([("user", "text"), *(("k", text) for text in texts)])
-    source = FileSource(path, "user", quoting=True if delimiter == "\t" else None)
-    assert [r.value["text"] for r in read_records(source)] == texts
+    assert [r.value["text"] for r in read_records(FileSource(path, "user", quoting=True))] == texts
+    if delimiter != "\t":
+        for record, text in zip(read_records(FileSource(path, "user")), texts, strict=True):
+            if isinstance(record, BadRecord):  # Two stray quotes around rows give the very same bytes.
+                assert "quoting" in record.problem and delimiter in text.partition("\n")[2]
+            else:
+                assert record.value["text"] == text
