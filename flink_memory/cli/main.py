@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 from collections.abc import Callable
@@ -43,6 +44,9 @@ class _Commands(TyperGroup):
             )
             raise typer.Exit(exits.BAD_INPUT) from None
         except (FlinkMemoryError, OSError) as error:
+            if getattr(error, "errno", None) == errno.ENOSPC:
+                note("Error: The disk is full. Free some space, and try again.", "red")
+                raise typer.Exit(exits.STORE_FAILED) from None
             note(f"Error: {error}", "red")
             raise typer.Exit(exits.code_of(error)) from None
 

@@ -62,5 +62,5 @@ def require_room(folder: Path, needed: int = LEAST_FREE) -> None:
     if free < needed:
         raise DiskFullError(
             f"The disk that holds {folder} is full: {free >> 20} MB are free, and {needed >> 20} MB are "
-            "needed. Nothing is lost. Free some space, and try again."
+            "needed for the next step. Nothing is lost. Free some space, and try again."
         )

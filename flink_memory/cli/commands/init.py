@@ -28,6 +28,7 @@ def init(
     Example: flink-memory init my-job
     """
     from flink_memory.config.schema import job_file_schema
+    from flink_memory.stores.disk import require_room
 
     templates = resources.files("flink_memory.cli") / "templates"
     files = {folder / name.removesuffix(".txt"): (templates / name).read_bytes() for name in _TEMPLATES}
@@ -40,6 +41,7 @@ def init(
             f"Nothing was written, because it would overwrite {', '.join(taken)}. "
             "Name another folder: flink-memory init FOLDER"
         )
+    require_room(folder, 1 << 20)
     folder.mkdir(parents=True, exist_ok=True)
     for path, content in files.items():
         with path.open("xb") as file:
