@@ -7,6 +7,8 @@ import pytest
 
 from flink_memory import Agent, ChatMessage, Fact, InputEvent
 from flink_memory.cli import exits
+from flink_memory.loop import wait
+from flink_memory.memory.admin import catalog
 from flink_memory.testing import AgentHarness, HashingEmbedder
 from tests.cli.conftest import Job
 from tests.conftest import day
@@ -99,3 +101,12 @@ def test_a_bad_cutoff_is_named_by_its_line(source, empty, wrong):
     lines = source("export").stdout.splitlines()
     lines[1] = json.dumps(json.loads(lines[1]) | wrong)
     assert "line 2: The field" in empty("import", "-", input="\n".join(lines), code=exits.BAD_INPUT).stderr
+
+
+def test_a_forgotten_number_is_not_learned_again_as_text(tmp_path, empty):
+    source = Job(tmp_path / "source")
+    with source.client() as client:
+        client.for_key(42).forget()
+    empty("import", "-", input=source("export").stdout)
+    with empty.client() as client:
+        assert wait(catalog.number_type(client._memory.engine, 1, 0, preferred="text")) == "number"

@@ -2,15 +2,21 @@ import json
 import signal
 import stat
 import subprocess
+from contextlib import nullcontext
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
 
-from flink_memory import Attribute, ChatMessage, CompactionConfig, Fact, MemoryClient
+from flink_memory import Attribute, ChatMessage, CompactionConfig, Fact, MemoryClient, RestoreError
 from flink_memory.cli import exits
 from flink_memory.errors import ModelError
+from flink_memory.loop import wait
 from flink_memory.memory.admin import importing
+from flink_memory.memory.txn.lineage import Lineage
+from flink_memory.runtime.standing import rules
+from flink_memory.runtime.standing.inputs import Input, Start
+from flink_memory.runtime.standing.standing import Standing
 from flink_memory.testing import HashingEmbedder, ScriptedChatModel, facts_reply
 from tests.cli.conftest import Job
 from tests.conftest import day
@@ -277,3 +283,20 @@ def test_mem0s_memories_get_the_sets_mask_and_the_jobs_key_type(empty):
     empty("import", "-", "--key-from", "agent_id", "--key-type", "int", input=json.dumps(memory))
     (item,) = empty.json("show")
     assert (item["key"], item["set"]) == (12, "profile") and "@" not in item["value"]
+
+
+@pytest.mark.parametrize("by_a_job", [True, False])
+def test_a_first_start_on_an_imported_memory_is_refused_if_a_job_had_read_into_it(
+    job, empty, tmp_path, by_a_job
+):
+    if by_a_job:
+        with job.client() as client:
+            wait(Lineage("assistant", "start", 1).record(client._memory.engine.store, 1))
+    empty("import", "-", input=job("export").stdout)
+    (third := Job(tmp_path / "third"))("import", "-", input=empty("export").stdout)
+    with third.client() as client:
+        standing = wait(Standing.load(client._memory.engine.store, "assistant"))
+    inputs = {"topic": Input("topic", "chats")}
+    with pytest.raises(RestoreError, match=r"was imported(.|\n)*--fresh") if by_a_job else nullcontext():
+        rules.check(standing, Start(inputs, seen=0))
+    rules.check(standing, Start(inputs, fresh=True))

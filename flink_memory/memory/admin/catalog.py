@@ -19,7 +19,7 @@ from flink_memory.memory.items import DatetimeRange, MemorySetItem
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.retrieval import reading
 from flink_memory.memory.sets import MemorySet
-from flink_memory.memory.storage import generations
+from flink_memory.memory.storage import cutoffs, generations
 from flink_memory.memory.storage.generations import SetHeader
 from flink_memory.memory.storage.ids import BOOKKEEPING, catalog_of, key_header_id, owner_of, set_header_id
 from flink_memory.memory.storage.records import FACT, LISTED, Record
@@ -264,7 +264,7 @@ def is_of_tenant(key: str, tenant: str) -> bool:
 async def number_type(engine: Engine, size: int, at: int, *, preferred: str) -> str | None:
     """Whether keys of that many parts have whole numbers at that place as a "number" or as "text".
 
-    It is `preferred` if they have both, and None if they have neither.
+    It is `preferred` if they have both, and None if they have neither. Forgotten keys count last.
     """
     found = None
     async with aclosing(set_pages(engine)) as pages:
@@ -272,6 +272,12 @@ async def number_type(engine: Engine, size: int, at: int, *, preferred: str) -> 
             for types in (number_types(stored.key) for stored in page if stored.key):
                 if len(types) == size and (found := types[at] or found) == preferred:
                     return found
+    if found:
+        return found
+    async for points in engine.store.scan(cutoffs.of_job(engine.job)):
+        for cutoff in map(cutoffs.Cutoff.read, points):
+            if len(cutoff.numbers) == size and (found := cutoff.numbers[at] or found) == preferred:
+                return found
     return found
 
 

@@ -23,7 +23,7 @@ from flink_memory.memory.storage import cutoffs, generations, records
 from flink_memory.memory.storage.cutoffs import NEVER, Cutoff
 from flink_memory.memory.storage.ids import key_header_id, owner_of
 from flink_memory.memory.storage.records import LISTED, SEARCHED, Record
-from flink_memory.memory.txn import heads
+from flink_memory.memory.txn import heads, lineage
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.transaction import Transaction
 from flink_memory.memory.types.keys import tenant_key
@@ -71,6 +71,8 @@ class ExportedSet:
     added: int = 0
     #: When the file was written, if it says so.
     exported_at: int = NEVER
+    #: Whether a job had read input into the memory.
+    from_job: bool = False
 
 
 @dataclass(slots=True)
@@ -97,7 +99,8 @@ async def export(
     `tenant` says that `keys` are all of that tenant's.
     """
     await heads.settle_all(engine.store)
-    yield [{"type": "export", "format": FORMAT, "job": engine.job, "exported_at": to_datetime(now)}]
+    first = {"type": "export", "format": FORMAT, "job": engine.job, "exported_at": to_datetime(now)}
+    yield [first | {"from_job": await lineage.has_read_input(engine.store, engine.job)}]
     async for found in _cutoffs(engine, now, keys, tenant):
         yield list(map(_cutoff_line, found))
     sets = memories = 0
@@ -129,11 +132,11 @@ async def _cutoffs(
     for key in keys:
         if (found := await Transaction(engine, key, now).cutoff()) is not cutoffs.NONE:
             blank = Cutoff.blank(key)
-            yield [dataclasses.replace(found, hash=blank.hash, tenant=blank.tenant)]
+            yield [dataclasses.replace(found, hash=blank.hash, tenant=blank.tenant, numbers=blank.numbers)]
 
 
 def _cutoff_line(cutoff: Cutoff) -> Line:
-    line: Line = {"type": "cutoff", "hash": cutoff.hash, "tenant": cutoff.tenant}
+    line: Line = {"type": "cutoff", "hash": cutoff.hash, "tenant": cutoff.tenant, "numbers": cutoff.numbers}
     line |= {name: to_datetime(at) for name in _CUTOFF_TIMES if (at := getattr(cutoff, name)) != NEVER}
     return line | {"spans": [[*map(to_datetime, span)] for span in cutoff.spans]}
 
@@ -199,12 +202,14 @@ _Hash = Annotated[str, pydantic.Field(pattern="^[0-9a-f]{32}$")]
 
 class _FirstLine(pydantic.BaseModel):
     exported_at: datetime | None = None
+    from_job: bool
 
 
 class _CutoffLine(pydantic.BaseModel, extra="forbid"):
     type: str
     hash: _Hash
     tenant: _Hash | None = None
+    numbers: list[Literal["number", "text"] | None] = pydantic.Field([], max_length=1024)
     time: datetime | None = None
     forgotten_at: datetime | None = None
     tenant_lifted: datetime | None = None
@@ -244,7 +249,7 @@ class LineReader:
         #: Whether an `export` line has been read, and its `end` line has not.
         self.open = False
         self._set: ExportedSet | None = None
-        self._exported_at = NEVER
+        self._exported_at, self._from_job = NEVER, True
 
     def read(self, line: Mapping[str, Any]) -> ExportedRecord | Cutoff | None:
         kind = line.get("type")
@@ -255,14 +260,19 @@ class LineReader:
                 raise InputError(
                     f"Its format is not 1 to {FORMAT}. If a later release wrote it, upgrade to that."
                 )
-            written = _checked(_FirstLine, {"exported_at": line.get("exported_at")})["exported_at"]
+            first = _checked(
+                _FirstLine, {"exported_at": line.get("exported_at"), "from_job": line.get("from_job", True)}
+            )
+            written, self._from_job = first["exported_at"], first["from_job"]
             self.open, self._exported_at = True, to_micros(written) if written else NEVER
         elif kind == "cutoff":
             return _read_cutoff(_checked(_CutoffLine, line), self._exported_at)
         elif kind == "end":
             self.open, self._set = False, None
         elif kind == "set":
-            self._set = _read_set(_checked(_models()[0], line) | {"exported_at": self._exported_at})
+            self._set = _read_set(
+                _checked(_models()[0], line) | {"exported_at": self._exported_at, "from_job": self._from_job}
+            )
             return ExportedRecord(self._set)
         elif kind == "memory":
             fields = _checked(_models()[1], line)
@@ -296,7 +306,9 @@ def _read_cutoff(fields: dict[str, Any], exported_at: int) -> Cutoff:
     # The file's own memories are later than the `forget`, whatever two machines' clocks say.
     times["forgotten_at"] = min(times.get("forgotten_at", NEVER), exported_at)
     spans = [sorted(map(to_micros, span)) for span in fields.get("spans", ())]
-    return Cutoff(fields["hash"], fields.get("tenant"), spans=spans, **times)
+    return Cutoff(
+        fields["hash"], fields.get("tenant"), spans=spans, numbers=fields.get("numbers", ()), **times
+    )
 
 
 def _read_set(fields: dict[str, Any]) -> ExportedSet:

@@ -24,6 +24,7 @@ from flink_memory.memory.storage.cutoffs import Cutoff, cutoff_id
 from flink_memory.memory.storage.ids import BOOKKEEPING, key_header_id, point_id
 from flink_memory.memory.storage.records import Record
 from flink_memory.memory.temporal import timeline
+from flink_memory.memory.txn import lineage
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.open_set import OpenSet, SetRef
 from flink_memory.memory.txn.transaction import Transaction
@@ -132,7 +133,9 @@ class Importer:
         changed = {}
         for one in cutoffs:
             base = held.get(cutoff_id(job, one.hash))
-            joined = (Cutoff.read(base) if base else Cutoff(one.hash, one.tenant)).joined(one)
+            joined = (
+                Cutoff.read(base) if base else Cutoff(one.hash, one.tenant, numbers=one.numbers)
+            ).joined(one)
             # It beats a job's uncommitted cutoff, and loses to that of a `forget` at the same moment.
             change = joined.change(job, (base.version if base else 0) + VersionStep.OUTSIDE - 1)
             if not base or change.body != base.body:
@@ -142,6 +145,8 @@ class Importer:
         self.counts.cutoffs += len(cutoffs)
 
     async def _write(self, batch: list[ExportedRecord]) -> None:
+        if any(one.set.from_job for one in batch):
+            await self._engine.store.write([lineage.imported(self._engine.job)])
         by_key: defaultdict[str, _Groups] = defaultdict(lambda: defaultdict(list))
         for one in batch:
             if (key := one.set.key) is not None:

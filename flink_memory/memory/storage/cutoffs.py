@@ -15,7 +15,7 @@ from flink_memory.memory.storage.changes import Change
 from flink_memory.memory.storage.ids import BOOKKEEPING, owner_of, point_id
 from flink_memory.memory.storage.records import DOCUMENT, Record
 from flink_memory.memory.types.hashing import digest
-from flink_memory.memory.types.keys import tenant_of
+from flink_memory.memory.types.keys import number_types, tenant_of
 from flink_memory.stores.filters import Owner, Scope, Tagged, Where
 from flink_memory.stores.point import Point
 
@@ -58,6 +58,8 @@ class Cutoff:
     #: The `time` that was last lifted, and the tenant's at that moment. Only a later one of its applies.
     lifted: int = NEVER
     tenant_lifted: int = NEVER
+    #: The key's `number_types`, so that a backfill cannot bring 42 back as "42".
+    numbers: Sequence[str | None] = ()
 
     @classmethod
     def read(cls, point: Point) -> Cutoff:
@@ -66,7 +68,7 @@ class Cutoff:
     @classmethod
     def blank(cls, key: str) -> Cutoff:
         tenant = tenant_of(key)
-        return cls(hash_of(key), tenant and hash_of(tenant))
+        return cls(hash_of(key), tenant and hash_of(tenant), numbers=number_types(key))
 
     def change(self, job: str, version: int) -> Change:
         body, owner = orjson.dumps(self).decode(), owner_of(job, None)

@@ -100,3 +100,12 @@ class Lineage:
             [Point(point_id("lineage", self.job), version, BOOKKEEPING, owner_of(self.job, None), body)]
         )
         return noted
+
+
+def imported(job: str) -> Point:
+    """Says that the memory holds what a job read into another store."""
+    return Point(point_id("imported", job), 1, BOOKKEEPING, owner_of(job, None), "{}")
+
+
+async def has_read_input(store: VectorStore, job: str) -> bool:
+    return bool(await store.get([point_id("lineage", job), imported(job).id]))

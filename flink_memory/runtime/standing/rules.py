@@ -19,6 +19,13 @@ def check(standing: Standing, start: Start, key_groups: int | None = None) -> No
     passes = [one for one in standing.overlapping(start.takes_over) if one.checkpoint]
     if start.fresh or (problem := _problem(standing, start, passes, key_groups)) is None:
         return
+    if standing.imported:
+        way = f"set {OVERRIDE} for one start" if start.program else "add --fresh for one start"
+        raise RestoreError(
+            "This job cannot go on from where its memory stands: the memory was imported, and an export does "
+            "not say how far its job had read.\nGive the job only input that is new, such as later files or "
+            f"a topic's `start: committed`, and {way}."
+        )
     unfinished = passes or [one for one in standing.passes if standing.partial]
     folder = next((folder for one in reversed(unfinished) for folder in one.folders), None)
     kept = f" It kept its checkpoints in {folder}" if folder else ""

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from flink_memory.memory.storage.ids import BOOKKEEPING, owner_of, point_id
-from flink_memory.memory.txn.lineage import Lineage
+from flink_memory.memory.txn.lineage import Lineage, has_read_input
 from flink_memory.runtime.standing import bookmarks
 from flink_memory.runtime.standing.bookmarks import Bookmark, Offsets
 from flink_memory.runtime.standing.inputs import FILE, PLACES, PROGRAM, TABLE, Input, input_of
@@ -46,8 +46,8 @@ class Standing:
     def __post_init__(self) -> None:
         self._marks: list[Bookmark] = []
         self._by_input: dict[str, dict[str, Offsets]] = {}
-        #: Whether the memory was written by a release that did not note how far it had read.
-        self.unrecorded = False
+        #: Whether the memory does not say how far it has read: it is from an earlier release, or imported.
+        self.unrecorded = self.imported = False
         #: Whether a commit has begun and not ended.
         self.partial = False
 
@@ -59,7 +59,8 @@ class Standing:
         points = await store.get([point_id("standing", job)])
         if not points:
             standing = cls()
-            standing.unrecorded = lineage is not None
+            standing.unrecorded = await has_read_input(store, job)
+            standing.imported = standing.unrecorded and lineage is None
             return standing
         fields = bookmarks.decoded(points[0].body)
         inputs = {name: Input(**one) for name, one in fields.pop("inputs").items()}
