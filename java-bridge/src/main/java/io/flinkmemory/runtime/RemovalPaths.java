@@ -24,10 +24,11 @@ final class RemovalPaths {
     /** Stands for the name of a table that a program has made. */
     static final String UNNAMED = "a reader of facts";
 
-    private static final Pattern STEP = Pattern.compile("(?s)(?:\\[\\d+]:)?(\\w+)[(\\[].*");
+    private static final Pattern STEP = Pattern.compile("(?s)(?:\\[\\d+]:)?(\\w+)(?:\\(|\\[[A-Z]).*");
     private static final Map<String, Kind> KINDS =
             Map.of(
                     "DataStreamToTable", Kind.PLAIN,
+                    "TableSourceScan", Kind.PLAIN,
                     "MiniBatchAssigner", Kind.PLAIN,
                     "Calc", Kind.PLAIN,
                     "ConstraintEnforcer", Kind.ENFORCER,
@@ -37,7 +38,11 @@ final class RemovalPaths {
                     "SinkMaterializer", Kind.MATERIALIZER);
 
     /** {@code steps} has the ids of all the nodes that lead to it, and {@code key} is empty with no primary key. */
-    record Table(String name, Set<Integer> steps, List<Integer> key) {}
+    record Table(String name, Set<Integer> steps, List<Integer> key) {
+        boolean leadsThrough(StreamNode node) {
+            return steps.contains(node.getId());
+        }
+    }
 
     /** The rows that leave a step: what each field is made from, and what the steps so far have needed. */
     private record Rows(RowType type, int[] origins, int needs, boolean late, boolean grouped) {}
@@ -92,15 +97,14 @@ final class RemovalPaths {
     private int neededBy(StreamNode end, Rows rows) {
         String name = nameOf(end);
         List<Table> behind = tablesBehind(end);
-        if (rows.type == null || !List.of("", "Sink", "TableToDataStream").contains(name) || behind.size() > 1) {
+        if (rows.type == null || !List.of("", "Sink", "TableToDataStream").contains(name)) {
             return Removal.THE_REST;
         }
         if (behind.isEmpty()) {
             return rows.grouped ? 0 : Removal.THE_REST;
         }
-        List<Integer> key = behind.get(0).key;
         return IntStream.range(0, rows.origins.length)
-                .filter(i -> key.isEmpty() || key.contains(i))
+                .filter(i -> behind.stream().anyMatch(table -> table.key.isEmpty() || table.key.contains(i)))
                 .reduce(0, (needed, i) -> needed | rows.origins[i]);
     }
 
@@ -178,7 +182,7 @@ final class RemovalPaths {
         return step.getOperatorName().equals("Timestamps/Watermarks") ? Kind.PLAIN : KINDS.get(nameOf(step));
     }
 
-    /** Empty for a step that SQL has not planned, such as a connector's. Flink 1.20 misspells two names. */
+    /** Empty for a step that SQL has not planned, such as a connector's. Flink 1.20 misspells a name. */
     private static String nameOf(StreamNode step) {
         Matcher planned = STEP.matcher(String.valueOf(step.getOperatorDescription()));
         return planned.matches() ? planned.group(1).replace("Steam", "Stream") : "";
@@ -188,7 +192,15 @@ final class RemovalPaths {
         return SqlGraph.rowEdges(node).map(graph::getTargetVertex).toList();
     }
 
-    private List<Table> tablesBehind(StreamNode node) {
-        return tables.stream().filter(table -> table.steps.contains(node.getId())).toList();
+    /** Flink gives some sinks new ids in the graph. Those are known by the last step that has kept its own. */
+    private List<Table> tablesBehind(StreamNode end) {
+        List<Table> found = tables.stream().filter(table -> table.leadsThrough(end)).toList();
+        StreamNode before = graph.getSourceVertex(end.getInEdges().get(0));
+        return !found.isEmpty()
+                ? found
+                : tables.stream()
+                        .filter(table -> table.leadsThrough(before))
+                        .filter(table -> next(before).stream().noneMatch(table::leadsThrough))
+                        .toList();
     }
 }
