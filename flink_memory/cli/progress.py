@@ -111,7 +111,7 @@ def conclude(counts: Counter[str], sink: object) -> None:
     where = f" in {place}" if sink else ""
     parts = [counted(counts["outputs"], "output") + where, f"{counts['set_aside']:,} set aside"]
     if counts["failed_tasks"]:
-        parts.append(counted(counts["failed_tasks"], "failed background task"))
+        parts.append(counted(counts["failed_tasks"], "other failure"))
     if counts["passed_over"]:
         parts.append(f"{counts['passed_over']:,} passed over as read before")
     if counts["unfit_rows"]:

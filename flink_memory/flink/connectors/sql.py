@@ -77,6 +77,7 @@ class Tables:
     def __init__(self, env: StreamExecutionEnvironment, tables: list[TableSource | TableSink]) -> None:
         self._env = env
         self._inserts: Any = None
+        self._written: list[str] = []
         self._over_facts: list[str] = []
         if any(map(endpoints.uses_kafka, tables)):
             kafka.with_connector(env)  # The planner sees only the jars that the job has when it is made.
@@ -138,7 +139,15 @@ class Tables:
                 self._inserts.attach_as_datastream()
             gateway.java(self._env).KafkaDelivery.watchTables(self._env._j_stream_execution_environment)
             queries = " ".join(word for query in sorted(self._over_facts) for word in query.split())
-            _adapt_graph(self._env, lambda sql, graph: sql.adapt(graph, queries, dead_letters))
+            # Flink has just added each table's last step to the job, in the order of the inserts.
+            ends = list(self._env._j_stream_execution_environment.getTransformations())[-len(self._written) :]
+
+            def adapt(sql: Any, graph: Any) -> None:
+                for name, end in zip(self._written, ends, strict=True):
+                    sql.noteTable(name[1:-1], self._t_env.from_path(name)._j_table.getResolvedSchema(), end)
+                sql.adapt(graph, queries, dead_letters)
+
+            _adapt_graph(self._env, adapt)
 
     def _create(self, ddl: str) -> str:
         before = set(self._t_env.list_tables())
@@ -150,6 +159,7 @@ class Tables:
     def _insert(self, name: str, rows: Table) -> None:
         self._inserts = self._inserts or self._t_env.create_statement_set()
         self._inserts.add_insert(name, rows)
+        self._written.append(name)
 
 
 def _from_json(

@@ -76,8 +76,8 @@ async def _note_expired(store: VectorStore, job: str, now: int) -> None:
     """A job announces an expiry when it erases the record, so it must be told of those that a purge takes."""
     if not any(map(notices.is_on, await store.get([notices.switch_id(job)]))):
         return
-    keys = {
-        generations.scope_of(point.id, generations.generation(point)): SetHeader.read(point).key
+    headers = {
+        generations.scope_of(point.id, generations.generation(point)): SetHeader.read(point)
         async for page in store.scan(Scope(catalog_of(job)))
         for point in page
         if point.body
@@ -85,10 +85,11 @@ async def _note_expired(store: VectorStore, job: str, now: int) -> None:
     async for page in store.scan(Compare(EXPIRES, "lte", now) & LISTED):
         told = []
         for point in page:
-            if point.body and (key := keys.get(point.scope)):
+            if point.body and (header := headers.get(point.scope)) and header.key:
                 record = Record.read(point)
                 noted = notices.Noted(point.scope, record.id, True, record.id)
-                told.append(notices.Notice(job, key, record.expires_at or now, now, [noted]))
+                told.append(notices.Notice(job, header.key, record.expires_at or now, now, [noted]))
+                told[-1].removed = notices.outlines(point.scope, header.name, [record])
         await store.write([notice.point() for notice in told])
 
 

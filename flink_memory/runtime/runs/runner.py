@@ -135,7 +135,8 @@ class Runner:
             elif request.kind == wire.OUTCOME:
                 finished.failure = await self._apply(run, request, given_up)
             elif request.kind == wire.TAKE_UP:
-                finished.restated = await take_up.take_up(run, request)
+                finished.restated, stale = await take_up.take_up(run, request)
+                finished.failure = self._failure(request, stale, take_up.STALE_ROWS, "") if stale else None
             entry = await run.finish()
         except asyncio.CancelledError:
             if self.closing or LOOP.time() < deadline.when() - 0.01:

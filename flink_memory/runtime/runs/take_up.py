@@ -74,10 +74,10 @@ async def keys(engine: Engine, *, for_view: bool) -> set[str]:
     return found
 
 
-async def take_up(run: Run, request: Request) -> list[bytes]:
-    """Returns rows in the feed's format that only the view is to get."""
+async def take_up(run: Run, request: Request) -> tuple[list[bytes], list[Stale]]:
+    """Returns rows in the feed's format that only the view is to get, and what it cannot take back."""
     if not run.has_memory:
-        return []
+        return [], []
     state = run.state
     async with run.transaction().operation() as tx:
         own = Owner(tx.owner) & Compare(KEY_GENERATION, "gte", await tx.generation())
@@ -91,18 +91,18 @@ async def take_up(run: Run, request: Request) -> list[bytes]:
         for open_set in sets:
             await background.take_up(open_set)
             open_set.close()
-        rows = []
+        rows, stale = [], []
         if request.payload:
             # A notice is written before its edit, so in this order no fact is missing from both.
             current = await _current_facts(sets, tx.now)
             removed, untold = await _removed_facts(tx, sets)
             rows = [change_rows.encode(row, run.key, None, lacks=_lacks(row)) for row in removed]
             rows += [change_rows.encode(row, run.key, None) for row in current]
-            _stale(orjson.loads(request.payload), removed, untold)
+            stale = _stale(orjson.loads(request.payload), removed, untold)
     ends = (end for record in timed for end in (record.expires_at, record.quote_expires_at))
     state.next_expiry = min((end for end in ends if end is not None), default=None)
     run.announce_at(min((record.due for record in timed if record.due is not None), default=None))
-    return rows
+    return rows, stale
 
 
 async def _current_facts(sets: list[OpenSet], now: int) -> list[Row]:
