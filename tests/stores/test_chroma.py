@@ -86,7 +86,7 @@ def held_before(end):
 
 def test_a_kill_loses_no_acknowledged_write_and_leaves_no_half_point(path, store):
     random, unfinished = Random(0), 1
-    for _ in range(int(os.environ.get("KILLS", 3))):
+    for _ in range(3):
         wait(store.close())
         with python(f"work({str(path)!r}, {unfinished})") as worker:
             begun = [worker.stdout.readline() for _ in range(random.randrange(3, 15))]
