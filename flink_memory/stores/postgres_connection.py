@@ -121,7 +121,8 @@ class Connections:
 
     async def _exchange(self, libpq: PGconn, statements: Sequence[Statement]) -> list[PGresult]:
         """Through libpq itself, because psycopg's cursors cost twice the CPU."""
-        deadline, results = LOOP.time() + self._timeout, []
+        deadline = LOOP.time() + self._timeout
+        results: list[PGresult] = []
         try:
             for sql, values in statements:
                 libpq.send_query_params(sql.encode(), values)

@@ -166,6 +166,7 @@ def mistakes(url, folder):
         "java setup": {"chat_model": "java"},
         "misspelt": {"apikey": "hunter2"},
         "no store": {"path": None},
+        "other store": {"store": "postgres", "url": "postgresql://ada:hunter2@127.0.0.1:1/db"},
         "other embedder": {"embedding_name": "another"},
     }
     messages = {name: opened(**changes) for name, changes in cases.items()}

@@ -97,6 +97,7 @@ def test_a_mistake_in_the_declaration_is_named(python, tmp_path):
     assert "Java resource" in messages["java setup"]
     assert "apikey" in messages["misspelt"] and "hunter2" not in messages["misspelt"]
     assert "exactly one of `path`" in messages["no store"]
+    assert "'postgres': Unknown argument 'path'" in messages["other store"]
     assert "'hashing', not 'another'" in messages["other embedder"]
     assert messages["loops"] == []
 
