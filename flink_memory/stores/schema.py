@@ -137,15 +137,21 @@ class Filters:
         """One flat filter, so that Qdrant can start from the most selective index."""
         must: list[Any] = []
         must_not: list[Any] = []
-        pending = [where]
+        pending, kinds = [where], set[type]()
         while pending:
             part = pending.pop()
             if isinstance(part, All):
                 pending.extend(reversed(part.parts))
             elif isinstance(part, Not):
                 must_not += self._alternatives(part.part)
+                kinds.add(type(part.part))
             else:
                 must.append(self._condition(part))
+                kinds.add(type(part))
+        if must and must_not and len(kinds - {AnyOf}) == 1:
+            # Qdrant 1.19 takes `a & ~a` for `a`: it checks no further if each condition is the one that it
+            # has looked up in an index. It does check a filter within the filter.
+            must, must_not = [*must, self._library.Filter(must_not=must_not)], []
         return self._library.Filter(must=must or None, must_not=must_not or None)
 
     def _condition(self, where: Where) -> Any:
