@@ -98,7 +98,7 @@ class Scope(Section):
     rerankers: Entries[ResourceEntry] = ()
     """Rerankers. The built-in clazz name is cross-encoder."""
     vector_stores: Entries[ResourceEntry] = ()
-    """Stores. Built in are qdrant (with path or url), postgres, elasticsearch and opensearch."""
+    """Stores. Built in are qdrant (with path or url), postgres, elasticsearch, opensearch and chroma."""
 
     @property
     def resources(self) -> ResourceEntries:

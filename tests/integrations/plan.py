@@ -51,7 +51,7 @@ class Assistant(Agent):
         ctx.send_event(OutputEvent(output={"id": record["id"], "known": [item.value for item in known]}))
 
 
-def assistant(url, **memory):
+def assistant(url, /, **memory):
     agent = Assistant()
     chat, embedding = ResourceName.ChatModel, ResourceName.EmbeddingModel
     connection = chat.OPENAI_CONNECTION if OLD else chat.OPENAI_COMPLETIONS_CONNECTION
