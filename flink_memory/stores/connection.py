@@ -1,26 +1,21 @@
-"""Requests to a Qdrant server: its address, TLS, time-outs, and errors that hold no secrets."""
+"""Requests to a Qdrant server: its nodes, time-outs, and errors that hold no secrets."""
 
 from __future__ import annotations
 
 import asyncio
-import os
 import re
-import ssl
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
-import httpx
 import orjson
 
 from flink_memory.errors import ConfigError, StoreError
 from flink_memory.loop import LOOP, after_fork
+from flink_memory.stores.endpoint import Endpoint, File
 from flink_memory.stores.remote import Transient
-
-File = str | os.PathLike[str]
 
 #: Requests in flight. The rest queue here, where waiting does not count against the time-out.
 _CONNECTIONS = 16
@@ -48,26 +43,17 @@ class Connection:
         cert_file: File | None,
         key_file: File | None,
     ) -> None:
-        self._urls = [
-            _checked_url(url) for url in (urls if urls and isinstance(urls, list | tuple) else [urls])
-        ]
+        self._endpoint = Endpoint("Qdrant", 6333, "the key as `api_key`", urls, ca_file, cert_file, key_file)
+        self._urls = list(self._endpoint.urls)
         if api_key is not None and not (
             isinstance(api_key, str) and re.fullmatch(r"[ -~]*", api_key.strip())
         ):
             raise ConfigError("Qdrant's `api_key` must be one line of ASCII text. In YAML, put it in quotes.")
-        self._tls = self.url.startswith("https:")
-        if any(url.startswith("https:") != self._tls for url in self._urls):
-            raise ConfigError("The addresses in Qdrant's `url` must all be http:// or all be https://.")
-        if (ca_file or cert_file) and not self._tls:
-            raise ConfigError("`ca_file` and `cert_file` need a Qdrant `url` that starts with https://.")
-        if key_file and not cert_file:
-            raise ConfigError("Qdrant's `key_file` needs its certificate, in `cert_file`.")
         self._api_key = (api_key or "").strip() or None
         self._timeout = timeout
         #: A node that comes back answers from its old replicas until it has caught up, so it must be asked.
         self.checks_readiness = False
         self._ready_until = 0.0
-        self._files = [Path(file).expanduser() if file else None for file in (ca_file, cert_file, key_file)]
         self._session: aiohttp.ClientSession | None = None
         self._slots = asyncio.Semaphore(_CONNECTIONS)
         after_fork(self, Connection._reopen)
@@ -85,8 +71,8 @@ class Connection:
     def open(self) -> None:
         if self._session is None:
             self._slots = asyncio.Semaphore(_CONNECTIONS)
-            self._routes = {url: _route(url) for url in self._urls}
-            context = self._tls_context() if self._tls else True
+            self._routes = {url: _route(self._endpoint.with_port(url)) for url in self._urls}
+            context = self._endpoint.tls_context() or True
             self._session = aiohttp.ClientSession(
                 # Qdrant drops a connection that has been idle for 5 seconds.
                 connector=aiohttp.TCPConnector(ssl=context, keepalive_timeout=3, loop=LOOP),
@@ -138,10 +124,8 @@ class Connection:
                 method, base + path, data=data, proxy=proxy, allow_redirects=False
             ) as response:
                 content = await response.read()
-        except asyncio.TimeoutError:
-            raise Transient(f"no answer within {self._timeout:g} s") from None
-        except aiohttp.ClientError as error:
-            raise self._transport_error(error) from None
+        except (asyncio.TimeoutError, aiohttp.ClientError) as error:
+            raise self._endpoint.unreachable(error, self._timeout) from None
         if response.status >= 300:
             raise self._status_error(response.status, response.headers, content)
         return content
@@ -167,49 +151,9 @@ class Connection:
             return Transient(reason, int(asked) if asked.isdecimal() else 0)
         return Refused(f"The Qdrant server at {self.url} refused a request ({reason}). See its log.", status)
 
-    def _transport_error(self, error: aiohttp.ClientError) -> Exception:
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            problem = getattr(error.certificate_error, "verify_message", "invalid")
-            return StoreError(
-                f"The certificate of {self.url} is not trusted ({problem}). Use the host name that it was "
-                "issued for, and set `ca_file` to the authority that signed it."
-            )
-        if getattr(getattr(error, "os_error", None), "reason", "") == "WRONG_VERSION_NUMBER":
-            return StoreError(f"{self.url} does not speak TLS. Enable it on the server, or use http://.")
-        return Transient(type(error).__name__)
-
-    def _tls_context(self) -> ssl.SSLContext:
-        ca_file, cert_file, key_file = self._files
-        try:
-            context = ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
-            if cert_file:
-                context.load_cert_chain(cert_file, key_file, password="")
-        except OSError as error:
-            names = ", ".join(str(file) for file in self._files if file)
-            raise ConfigError(
-                f"Cannot load Qdrant's TLS files ({names}): {error.strerror}. Each must be an unencrypted "
-                "PEM file, on every machine that runs the job."
-            ) from None
-        return context
-
 
 def _route(url: str) -> tuple[str, str | None]:
-    """The address with its port, and the environment's proxy, which aiohttp would look up each time."""
+    """The address, and the environment's proxy, which aiohttp would look up each time."""
     parts = urlsplit(url)
-    if parts.scheme == "http" and parts.port is None:
-        parts = parts._replace(netloc=f"{parts.netloc}:6333")
     proxies = {} if urllib.request.proxy_bypass(parts.netloc) else urllib.request.getproxies()
-    return parts.geturl(), proxies.get(parts.scheme) or proxies.get("all")
-
-
-def _checked_url(url: object) -> str:
-    try:
-        parts = urlsplit(str(url).strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or re.search(r"\s", parts.netloc):
-        raise ConfigError("Qdrant's `url` must look like http://host:6333 or https://host:6333.")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ConfigError("Qdrant's `url` takes no user, password or query. Give the key as `api_key`.")
-    return parts.geturl().rstrip("/")
+    return url, proxies.get(parts.scheme) or proxies.get("all")

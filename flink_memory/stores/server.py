@@ -24,7 +24,8 @@ import numpy as np
 from flink_memory.errors import ConfigError, StoreError
 from flink_memory.stores import schema
 from flink_memory.stores.base import FORMAT, StoreInfo
-from flink_memory.stores.connection import Connection, File, Refused
+from flink_memory.stores.connection import Connection, Refused
+from flink_memory.stores.endpoint import File
 from flink_memory.stores.filters import Where
 from flink_memory.stores.point import ORDER, Point, Vector
 from flink_memory.stores.remote import RemoteStore, Transient
