@@ -4,6 +4,7 @@ import io.flinkmemory.runtime.KafkaTopics.Place;
 import java.io.IOException;
 import java.util.Collection;
 import java.util.List;
+import java.util.Locale;
 import java.util.Properties;
 import org.apache.flink.api.connector.sink2.Committer;
 import org.apache.flink.core.io.SimpleVersionedSerializer;
@@ -21,13 +22,19 @@ import org.slf4j.LoggerFactory;
  */
 @SuppressWarnings("try")
 final class KafkaCommits implements Committer<KafkaCommits.Transaction> {
-    /** The sink's property that lets a job go on. */
+    /**
+     * The sink's property that lets a job go on. A value excuses only what was written under another, so it cannot hide
+     * a later loss, however long it stays set.
+     */
     private static final String ALLOW_LOSS = "flink-memory.allow-lost-transactions";
 
     private static final Logger LOG = LoggerFactory.getLogger(KafkaCommits.class);
 
-    /** The connector's committable, and its first message. A checkpoint of the connector alone lacks that. */
-    record Transaction(Object committable, Place first) {}
+    /**
+     * The connector's committable, the message that Kafka acknowledged first, and the {@link #excuse} that was set as
+     * it was written. A checkpoint of the connector alone lacks the message.
+     */
+    record Transaction(Object committable, Place first, String excuse) {}
 
     private final Committer<Object> connector;
     private final Properties producer;
@@ -37,32 +44,42 @@ final class KafkaCommits implements Committer<KafkaCommits.Transaction> {
         this.producer = producer;
     }
 
+    /** The value of {@link #ALLOW_LOSS}, which is empty for none. */
+    static String excuse(Properties producer) {
+        String value = producer.getProperty(ALLOW_LOSS, "").strip().toLowerCase(Locale.ROOT);
+        return value.equals("true") || value.equals("again") ? value : "";
+    }
+
     @Override
     public void commit(Collection<CommitRequest<Transaction>> requests) throws IOException, InterruptedException {
         List<Request> watched = requests.stream().map(Request::new).toList();
         connector.commit(List.copyOf(watched));
         for (Request request : watched) {
             if (request.refused) {
-                check(request.flink.getCommittable().first());
+                check(request.flink.getCommittable());
                 request.flink.signalAlreadyCommitted();
             }
         }
     }
 
-    private void check(Place first) throws IOException {
+    private void check(Transaction transaction) throws IOException {
+        Place first = transaction.first();
         if (first == null) {
             LOG.warn("Kafka refused a transaction of an earlier release's checkpoint. It may have been committed.");
         } else if (new KafkaTopics(producer).isAborted(first)) {
             String loss =
                     "Kafka has aborted a transaction that a checkpoint had completed, so consumers of the topic "
                             + first.topic() + " miss its messages. It was open for longer than transaction.timeout.ms,"
-                            + " or another start of the job took the sink over. A consumer with isolation.level"
-                            + " read_uncommitted still finds them; the first is in partition " + first.partition()
-                            + " at offset " + first.offset() + ".";
-            if (!Boolean.parseBoolean(producer.getProperty(ALLOW_LOSS))) {
+                            + " or another start of the job took the sink over. One of them is in partition "
+                            + first.partition() + " at offset " + first.offset() + ". The checkpoint may have lost"
+                            + " others before and after that one, and in any partition. They are among the messages"
+                            + " that a consumer finds with isolation.level read_uncommitted and not with"
+                            + " read_committed, as are those that the job writes again after a restart.";
+            String excuse = excuse(producer);
+            if (excuse.isEmpty() || excuse.equals(transaction.excuse())) {
                 throw AgentFailure.forGood(
-                        loss + " To go on without them, restore the job once with the sink's Kafka property "
-                                + ALLOW_LOSS + ": true.");
+                        loss + " To go on without them, restore the job with the sink's Kafka property " + ALLOW_LOSS
+                                + ": " + (transaction.excuse().equals("true") ? "again" : "true") + ".");
             }
             LOG.error(loss);
         }
@@ -115,7 +132,8 @@ final class KafkaCommits implements Committer<KafkaCommits.Transaction> {
 
         @Override
         public void updateAndRetryLater(Object committable) {
-            flink.updateAndRetryLater(new Transaction(committable, flink.getCommittable().first()));
+            Transaction old = flink.getCommittable();
+            flink.updateAndRetryLater(new Transaction(committable, old.first(), old.excuse()));
         }
 
         @Override
@@ -132,7 +150,8 @@ final class KafkaCommits implements Committer<KafkaCommits.Transaction> {
 
     /** Also reads what the connector alone has written, whose versions are below ours. */
     record Serializer(SimpleVersionedSerializer<Object> connector) implements SimpleVersionedSerializer<Transaction> {
-        private static final int VERSION = 1001;
+        private static final int WITHOUT_EXCUSE = 1001;
+        private static final int VERSION = 1002;
 
         @Override
         public int getVersion() {
@@ -149,6 +168,7 @@ final class KafkaCommits implements Committer<KafkaCommits.Transaction> {
                 out.writeInt(first.partition());
                 out.writeLong(first.offset());
             }
+            out.writeUTF(transaction.excuse());
             out.writeInt(connector.getVersion());
             out.write(connector.serialize(transaction.committable()));
             return out.getCopyOfBuffer();
@@ -156,18 +176,19 @@ final class KafkaCommits implements Committer<KafkaCommits.Transaction> {
 
         @Override
         public Transaction deserialize(int version, byte[] data) throws IOException {
-            if (version < VERSION) {
-                return new Transaction(connector.deserialize(version, data), null);
+            if (version < WITHOUT_EXCUSE) {
+                return new Transaction(connector.deserialize(version, data), null, "");
             }
             if (version > VERSION) {
                 throw AgentFailure.forGood("This checkpoint is from a later flink-memory. Upgrade to it.");
             }
             DataInputDeserializer in = new DataInputDeserializer(data);
             Place first = in.readBoolean() ? new Place(in.readUTF(), in.readInt(), in.readLong()) : null;
+            String excuse = version == WITHOUT_EXCUSE ? "" : in.readUTF();
             int theirs = in.readInt();
             byte[] committable = new byte[in.available()];
             in.readFully(committable);
-            return new Transaction(connector.deserialize(theirs, committable), first);
+            return new Transaction(connector.deserialize(theirs, committable), first, excuse);
         }
     }
 }

@@ -197,7 +197,8 @@ public final class KafkaDelivery
             List<Transaction> transactions = new ArrayList<>();
             Object sent = first.getAndSet(null);
             for (Object committable : ((CommittingSinkWriter<Object, Object>) connector).prepareCommit()) {
-                transactions.add(new Transaction(committable, sent == null ? null : Place.of(sent)));
+                Place place = sent == null ? null : Place.of(sent);
+                transactions.add(new Transaction(committable, place, KafkaCommits.excuse(producer)));
             }
             if (!transactions.isEmpty() && began != null) {
                 checkAge(Duration.ofNanos(System.nanoTime() - began));
