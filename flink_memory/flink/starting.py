@@ -209,6 +209,10 @@ class Starter:
             rules.check(standing, start)
         except RestoreError as refusal:
             if not self._override:
+                if rules.changes_bounds(standing, start):
+                    raise RestoreError(
+                        f"{refusal}\nIts checkpoints fit only the `bounded` that it had. Set that back first."
+                    ) from None
                 raise
             self._say(
                 f"{str(refusal).splitlines()[0]} It starts all the same, as allow-store-mismatch asks.",
@@ -217,8 +221,8 @@ class Starter:
             return start
         if any(one.checkpoint for one in passes):
             self._say(
-                "Going on from where the memory stands, without a checkpoint. If the job was killed just as "
-                "it took its last one, check your sinks for the outputs of that moment."
+                "Going on from where the memory stands, without a checkpoint. If the job ended between its "
+                "sinks' commit and the store's, the outputs of that commit are written again."
             )
         return start
 

@@ -156,6 +156,11 @@ class Committer:
                 change.vector = vector
         await self._write(entries, checkpoint, durable=True)
 
+    async def announce(self, through: int, checkpoint: int, report: bytes) -> None:
+        """From here until `commit`, only a restore can tell which sinks have the checkpoint's outputs."""
+        if (place := self._place) and (self._journal.through(through) or place.has_moved(report)):
+            await self._with_retries(lambda: place.announce(checkpoint))
+
     async def commit(self, through: int, checkpoint: int, *, durable: bool, report: bytes = b"") -> None:
         """Returns only once the store has acknowledged every entry up to `through`.
 

@@ -168,6 +168,14 @@ class Host:
         LOOP.call_soon_threadsafe(self._start_runs, list(wire.requests(data, self._written_at)))
         return b""
 
+    def announce(self, data: bytes) -> bytes:
+        """Say in the store that a commit has begun. It takes what `commit` will be given."""
+        reader = wire.Reader(data)
+        through, checkpoint, _ = reader.long(), reader.long(), reader.long()
+        if self._committer:
+            self._wait(self._committer.announce(through, checkpoint, reader.blob()))
+        return b""
+
     def commit(self, data: bytes) -> bytes:
         reader = wire.Reader(data)
         through, checkpoint, durable = reader.long(), reader.long(), bool(reader.long())

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import random
+import re
 import time
 
 import pytest
@@ -179,11 +180,34 @@ def test_a_fenced_transaction_fails_the_job_until_its_loss_is_accepted(flink, br
     checkpoint = job.get("/checkpoints")["latest"]["completed"]["external_path"]
     job.submit(flink, "--from-savepoint", checkpoint, "--detach")
     until(failed)
+    [lost] = broker.read(job.output, "read_uncommitted")
+    assert f"One of them is in partition 0 at offset {lost.offset()}." in job.failures()[0]
+
+    # With this change the checkpoint does not fit, and the store alone must not let the job go on.
+    job.sections["source"]["kafka"]["bounded"] = True
+    refusal = job.submit(flink).stderr
+    assert re.search(r"middle of a commit(.|\n)*`bounded`", refusal), refusal
+    del job.sections["source"]["kafka"]["bounded"]
 
     write_with(job, {"flink-memory.allow-lost-transactions": "true"}, kind)
     job.start(flink, "--from-savepoint", checkpoint)
     job.send(records([1], ["ada"]))
     until(lambda: job.checkpoint() and numbers(job) == [1])
+
+    job.send(records([2], ["ada"]))
+    until(lambda: numbers(job, "read_uncommitted") == [0, 1, 2])
+    for number in range(job.get("/checkpoints")["latest"]["completed"]["id"] + 2):
+        broker.fence(f"{prefix}-0-{number}")
+    flink.send("POST", f"/jobs/{job.id}/checkpoints", {})
+    until(failed)
+    job.submit(flink, "--detach")
+    until(failed)
+    assert "allow-lost-transactions: again." in job.failures()[0]
+
+    write_with(job, {"flink-memory.allow-lost-transactions": "again"}, kind)
+    job.start(flink)
+    job.send(records([3], ["ada"]))
+    until(lambda: job.checkpoint() and numbers(job) == [1, 3])
 
 
 def test_the_job_graph_holds_no_credential_from_a_variable(job, monkeypatch):

@@ -192,6 +192,28 @@ def test_a_program_with_endless_input_is_refused_a_second_start_until_it_has_bee
     assert witness.log()[-1]["notes"] == ["Aa 0", "Aa 1"]
 
 
+class Echo(Agent):
+    def __init__(self, folder):
+        self.folder = folder
+
+    @action(InputEvent)
+    def echo(self, event, ctx):
+        ctx.send_event(OutputEvent(event.input))
+        (self.folder / f"echoed-{event.input['n']}").touch()
+
+
+def test_a_stop_ends_its_commit_even_of_outputs_that_changed_no_memory(tmp_path):
+    with StreamingJob(Echo(tmp_path), tmp_path, parallelism=1, flink=NO_CHECKPOINT) as first:
+        first.feed(steps(range(2), keys=["Aa"]))
+        first.until((tmp_path / "echoed-1").exists)
+        first.stop_with_savepoint()
+    with (
+        pytest.raises(JobFailedError, match="only its checkpoint knows how far"),
+        StreamingJob(Echo(tmp_path), tmp_path) as job,
+    ):
+        job.until(lambda: False)
+
+
 class Slow(Agent):
     @action(InputEvent)
     @staticmethod

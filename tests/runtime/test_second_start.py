@@ -159,11 +159,9 @@ class World:
         for operator in self.operators:
             if self.random.random() < notified:
                 through = operator.entries[-1][0] if operator.entries else 0
-                wait(
-                    operator.committer.commit(
-                        through, self.number, durable=False, report=operator.report(ended)
-                    )
-                )
+                report = operator.report(ended)
+                wait(operator.committer.announce(through, self.number, report))
+                wait(operator.committer.commit(through, self.number, durable=False, report=report))
                 operator.entries.clear()
 
     def drain(self):
@@ -257,6 +255,33 @@ def test_a_commit_that_was_cut_short_is_refused_without_its_checkpoint(world):
     interrupted(world, writes_left=4)
     with pytest.raises(RestoreError, match=r"middle of a commit(.|\n)*--from-savepoint(.|\n)*--fresh"):
         world.start("live")
+
+
+def with_an_output_and_no_change(world):
+    """An operator, and its report after a record that left nothing in the journal."""
+    world.start("live")
+    operator = world.operators[0]
+    operator.next["live/0"] = 1
+    return operator.committer, operator.report()
+
+
+def test_a_checkpoint_that_a_sink_failed_to_commit_is_refused_without_it(world):
+    committer, report = with_an_output_and_no_change(world)
+    wait(committer.announce(0, 1, report))
+    with pytest.raises(RestoreError, match="middle of a commit"):
+        world.start("live")
+
+
+def test_two_checkpoints_that_are_announced_together_both_end(world):
+    committer, report = with_an_output_and_no_change(world)
+    for checkpoint in (1, 2):
+        wait(committer.announce(0, checkpoint, report))
+    for checkpoint in (1, 2):
+        wait(committer.commit(0, checkpoint, durable=False, report=report))
+    world.store.writes_left = 0  # With nothing new, the next checkpoint needs no store.
+    wait(committer.announce(0, 3, report))
+    wait(committer.commit(0, 3, durable=False, report=report))
+    world.start("live")
 
 
 def test_fresh_reads_everything_again(world):

@@ -32,6 +32,8 @@ class Place:
         self._inputs: set[str] | None = None
         self._spool: str | None = None
         self._noted = b""
+        #: The last checkpoint whose commit has begun, until a bookmark says that it has ended.
+        self._announced: int | None = None
         #: Those of its tables, by their names.
         self.readings: dict[str, Reading] = {}
 
@@ -91,11 +93,14 @@ class Place:
         return finished
 
     def has_moved(self, report: bytes) -> bool:
-        return self._inputs is not None and report not in (b"", self._noted)
+        """Whether the store's newest bookmark is not the one for this report."""
+        is_noted = report == self._noted and self._announced is None
+        return self._inputs is not None and bool(report) and not is_noted
 
     async def announce(self, checkpoint: int) -> None:
         """Say that a commit begins."""
         if self._inputs is not None:
+            self._announced = max(checkpoint, self._announced or 0)
             ahead = replace(self._opened, checkpoint=checkpoint, ahead=True, partitions={})
             await ahead.write(self._store, self._job)
 
@@ -117,6 +122,8 @@ class Place:
             self._store, self._job
         )
         self._noted = report
+        if checkpoint >= (self._announced or 0):
+            self._announced = None
         if flags["ended"]:
             _delete([self._spool])
 

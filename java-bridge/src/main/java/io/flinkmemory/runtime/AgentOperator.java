@@ -284,6 +284,9 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         progress.add(run.passedOver() ? Count.PASSED_OVER : Count.RECORDS, ofRecord ? 1 : 0);
         progress.add(Count.OUTPUTS, run.outputs().size());
         progress.add(Count.CHANGES, run.changes().size());
+        if (!run.outputs().isEmpty() || !run.changes().isEmpty() || run.failure() != null) {
+            positions.noteOutput();
+        }
         for (byte[] value : run.outputs()) {
             output.collect(stamped(value, timestamp));
         }
@@ -318,24 +321,44 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         progress.save();
     }
 
+    /**
+     * The chained sinks have just tried to commit, and Flink calls this even if one has failed. So this only tells the
+     * store that a commit has begun. The rest is a mail, which a failing task drops, and which a task that finishes or
+     * stops still runs before it closes.
+     */
     @Override
     public void notifyCheckpointComplete(long checkpoint) throws Exception {
         super.notifyCheckpointComplete(checkpoint);
-        commit(journal.stampedBy(checkpoint), checkpoint);
-        startRuns();
+        long through = journal.stampedBy(checkpoint);
+        Wire request = commitRequest(through, checkpoint);
+        subtask.host.call("announce", request);
+        try {
+            mailbox.execute(
+                    () -> {
+                        commit(through, request);
+                        startRuns();
+                    },
+                    "flink-memory commit");
+        } catch (RejectedExecutionException closing) {
+            // An earlier checkpoint was the task's last, so the sinks had nothing left.
+            commit(through, request);
+        }
     }
 
     /** Without checkpoints there is nothing to wait for. The commit counts as later than any savepoint so far. */
     private void commitIfUnprotected() throws Exception {
         if (!checkpointing && journal.entries() > 0) {
-            commit(journal.last(), lastSnapshot + 1);
+            commit(journal.last(), commitRequest(journal.last(), lastSnapshot + 1));
         }
     }
 
-    /** Returns only once the store has acknowledged: the task may close right after its last checkpoint. */
-    private void commit(long through, long checkpoint) throws Exception {
+    private Wire commitRequest(long through, long checkpoint) {
         Wire request = new Wire().number(through).number(checkpoint).number(checkpointing ? 1 : 0);
-        request.blob(positions.stampedBy(checkpoint));
+        return request.blob(positions.stampedBy(checkpoint));
+    }
+
+    /** Returns only once the store has acknowledged: the task may close right after its last checkpoint. */
+    private void commit(long through, Wire request) throws Exception {
         state.keepIdentity(subtask.host.call("commit", request));
         journal.release(through, this::setCurrentKey);
     }

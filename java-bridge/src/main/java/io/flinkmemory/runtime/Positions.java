@@ -33,6 +33,9 @@ final class Positions {
     /** Whether any key has had state that the store cannot give back. */
     private boolean stateful;
 
+    /** How many runs have emitted something. It changes the report even if their records have no position. */
+    private long emitting;
+
     Positions(int keyGroups) {
         this.keyGroups = keyGroups;
     }
@@ -47,6 +50,11 @@ final class Positions {
     /** A key's state, as it is restored or saved. */
     void noteState(byte[] state) {
         stateful |= Protocol.isActions(state);
+    }
+
+    /** A run has given the sinks something to commit. */
+    void noteOutput() {
+        emitting++;
     }
 
     /** Call this once the restored journal is in the store. */
@@ -106,7 +114,9 @@ final class Positions {
                         offsets.computeIfAbsent(position.partition(), name -> new ArrayList<>())
                                 .add(new long[] {position.offset(), keyGroup(key)}));
         return JSON.writeValueAsBytes(
-                Map.of("next", next, "waiting", offsets, "stateful", stateful, "ended", ended, "stopped", stopped));
+                Map.of(
+                        "next", next, "waiting", offsets, "emitting", emitting,
+                        "stateful", stateful, "ended", ended, "stopped", stopped));
     }
 
     private int keyGroup(String key) {
