@@ -18,6 +18,8 @@ _CREDENTIAL = re.compile(
     r"|connection.?string|(?<![a-z])(pass|auth|pat|dsn|sig)|[_.-]pwd)[\d_]*$|jaas|headers\.|account\.key\.",
     re.IGNORECASE,
 )
+#: A list or a map of them. A number under such a name, as in `max_tokens`, is only a count.
+_CREDENTIALS = re.compile(r"(key|token|secret|password|credential|cookie)s(\.|$)", re.IGNORECASE)
 #: The names that a longer text gives to what comes next: `password="`, `?token=` and `'password' = '`.
 _NAMED = re.compile(r"""([\w.-]+)\s*=\s*"?$"""), re.compile(r"'([^']+)'\s*=\s*'(?:[^']|'')*$")
 _BEFORE_PASSWORD = re.compile(r"(://[^/@\s:]*:|\b(bearer|basic) )$", re.IGNORECASE)
@@ -32,6 +34,7 @@ def is_credential(setting: str, before: str, variable: str, value: str) -> bool:
     names = [setting, variable, *(found[1] for pattern in _NAMED if (found := pattern.search(before)))]
     return bool(
         any(map(_CREDENTIAL.search, names))
+        or (any(map(_CREDENTIALS.search, names)) and not value.isdecimal())
         or _BEFORE_PASSWORD.search(before)
         or _HOLDS_PASSWORD.search(value)
     )

@@ -57,6 +57,9 @@ def test_a_missing_secret_is_named_only_where_it_is_needed(plan, monkeypatch):
     [
         ("api_key: ${V}", "V", "hunter2", True),
         ("api_key: ${V:-none}", "V", "hunter2", True),
+        ('api_keys: ["${V}"]', "V", "hunter2", True),
+        ("tokens: {portal: ${V}}", "V", "hunter2", True),
+        ("login: ${PASSWORDS}", "PASSWORDS", "hunter2,hunter3", True),
         ("clientSecret: ${V}", "V", "hunter2", True),
         ("aws_secret_access_key: ${V}", "V", "hunter2", True),
         ('extra_headers: {X-Portal: "id ${V}"}', "V", "hunter2", True),
