@@ -21,10 +21,26 @@ import org.apache.flink.types.Row;
 final class RowJson {
     private static final JsonFactory JSON = new JsonFactory();
 
-    private RowJson() {}
+    /** How many significant digits a double is sure to keep. */
+    private static final int DOUBLE_DIGITS = 15;
+
+    private final boolean longDecimalsAsText;
+
+    private RowJson(boolean longDecimalsAsText) {
+        this.longDecimalsAsText = longDecimalsAsText;
+    }
 
     /** The value is of its type's default Java class. */
     static String of(Object value) throws IOException {
+        return new RowJson(false).text(value);
+    }
+
+    /** An action gets a number with a fraction as a double, so a decimal that this could round goes as text. */
+    static String forAction(Object value) throws IOException {
+        return new RowJson(true).text(value);
+    }
+
+    private String text(Object value) throws IOException {
         StringWriter text = new StringWriter();
         try (JsonGenerator out = JSON.createGenerator(text)) {
             write(value, out);
@@ -32,7 +48,7 @@ final class RowJson {
         return text.toString();
     }
 
-    private static void write(Object value, JsonGenerator out) throws IOException {
+    private void write(Object value, JsonGenerator out) throws IOException {
         if (value instanceof Row row) {
             Map<String, Object> fields = new TreeMap<>();
             row.getFieldNames(true).forEach(name -> fields.put(name, row.getField(name)));
@@ -45,7 +61,11 @@ final class RowJson {
             }
             writeObject(fields, out);
         } else if (value instanceof BigDecimal decimal) {
-            out.writeNumber(decimal.toPlainString());
+            if (longDecimalsAsText && decimal.scale() > 0 && decimal.stripTrailingZeros().precision() > DOUBLE_DIGITS) {
+                out.writeString(decimal.toPlainString());
+            } else {
+                out.writeNumber(decimal.toPlainString());
+            }
         } else if (value == null || value instanceof Number || value instanceof Boolean || value instanceof byte[]) {
             out.writeObject(value);
         } else if (value.getClass().isArray()) {
@@ -68,7 +88,7 @@ final class RowJson {
         }
     }
 
-    private static void writeObject(Map<String, Object> fields, JsonGenerator out) throws IOException {
+    private void writeObject(Map<String, Object> fields, JsonGenerator out) throws IOException {
         out.writeStartObject();
         for (Map.Entry<String, Object> field : fields.entrySet()) {
             out.writeFieldName(field.getKey());

@@ -181,7 +181,7 @@ public final class SqlTables {
             for (int i = 0; i < columns.size(); i++) {
                 named.setField(columns.get(i), row.getField(i));
             }
-            String json = RowJson.of(named);
+            String json = RowJson.forAction(named);
             if (row.getKind() == RowKind.UPDATE_BEFORE) {
                 before = json;
                 return;
