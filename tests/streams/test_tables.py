@@ -142,6 +142,22 @@ def test_a_row_that_a_table_cannot_take_goes_to_the_failure_output(tmp_path):
     assert len(failures) == 5 and "5 rows that a table could not take" in done.stderr
 
 
+def test_a_row_whose_primary_key_fails_is_reported_once_with_its_values(tmp_path):
+    write_lines(tmp_path / "customers.jsonl", [change("c", None, row(id=n), 0) for n in (1, "bob")])
+    columns = "id INT, city STRING, PRIMARY KEY (id) NOT ENFORCED"
+    cities = {
+        "table": table("cities", columns, "cities", "debezium-json"),
+        "query": "SELECT CAST(key_parts[2] AS INT), MAX(`value`) FROM facts GROUP BY key_parts[2]",
+    }
+    write_job(tmp_path, source=CUSTOMERS, failures={"path": "failures"}, sinks={"cities": cities})
+    succeeded(command(tmp_path, "run"))
+
+    assert [event["after"] for event in read_lines(tmp_path / "cities")] == [{"id": 1, "city": "Porto"}]
+    [failure] = read_lines(tmp_path / "failures")
+    assert set(failure["record"].values()) == {"bob", "Porto"}
+    assert "With NULL in its place, the row was left out. Column 'id'" in failure["error"]
+
+
 TYPES = {
     "DATE '1990-05-17'": "1990-05-17",
     "TIME '08:30:00'": "08:30:00",

@@ -1,6 +1,8 @@
 package io.flinkmemory.runtime;
 
 import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.List;
 import org.apache.flink.api.common.functions.RuntimeContext;
 import org.apache.flink.metrics.Counter;
 import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
@@ -21,6 +23,9 @@ import org.slf4j.LoggerFactory;
  */
 final class GuardedStep extends SqlStep {
     private static final long serialVersionUID = 1L;
+
+    /** While a step passes on a row with NULL for what failed: why the steps chained to it have left that row out. */
+    private static final ThreadLocal<List<String>> REFUSALS = new ThreadLocal<>();
 
     private final String name;
     private final String description;
@@ -61,13 +66,32 @@ final class GuardedStep extends SqlStep {
                 throw cause;
             }
             RowData rest = nullsValues ? withoutFailingValues((RowData) row) : null;
-            if (rest != null) {
-                operator.processElement(new StreamRecord<>(rest));
+            // Flink goes on to recommend an option that would drop such rows unseen.
+            String problem = String.valueOf(cause.getMessage()).split(" You can set job configuration")[0];
+            if (rest == null && REFUSALS.get() != null) {
+                REFUSALS.get().add(problem);
+                return;
             }
+            String outcome = rest == null ? "It was left out. " + problem : passOn(rest, problem);
             if (type == null || RowDataUtil.isAccumulateMsg((RowData) row)) {
-                report(row, cause, rest == null ? "It was left out." : "It went on with NULL for what did not fit.");
+                report(row, outcome);
             }
         }
+    }
+
+    /** Returns what became of the row. Only this step still has its values, so it speaks for the later ones. */
+    private String passOn(RowData rest, String problem) throws Exception {
+        List<String> outer = REFUSALS.get();
+        List<String> refusals = new ArrayList<>();
+        REFUSALS.set(refusals);
+        try {
+            operator.processElement(new StreamRecord<>(rest));
+        } finally {
+            REFUSALS.set(outer);
+        }
+        return refusals.isEmpty()
+                ? "It went on with NULL for what did not fit. " + problem
+                : problem + " With NULL in its place, the row was left out. " + String.join(" ", refusals);
     }
 
     @Override
@@ -112,7 +136,7 @@ final class GuardedStep extends SqlStep {
     }
 
     /** The cause may quote the row, so the log has neither. */
-    private void report(Object row, Exception cause, String outcome) throws Exception {
+    private void report(Object row, String outcome) throws Exception {
         RuntimeContext context = ((AbstractStreamOperator<?>) operator).getRuntimeContext();
         if (unfit == null) {
             unfit = context.getMetricGroup().addGroup("memory").counter("table.unfit_rows");
@@ -129,13 +153,11 @@ final class GuardedStep extends SqlStep {
             converter.open(context.getUserCodeClassLoader());
             record = RowJson.of(converter.toExternal(row));
         }
-        // Flink goes on to recommend an option that would drop such rows unseen.
-        String problem = String.valueOf(cause.getMessage()).split(" You can set job configuration")[0];
         String failure =
                 "{\"key\":null,\"record\":%s,\"timestamp\":null,\"error\":%s,\"traceback\":%s}"
                         .formatted(
                                 record,
-                                RowJson.of("A table cannot take this row. " + outcome + " " + problem),
+                                RowJson.of("A table cannot take this row. " + outcome),
                                 RowJson.of(description));
         output.collect(failures, new StreamRecord<>(failure.getBytes(StandardCharsets.UTF_8)));
     }
