@@ -148,6 +148,8 @@ class Broker:
     JAAS = (
         'org.apache.kafka.common.security.plain.PlainLoginModule required username="ada" password="sesame";'
     )
+    #: That of a second user, `bo`.
+    ODD_PASSWORD = r"""a"b\n'c $0;"""
     #: As a job file gives them.
     PROPERTIES = (
         ("security.protocol", "SASL_PLAINTEXT"),
@@ -157,6 +159,9 @@ class Broker:
 
     def __init__(self, folder):
         self.address, controller = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
+        # It is escaped for JAAS, and again for the file.
+        odd = json.dumps(self.ODD_PASSWORD).replace("\\", "\\\\")
+        users = f'{self.JAAS[:-1]} user_ada="sesame" user_bo={odd};'
         settings = {
             "process.roles": "broker,controller",
             "node.id": 1,
@@ -167,7 +172,7 @@ class Broker:
             "inter.broker.listener.name": "CLIENT",
             "sasl.enabled.mechanisms": "PLAIN",
             "sasl.mechanism.inter.broker.protocol": "PLAIN",
-            "listener.name.client.plain.sasl.jaas.config": self.JAAS[:-1] + ' user_ada="sesame";',
+            "listener.name.client.plain.sasl.jaas.config": users,
             "log.dirs": folder / "data",
             "auto.create.topics.enable": "false",
             "offsets.topic.replication.factor": 1,

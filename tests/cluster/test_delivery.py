@@ -130,6 +130,21 @@ def test_a_table_on_kafka_is_given_nothing_too_large_for_its_topic(broker, job):
     assert sorted(record.get("bad") or record["value"] for record in failed) == ['"' * 9_000, "x" * 30_000]
 
 
+def test_a_password_in_a_login_may_have_any_character(broker, job):
+    job.on_kafka(broker)
+    job.settings = FREQUENT
+    login = Broker.JAAS.replace("ada", "bo").replace("sesame", "${WORD}")
+    job.sections["source"]["kafka"]["bounded"] = True
+    job.sections["source"]["kafka"]["properties"]["sasl.jaas.config"] = login
+    job.sections["sink"] = table(broker, job.output, login)
+    job.send(records([0], ["ada"]))
+
+    result = command("run", job.write(), WORD=Broker.ODD_PASSWORD)
+
+    assert result.returncode == 0, result.stderr
+    assert numbers(job) == [0]
+
+
 def write_with(job, properties, kind="kafka"):
     job.sections["sink"] = (
         table(job.broker, job.output, **properties)

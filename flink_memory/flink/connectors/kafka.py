@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
@@ -28,6 +28,9 @@ _SHADED = "org.apache.flink.kafka.shaded."
 _KAFKA_CLASS = re.compile(r"((?:^|[,;])\s*)(?=org\.apache\.kafka\.)")
 _CONSUMER = {"isolation.level": "read_committed", "enable.metrics.push": "false"}
 _PROVIDER = "flink-memory"
+#: The start of a JAAS login, up to a place that is not inside a quoted value.
+_OUTSIDE_QUOTES = re.compile(r"""(?:[^"']|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')*""")
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "'": r"\'", "\n": r"\n", "\r": r"\r"})
 _PROBE_MILLIS = 10_000
 
 
@@ -149,7 +152,7 @@ def admin(env: StreamExecutionEnvironment, endpoint: KafkaSource | KafkaSink) ->
     """Kafka's Java `AdminClient`, whose failures become our errors."""
     with_connector(env)
     try:
-        properties = _shaded(secrets.filled(endpoint.properties))
+        properties = _resolved(endpoint.properties, _secret)
     except ConfigError as error:
         raise UnreachableError(f"Kafka cannot be tried from here. {error}") from None
     jvm, servers = get_gateway().jvm, endpoint.bootstrap_servers
@@ -196,16 +199,27 @@ def with_connector(env: StreamExecutionEnvironment) -> Any:
 
 def client_properties(given: dict[str, str]) -> dict[str, str]:
     """Secrets become references to `KafkaSecrets.java`, which each of Kafka's clients asks as it starts."""
-
-    def reference(found: re.Match[str]) -> str:
-        return found[0][1:] if found[1] else f"${{{_PROVIDER}:{found[2]}}}"
-
-    properties = _shaded({key: secrets.REFERENCE.sub(reference, value) for key, value in given.items()})
+    properties = _resolved(given, lambda name, quoted: f"${{{_PROVIDER}:{'quoted:' * quoted}{name}}}")
     if secrets.named_in(given):
         properties["config.providers"] = ",".join(filter(None, [given.get("config.providers"), _PROVIDER]))
         properties[f"config.providers.{_PROVIDER}.class"] = "io.flinkmemory.runtime.KafkaSecrets"
     return properties
 
 
-def _shaded(properties: dict[str, str]) -> dict[str, str]:
-    return {key: _KAFKA_CLASS.sub(rf"\1{_SHADED}", value) for key, value in properties.items()}
+def _resolved(given: dict[str, str], secret: Callable[[str, bool], str]) -> dict[str, str]:
+    """`secret` takes a secret's name, and whether it stands between the quotes of a JAAS login."""
+
+    def resolve(key: str, value: str) -> str:
+        def replacement(found: re.Match[str]) -> str:
+            quoted = key.endswith("jaas.config") and not _OUTSIDE_QUOTES.fullmatch(value, 0, found.start())
+            return found[0][1:] if found[1] else secret(found[2], quoted)
+
+        return _KAFKA_CLASS.sub(rf"\1{_SHADED}", secrets.REFERENCE.sub(replacement, value))
+
+    return {key: resolve(key, value) for key, value in given.items()}
+
+
+def _secret(name: str, quoted: bool) -> str:
+    """As `KafkaSecrets.java` gives it."""
+    secret: str = secrets.filled(f"${{secret:{name}}}")
+    return secret.translate(_ESCAPES) if quoted else secret

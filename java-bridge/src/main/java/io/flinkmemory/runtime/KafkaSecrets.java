@@ -17,11 +17,17 @@ public final class KafkaSecrets implements ConfigProvider {
     /** Kafka makes one for each client. */
     public KafkaSecrets() {}
 
+    /** The path {@code quoted} is for a secret between the quotes of a JAAS login. */
     @Override
     public ConfigData get(String path, Set<String> names) {
         Map<String, String> secrets = new HashMap<>();
         for (String name : names) {
-            secrets.put(name, KAFKA_CLASS.matcher(Secrets.read(name)).replaceFirst(KafkaTopics.SHADED));
+            String secret = Secrets.read(name);
+            secrets.put(
+                    name,
+                    "quoted".equals(path)
+                            ? secret.replaceAll("[\\\\\"']", "\\\\$0").replace("\n", "\\n").replace("\r", "\\r")
+                            : KAFKA_CLASS.matcher(secret).replaceFirst(KafkaTopics.SHADED));
         }
         return new ConfigData(secrets);
     }
