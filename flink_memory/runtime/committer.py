@@ -162,6 +162,7 @@ class Committer:
     async def announce(self, through: int, checkpoint: int, report: bytes) -> None:
         """From here until `commit`, only a restore can tell which sinks have the checkpoint's outputs."""
         if (place := self._place) and (self._journal.through(through) or place.has_moved(report)):
+            await self._with_retries(self._fence)
             await self._with_retries(lambda: place.announce(checkpoint))
 
     async def commit(self, through: int, checkpoint: int, *, durable: bool, report: bytes = b"") -> None:

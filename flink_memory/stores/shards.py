@@ -74,7 +74,7 @@ class Shards:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
             raise StoreInUseError(
-                f"Another process holds the embedded store at {self.path}. Stop the job that holds it, "
+                f"Another process holds the embedded store at {self.path}. Stop that job or script, "
                 "or use a store on a server (`url` instead of `path`), which many processes can share."
             ) from None
         try:

@@ -143,3 +143,16 @@ def test_what_a_job_erased_stays_erased_after_tombstone_ttl(job, clock):
     assert all(point.body for point in points(job))
     job("import", "-", input=backup, code=exits.BAD_INPUT)
     assert "vegetarian" not in job("export").stdout
+
+
+@pytest.mark.parametrize("erase", [erase_a_fact, lambda memory: memory.delete_memory_set("profile")])
+def test_an_erasure_holds_in_the_store_that_the_memory_has_moved_to(job, empty, erase):
+    backup = job("export").stdout
+    with job.client() as client:
+        erase(client.for_key("priya"))
+    empty("import", "-", input=job("export").stdout)
+    moved = empty("export").stdout.splitlines()[1:]
+    empty("import", "-", input=backup, code=exits.BAD_INPUT)
+    assert sorted(empty("export").stdout.splitlines()[1:]) == sorted(moved)
+    empty("import", "-", "--maybe-erased", input=backup)
+    assert "vegetarian" in empty("export").stdout

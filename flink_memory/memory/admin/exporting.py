@@ -60,6 +60,21 @@ _SORTED_IN_MEMORY = 256
 
 
 @dataclass(frozen=True)
+class Export:
+    """What a file's first line says."""
+
+    job: str = ""
+    #: When the file was written.
+    at: int = NEVER
+    #: Whether a job had read input into the memory, and whether the file has all of its keys.
+    from_job: bool = False
+    whole: bool = False
+
+
+_UNKNOWN = Export()
+
+
+@dataclass(frozen=True)
 class ExportedSet:
     #: The canonical key, or None for a shared set.
     key: str | None
@@ -69,10 +84,7 @@ class ExportedSet:
     generation: int = 0
     key_generation: int = 0
     added: int = 0
-    #: When the file was written, if it says so.
-    exported_at: int = NEVER
-    #: Whether a job had read input into the memory.
-    from_job: bool = False
+    export: Export = _UNKNOWN
 
 
 @dataclass(slots=True)
@@ -100,7 +112,9 @@ async def export(
     """
     await heads.settle_all(engine.store)
     first = {"type": "export", "format": FORMAT, "job": engine.job, "exported_at": to_datetime(now)}
-    yield [first | {"from_job": await lineage.has_read_input(engine.store, engine.job)}]
+    yield [
+        first | {"from_job": await lineage.has_read_input(engine.store, engine.job), "whole": keys is None}
+    ]
     async for found in _cutoffs(engine, now, keys, tenant):
         yield list(map(_cutoff_line, found))
     sets = memories = 0
@@ -201,8 +215,10 @@ _Hash = Annotated[str, pydantic.Field(pattern="^[0-9a-f]{32}$")]
 
 
 class _FirstLine(pydantic.BaseModel):
+    job: str = ""
     exported_at: datetime | None = None
-    from_job: bool
+    from_job: bool = True
+    whole: bool = False
 
 
 class _CutoffLine(pydantic.BaseModel, extra="forbid"):
@@ -249,7 +265,7 @@ class LineReader:
         #: Whether an `export` line has been read, and its `end` line has not.
         self.open = False
         self._set: ExportedSet | None = None
-        self._exported_at, self._from_job = NEVER, True
+        self._export = _UNKNOWN
 
     def read(self, line: Mapping[str, Any]) -> ExportedRecord | Cutoff | None:
         kind = line.get("type")
@@ -260,19 +276,16 @@ class LineReader:
                 raise InputError(
                     f"Its format is not 1 to {FORMAT}. If a later release wrote it, upgrade to that."
                 )
-            first = _checked(
-                _FirstLine, {"exported_at": line.get("exported_at"), "from_job": line.get("from_job", True)}
-            )
-            written, self._from_job = first["exported_at"], first["from_job"]
-            self.open, self._exported_at = True, to_micros(written) if written else NEVER
+            known = {name: line[name] for name in _FirstLine.model_fields if name in line}
+            first = _FirstLine(**_checked(_FirstLine, known))
+            written = to_micros(first.exported_at) if first.exported_at else NEVER
+            self.open, self._export = True, Export(first.job, written, first.from_job, first.whole)
         elif kind == "cutoff":
-            return _read_cutoff(_checked(_CutoffLine, line), self._exported_at)
+            return _read_cutoff(_checked(_CutoffLine, line), self._export.at)
         elif kind == "end":
             self.open, self._set = False, None
         elif kind == "set":
-            self._set = _read_set(
-                _checked(_models()[0], line) | {"exported_at": self._exported_at, "from_job": self._from_job}
-            )
+            self._set = _read_set(_checked(_models()[0], line) | {"export": self._export})
             return ExportedRecord(self._set)
         elif kind == "memory":
             fields = _checked(_models()[1], line)

@@ -16,12 +16,12 @@ import orjson
 from flink_memory.errors import ConfigError, InputError
 from flink_memory.loop import wait
 from flink_memory.memory.admin.catalog import NOBODY
-from flink_memory.memory.admin.exporting import ExportedRecord, ExportedSet, LineReader
+from flink_memory.memory.admin.exporting import Export, ExportedRecord, ExportedSet, LineReader
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.storage import tombstones
 from flink_memory.memory.storage.changes import VersionStep
 from flink_memory.memory.storage.cutoffs import Cutoff, cutoff_id
-from flink_memory.memory.storage.ids import BOOKKEEPING, key_header_id, point_id
+from flink_memory.memory.storage.ids import BOOKKEEPING, key_header_id, owner_of, point_id
 from flink_memory.memory.storage.records import Record
 from flink_memory.memory.temporal import timeline
 from flink_memory.memory.txn import lineage
@@ -110,7 +110,8 @@ class Importer:
         self.counts = ImportCounts()
         self._engine = engine
         self._memory = AutocommitMemory(engine, lambda: to_datetime(now))
-        self._takes_maybe_erased = maybe_erased
+        self._now, self._takes_maybe_erased = now, maybe_erased
+        self._outdated: dict[Export, bool] = {}
 
     def run(
         self, exported: Iterable[ExportedRecord | Cutoff], progress: Callable[[], None] = lambda: None
@@ -145,8 +146,8 @@ class Importer:
         self.counts.cutoffs += len(cutoffs)
 
     async def _write(self, batch: list[ExportedRecord]) -> None:
-        if any(one.set.from_job for one in batch):
-            await self._engine.store.write([lineage.imported(self._engine.job)])
+        for export in dict.fromkeys(one.set.export for one in batch if one.set.export not in self._outdated):
+            self._outdated[export] = await self._note(export)
         by_key: defaultdict[str, _Groups] = defaultdict(lambda: defaultdict(list))
         for one in batch:
             if (key := one.set.key) is not None:
@@ -162,6 +163,18 @@ class Importer:
                 raise result
             for name, count in result.items():
                 setattr(self.counts, name, getattr(self.counts, name) + count)
+
+    async def _note(self, export: Export) -> bool:
+        """Returns whether a later export of that job was imported. What that one lacked was erased."""
+        job, store = self._engine.job, self._engine.store
+        latest_id = point_id("latest export", job, export.job)
+        if export.from_job:
+            await store.write([lineage.imported(job)])
+        if export.whole and export.at > 0:
+            await store.write(
+                [Point(latest_id, min(export.at, self._now), BOOKKEEPING, owner_of(job, None), "{}")]
+            )
+        return any(latest.version > export.at for latest in await store.get([latest_id]))
 
     async def _write_key(self, key: str, groups: _Groups) -> Counter[str]:
         session = self._memory.session(key, flushes=False)
@@ -186,11 +199,14 @@ class Importer:
         ref = SetRef(exported.name, wanted, exported.key is None, masks=(mask,) if mask else ())
         open_set = await OpenSet.open(tx, ref)
         if not (
-            (await tx.cutoff()).forgotten_at <= exported.exported_at
+            (await tx.cutoff()).forgotten_at <= exported.export.at
             and await self._unerased(tx, key_header_id(tx.owner), key_generation, open_set.key_generation)
             and await self._unerased(tx, open_set.header_id, exported.generation, open_set.header.generation)
         ):
             return ["erased"] * len(memories)
+        is_outdated = self._outdated[exported.export] and not self._takes_maybe_erased
+        if is_outdated and not open_set.exists:
+            return ["maybe_erased"] * len(memories)
         open_set.create()
         if not open_set.shared and open_set.header.added < exported.added:
             open_set.header.added = exported.added - 1
@@ -198,9 +214,11 @@ class Importer:
         related = {i for _, r in memories for i in (r.id, r.revision_of, *r.sources[:1]) if i}
         held = await tx.get({open_set.point_id(i) for i in related}) if related else {}
         in_doubt = bool(memories and not self._takes_maybe_erased) and await tombstones.removed_since(
-            self._engine.store, open_set.scope, tx.owner, exported.exported_at
+            self._engine.store, open_set.scope, tx.owner, exported.export.at
         )
-        outcomes = [self._save(open_set, one, record, held, in_doubt) for one, record in memories]
+        outcomes = [
+            self._save(open_set, one, record, held, in_doubt or is_outdated) for one, record in memories
+        ]
         open_set.close()
         return outcomes
 
