@@ -81,8 +81,10 @@ def store(plan: Plan, resources: Resources) -> str:
     """Opens the store, and creates nothing. Returns a few words on its state."""
     if not plan.options.has_memory:
         return "none: the agent has no long-term memory"
-    info = _store_info(build_engine(plan, resources, "", Metrics()))
-    return f"made with {info.embedding_model}" if info else "empty: the job will create it"
+    if info := _store_info(engine := build_engine(plan, resources, "", Metrics())):
+        return f"made with {info.embedding_model}"
+    wait(engine.store.check_creatable())
+    return "empty: the job will create it"
 
 
 def _store_info(engine: Engine) -> StoreInfo | None:

@@ -80,6 +80,9 @@ class VectorStore(ABC):
             `info`, or what another caller created, if that one was first.
         """
 
+    async def check_creatable(self) -> None:  # noqa: B027
+        """Raise `StoreError` if `create` is sure to fail, and create nothing. `check` asks this."""
+
     @abstractmethod
     async def get(self, ids: Collection[str], *, whole: bool = False) -> list[Point]:
         """Read points by their ids.

@@ -34,6 +34,9 @@ class Checked(VectorStore):
         self._info = await self.store.create(info)
         return self._info
 
+    async def check_creatable(self) -> None:
+        await self.store.check_creatable()
+
     async def get(self, ids: Collection[str], *, whole: bool = False) -> list[Point]:
         self._live()
         return await self.store.get(possible, whole=whole) if (possible := possible_ids(ids)) else []

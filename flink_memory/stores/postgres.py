@@ -30,6 +30,7 @@ _REMOVED_AT_ONCE = 2048
 _MASK_BITS = 63
 #: The SQLSTATEs of creating what exists, or what another session has just created.
 _EXISTS = ("42P07", "42710", "23505")
+_NO_SCHEMA = "3F000"
 _PGVECTOR = "(SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector')"
 _FACTS = """SELECT json_build_array(
     current_setting('server_version_num')::integer / 10000,
@@ -145,19 +146,28 @@ class PostgresStore(RemoteStore[tuple[str, Sequence[bytes]]]):
         if await self._info_of(generation):
             return False
         if not self._pgvector:
-            try:
-                await self._define("CREATE EXTENSION IF NOT EXISTS vector")
-            except StoreError as error:
-                if getattr(error, "state", None) != "42501":
-                    raise
-                raise StoreError(
-                    f"{self.server} has pgvector, but this user may not switch it on. Have an administrator "
-                    "run this in that database: CREATE EXTENSION vector"
-                ) from None
+            await self._switch_on_pgvector()
             await self._info_of(generation)
         table = self._table(generation)
         definition = sql.definition(table, self._pgvector, info.dimensions)
         return await self._define(*definition, f"COMMENT ON TABLE {table} IS {_comment(info)}")
+
+    async def check_creatable(self) -> None:
+        """Only trying tells what a hosted service lets its users do."""
+        if not self._pgvector:
+            await self.retried(self._switch_on_pgvector, "ROLLBACK")
+        await self.retried(self._define, f"CREATE TABLE {self._table(0)} ()", "ROLLBACK")
+
+    async def _switch_on_pgvector(self, *then: str) -> None:
+        try:
+            await self._define("CREATE EXTENSION IF NOT EXISTS vector", *then)
+        except StoreError as error:
+            if getattr(error, "state", None) != "42501":
+                raise
+            raise StoreError(
+                f"{self.server} has pgvector, but this user may not switch it on. Have an administrator "
+                "run this in that database: CREATE EXTENSION vector"
+            ) from None
 
     async def switch(self, generation: int, *, replace: bool) -> None:
         if (info := await self._info_of(generation)) is None:
@@ -199,6 +209,10 @@ class PostgresStore(RemoteStore[tuple[str, Sequence[bytes]]]):
         except StoreError as error:
             if getattr(error, "state", None) in _EXISTS:
                 return False
+            if getattr(error, "state", None) == _NO_SCHEMA:
+                raise StoreError(
+                    f"At {self.url}, the schema {self._schema} does not exist. Create it, or change `table`."
+                ) from None
             raise
         return True
 

@@ -187,6 +187,24 @@ def test_a_plain_user_is_told_what_to_ask_for_and_keeps_its_rights_through_a_reb
     assert list(wait(store.nearest(unit(1), Scope("s"), 5))) == [id_of(1)]
 
 
+def test_a_check_says_what_creating_would_meet_and_creates_nothing(url, closing):
+    def check(url, **options):
+        store = closing(postgres.PostgresStore(url, **options))
+        assert wait(store.open()) is None
+        wait(store.check_creatable())
+
+    with one_line(StoreError, "CREATE EXTENSION vector"):
+        check(as_ada(url))
+    with one_line(StoreError, "does not exist. Create it"):
+        check(url, table="nowhere.memory")
+    check(url)
+    assert not execute(url, "SELECT 1 FROM pg_extension WHERE extname = 'vector'")
+    assert not execute(url, "SELECT 1 FROM pg_class WHERE relname LIKE 'flink_memory%'")
+    execute(url, "CREATE EXTENSION vector")
+    with one_line(StoreError, "permission denied for schema public.* Grant"):
+        check(as_ada(url))
+
+
 @pytest.mark.parametrize("name", ["flink_memory", "flink_memory__0"])
 def test_a_foreign_table_is_refused_and_left_alone(url, created, name):
     execute(url, f"CREATE TABLE {name} AS SELECT 7 AS n")

@@ -59,7 +59,7 @@ def check_order(order, calls, kind):
         assert own[name].get("ended", math.inf) >= latest
 
 
-@pytest.mark.parametrize("store", ["postgres", "elasticsearch", "opensearch"])
+@pytest.mark.parametrize("store", ["postgres", "elasticsearch", "opensearch", "qdrant_server"])
 def test_four_processes_that_are_killed_leave_what_one_would(store, tmp_path):
     dice, job = random.Random(SEED), tmp_path / "job.yaml"
     with stores.fresh(store, tmp_path) as entry:

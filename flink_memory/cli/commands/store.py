@@ -222,7 +222,7 @@ def reindex(
 def purge(where: options.MemoryOptions, yes: options.Yes = False, json: options.Json = False) -> None:
     """Remove erased and expired text from the store's files.
 
-    Stop every job that uses the store first. If this is interrupted, the store stays as it was.
+    Stop the jobs of an embedded store first. If this is interrupted, the store stays as it was.
 
     \b
     Example:
