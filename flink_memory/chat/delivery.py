@@ -39,8 +39,12 @@ class Delivery:
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def let_go(self, history: History) -> None:
-        if self._name and await history.documents.read("claim", self._block) == self._name:
+        if self._name and await self._claimant(history) == self._name:
             history.documents.write("claim", self._block, data=None)
+
+    async def _claimant(self, history: History) -> str | None:
+        claim = await history.documents.read("claim", self._block)
+        return claim and claim["by"]
 
     async def _go_on(self, history: History) -> list[Entry] | None:
         given = {(entry.at, entry.stored) for entry in self.given}
@@ -52,10 +56,12 @@ class Delivery:
                 given = set()
                 continue
             if self._name:
-                if await history.documents.read("claim", self._block) not in (None, self._name):
+                if await self._claimant(history) not in (None, self._name):
                     return None
-                expires = self._session.now + CLAIM
-                history.documents.write("claim", self._block, data=self._name, expires=expires)
+                until = self._session.now + CLAIM
+                history.documents.write(
+                    "claim", self._block, data={"by": self._name, "until": until}, expires=until
+                )
             return entries
         await self.let_go(history)
         return []

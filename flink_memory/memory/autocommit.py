@@ -6,17 +6,17 @@ import asyncio
 import functools
 import logging
 import os
-import random
+import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from datetime import datetime
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from flink_memory.batching import Batcher
-from flink_memory.errors import ModelError, RunClosedError, StoreUnavailableError
+from flink_memory.errors import ModelError, RunClosedError, StoreError, StoreUnavailableError
 from flink_memory.loop import LOOP, after_fork
 from flink_memory.memory.storage.ids import owner_of
 from flink_memory.memory.txn import heads
@@ -35,8 +35,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-#: In seconds: how long a call tries to take its place in its key's order, and how it pauses after a loss.
-_PATIENCE, _FIRST_PAUSE, _LONGEST_PAUSE = 60, 0.001, 0.05
+#: For how many seconds a call tries to take its place in its key's order.
+_PATIENCE = 60
 #: After so many seconds, a writer looks at the head and the fence again before it bids.
 _FRESH = 0.25
 #: The transactions that the operations of this task join.
@@ -166,24 +166,27 @@ class AutocommitSession:
                     return result
             store, owner = self.engine.store, owner_of(self.engine.job, self.key)
             vectors: dict[str, Vector] = {}
-            deadline, pause = LOOP.time() + _PATIENCE, _FIRST_PAUSE
+            deadline, nonce, losses = LOOP.time() + _PATIENCE, secrets.token_hex(8), 0
             while LOOP.time() < deadline:
                 # The head is read by itself, so that all else is at least as new.
-                began, (base, fence) = LOOP.time(), await heads.settled(store, owner)
-                (tx := self._begin()).vectors = vectors
+                base, fence = await heads.settled(store, owner, nonce)
+                began, tx = LOOP.time(), self._begin()
+                tx.vectors = vectors
                 result, entry = await self._attempt(tx, work)
                 if entry and not self._memory.may_commit():
                     return result
-                if entry is None or LOOP.time() - began > _FRESH:
+                is_current = True
+                if entry is None or losses or LOOP.time() - began > _FRESH:
                     found, fence = await heads.read(store, [owner])
-                    if found[owner].version != base.version:
-                        continue
-                if entry is None or await self._place(tx, entry, base, fence):
+                    is_current = found[owner].version == base.version
+                if is_current and (entry is None or await self._place(tx, entry, nonce, base, fence)):
                     self._memory.note_work(self.key, tx.tasks, tx.timers)
                     if entry and self._flushes:
                         await store.flush()
                     return result
-                await asyncio.sleep(random.uniform(0, pause := min(2 * pause, _LONGEST_PAUSE)))
+                if (losses := losses + 1) > 1 and not fence.stands:
+                    with suppress(StoreError):  # A client that only reads may have no right to ask.
+                        await heads.ask_for_turn(store, owner, nonce, losses * (LOOP.time() - began + 0.01))
         raise StoreUnavailableError(
             f"Other processes have kept writing this key for {_PATIENCE} s, so nothing was stored. Try again."
         )
@@ -196,10 +199,12 @@ class AutocommitSession:
             tx.abandon()
             _UNDER_WAY.reset(token)
 
-    async def _place(self, tx: Transaction, entry: Entry, base: Head, fence: Fence) -> bool:
+    async def _place(self, tx: Transaction, entry: Entry, nonce: str, base: Head, fence: Fence) -> bool:
         fence.check_writing(self.engine)
         self.engine.check(entry.changes)  # In the head, a change that no store takes would block its key.
-        bid = Bid(self.engine, base, entry, tx.found_generation, time.time_ns() // 1000 if tx.tells else None)
+        bid = Bid(
+            self.engine, base, entry, nonce, tx.found_generation, time.time_ns() // 1000 if tx.tells else None
+        )
         if isinstance(verdict := await self._memory.bids.ask(bid), Exception):
             raise verdict
         return verdict

@@ -3,12 +3,17 @@
 Each key has a *head*. A client that has read version n writes version n + 1, with its whole change. The store
 keeps one such write, and reading the head back tells whose. From then on the change is certain: whoever meets
 it applies it with `commit`, and clears it from the head with version n + 2.
+
+A quick writer would beat a slow one every time, so one that keeps losing asks for a *turn*, which the others
+wait out. That is only a courtesy: the order does not rest on it.
 """
 
 from __future__ import annotations
 
+import asyncio
 import os
 import secrets
+import time
 from base64 import b64decode, b64encode
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,6 +37,8 @@ UNFINISHED, PART = Tagged({"unfinished"}), Tagged({"part"})
 _PART_CHARACTERS = 1 << 20
 #: How many clients' last writes a head names. A winner finds its own there after others have followed.
 _WRITERS = 32
+#: In seconds: the longest turn, and the pause between two looks at one.
+_LONGEST_TURN, _PAUSE = 5.0, 0.002
 _FOR_VERSION = "for_version"
 _PROCESS = secrets.token_hex(8)
 
@@ -77,17 +84,17 @@ class Head:
         return replace(self, version=self.version + 1, change="", parts=0)
 
     def part_ids(self) -> list[str]:
-        return [point_id("part", self.owner, self.writes[0].nonce, number) for number in range(self.parts)]
+        return [point_id("part", self.owner, *self.writes[0], number) for number in range(self.parts)]
 
 
 class Bid:
     """A change, and the head that would make it the one after `base`. A `forget` takes its parts too."""
 
     def __init__(
-        self, engine: Engine, base: Head, entry: Entry, key_generation: int, told_at: int | None
+        self, engine: Engine, base: Head, entry: Entry, nonce: str, key_generation: int, told_at: int | None
     ) -> None:
         writer = digest(_PROCESS, os.getpid(), id(engine), size=6)
-        self.entry, self.write = entry, Write(writer, secrets.token_hex(8), base.version + 1)
+        self.entry, self.write = entry, Write(writer, nonce, base.version + 1)
         others = [write for write in base.writes if write.writer != writer][: _WRITERS - 1]
         told_at = base.told_at if told_at is None else told_at
         self.head = head = Head(base.owner, base.version + 1, [self.write, *others], told_at)
@@ -117,13 +124,34 @@ async def read(store: VectorStore, owners: Collection[str]) -> tuple[dict[str, H
     return {o: Head.read(o, found.get(head_id(o))) for o in owners}, Fence.read(found.get(FENCE_ID))
 
 
-async def settled(store: VectorStore, owner: str) -> tuple[Head, Fence]:
-    """The key's head, once all the writes that it names are in the store."""
-    heads, fence = await read(store, [owner])
-    if not heads[owner].is_unfinished:
-        return heads[owner], fence
-    await finish(store, heads[owner], fence)
-    return heads[owner].cleared(), fence
+async def settled(store: VectorStore, owner: str, nonce: str | None = None) -> tuple[Head, Fence]:
+    """The key's head, once all the writes that it names are in the store.
+
+    A call that is to bid gives its `nonce`, and first waits for any other call's turn to end.
+    """
+    ids, longest = [head_id(owner), FENCE_ID, _turn_id(owner)], time.time() + _LONGEST_TURN
+    while True:
+        found = {point.id: point for point in await store.get(ids)}
+        head, fence = Head.read(owner, found.get(ids[0])), Fence.read(found.get(FENCE_ID))
+        turn = orjson.loads(found[ids[2]].body) if nonce and ids[2] in found else {"until": 0, "nonce": nonce}
+        if time.time() > min(turn["until"], longest) or turn["nonce"] in (
+            nonce,
+            *(w.nonce for w in head.writes),
+        ):
+            break
+        await asyncio.sleep(_PAUSE)
+    if head.is_unfinished:
+        await finish(store, head, fence)
+    return head.cleared() if head.is_unfinished else head, fence
+
+
+async def ask_for_turn(store: VectorStore, owner: str, nonce: str, seconds: float) -> None:
+    body = orjson.dumps({"nonce": nonce, "until": time.time() + min(seconds, _LONGEST_TURN)}).decode()
+    await store.write([Point(_turn_id(owner), time.time_ns() // 1000, BOOKKEEPING, owner, body)])
+
+
+def _turn_id(owner: str) -> str:
+    return point_id("turn", owner)
 
 
 async def settle_all(store: VectorStore) -> None:

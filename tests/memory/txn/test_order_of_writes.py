@@ -83,8 +83,8 @@ def connect(monkeypatch):
     monkeypatch.setattr(chat, "_LOCKS", NoLocks())
     monkeypatch.setattr(rebuilding, "GRACE", 0)
     with Lease(), ExitStack() as clients:
-        yield lambda store, embedder=None, model=None: clients.enter_context(
-            MemoryClient(store, embedder or Counting(), model)
+        yield lambda store, embedder=None, model=None, **options: clients.enter_context(
+            MemoryClient(store, embedder or Counting(), model, **options)
         )
 
 
@@ -118,6 +118,46 @@ def test_an_idempotency_key_adds_once_among_rivals(connect, seed):
     sets = [notes_of(connect(store)) for _ in range(3)]
     first, *others = together(*(one.aadd(["a", "b"], idempotency_key="once") for one in sets))
     assert others == [first, first] and values(sets[0].get()) == ["a", "b"]
+
+
+def test_a_quick_writer_does_not_starve_a_slow_one(connect, monkeypatch):
+    monkeypatch.setattr(autocommit, "_PATIENCE", 20)
+    store, far = Server(), Server()
+    quick = notes_of(connect(store))
+    far._points, far._info, far.pause = store._points, store._info, lambda: asyncio.sleep(0.002)
+    slow, done = notes_of(connect(far)), asyncio.Event()
+
+    async def hurry():
+        while not done.is_set():
+            await quick.aadd("quick")
+
+    async def plod():
+        try:
+            for _ in range(3):
+                await slow.aadd("slow")
+        finally:
+            done.set()
+
+    together(hurry(), plod())
+    assert values(slow.get()).count("slow") == 3
+
+
+def test_a_claim_on_a_block_is_renewed_with_each_batch(connect, clock):
+    store, given = Server(), []
+
+    class Slow(Tally):
+        async def _aput(self, messages):
+            given.append(messages[-1].content)
+            clock.advance(seconds=40)
+            if len(given) < 3:
+                await other.aput_messages([f"batch {len(given)} " * 40, f"last {len(given)}"])
+
+    first, other = (
+        connect(store, clock=clock).for_key("ada").chat_memory(token_limit=40, memory_blocks=[Slow()])
+        for _ in range(2)
+    )
+    first.put_messages(["start " * 80, "last"])
+    assert [text[:7] for text in given] == ["start s", "batch 1", "batch 2"]
 
 
 class Tally(BaseMemoryBlock[str]):
