@@ -297,3 +297,19 @@ def test_one_input_runs_once_at_a_time_and_is_dropped_only_when_the_store_needs_
     assert checkpoint.exists()
     folder.drop_outdated(list)
     assert not checkpoint.exists()
+
+
+@pytest.mark.flink
+@pytest.mark.parametrize("source", ["files", "table"])
+def test_a_job_goes_on_in_the_store_that_its_memory_has_moved_to(project, source):
+    read_as_table(project)
+    if source == "files":
+        (project.folder / "job.yaml").write_text(JOB.replace("notes.jsonl", "in"))
+    assert project.run()[1] == project.start("-o", "moved.jsonl", command="export").wait() == 0
+    shutil.rmtree(project.folder / "store")
+    assert project.start("moved.jsonl", command="import").wait() == 0
+    later = [{"user": "ada", "n": 8, "text": "later"}]
+    project.write(later, "in/second.json")
+    said, code = project.run()
+    assert (code, "Finished 1 record:" in said) == (0, True), said
+    assert project.outputs() == project.notes() == texts(NOTES + later)

@@ -14,6 +14,7 @@ from enum import Enum
 from pathlib import Path
 from typing import IO, Annotated, TextIO
 
+import orjson
 from typer import Argument, Option
 
 from flink_memory.cli import lookup, options
@@ -24,6 +25,8 @@ from flink_memory.loop import wait
 from flink_memory.memory.admin import catalog, exporting, importing, maintenance
 from flink_memory.memory.admin.mem0 import Mem0Reader
 from flink_memory.memory.types.times import to_micros, utc_now
+from flink_memory.runtime.standing import moving
+from flink_memory.runtime.standing.standing import Standing
 from flink_memory.stores.filters import All
 
 _MEM0 = "From Mem0"
@@ -58,8 +61,11 @@ def export(
         whose = lookup.find_keys(memory, key, tenant, key_type)
 
         async def write(done: Callable[[int], None]) -> exporting.Line:
-            sets = 0
+            sets, standing = 0, await Standing.load(engine.store, engine.job)
             async for lines in exporting.export(engine, to_micros(utc_now()), whose, tenant):
+                if whose is None and lines and lines[0]["type"] == "end":
+                    async for line in moving.lines(engine.store, engine.job, standing):
+                        file.write(json_bytes(line))
                 file.write(b"".join(map(json_bytes, lines)))
                 if lines and lines[0]["type"] == "set":
                     done(sets := sets + 1)
@@ -132,10 +138,17 @@ def import_(
     """
     for_mem0 = set_name is not None or key_from or key_type not in (None, options.KeyKind.TEXT)
     now = to_micros(utc_now())
-    with JobMemory(where) as target, _source(file) as (text, size):
+    with JobMemory(where) as target, _source(file) as (text, size), tempfile.TemporaryFile() as positions:
+
+        def hold_back(line: exporting.Line) -> None:
+            """It is true only once all the memories are in the store."""
+            moving.check(line)
+            positions.write(json_bytes(line))
+
         mem0 = Mem0Reader(target.engine, now, set_name, key_from.value if key_from else None)
         mem0.key_of = lambda given: catalog.key_from(given, (key_type or options.KeyKind.TEXT).value)
-        exported = importing.read(text, "Standard input" if str(file) == "-" else str(file), mem0.read)
+        name = "Standard input" if str(file) == "-" else str(file)
+        exported = importing.read(text, name, mem0.read, hold_back)
         # A file that is wrong from its start leaves no new store behind.
         first = list(itertools.islice(exported, 1))
         foreign = any(isinstance(one, exporting.ExportedRecord) and one.foreign for one in first)
@@ -153,6 +166,9 @@ def import_(
                 )
         except InputError as error:
             raise InputError(f"{error}\nAll before that is imported, and a second run skips it.") from None
+        positions.seek(0)
+        wait(moving.adopt(target.engine.store, target.engine.job, map(orjson.loads, positions)))
+        wait(target.engine.store.flush())
     counts = importer.counts
     if json:
         json_line(asdict(counts))
@@ -222,7 +238,7 @@ def reindex(
 def purge(where: options.MemoryOptions, yes: options.Yes = False, json: options.Json = False) -> None:
     """Remove erased and expired text from the store's files.
 
-    Stop the jobs of an embedded store first. If this is interrupted, the store stays as it was.
+    Stop every job that uses the store first. If this is interrupted, the store stays as it was.
 
     \b
     Example:

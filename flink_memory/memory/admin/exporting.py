@@ -1,7 +1,7 @@
 """The export format: JSON Lines that hold all of a job's memory, and nothing erased or expired.
 
-A file is one `export` line, the `cutoff` lines, each `set` line followed by its `memory` lines, and an `end`
-line. It holds no vectors, so it fits a store with any embedding model.
+A file is one `export` line, the `cutoff` lines, each `set` line followed by its `memory` lines, any `read`
+lines, and an `end` line. It holds no vectors, so it fits a store with any embedding model.
 """
 
 from __future__ import annotations
@@ -294,7 +294,7 @@ class LineReader:
                 raise InputError("A memory must come under the `set` line with the same key and set.")
             return _read_memory(self._set, fields)
         else:
-            raise InputError("Its type is none of export, cutoff, set, memory and end.")
+            raise InputError("Its type is none of export, cutoff, set, memory, read and end.")
         return None
 
 

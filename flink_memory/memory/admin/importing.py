@@ -16,7 +16,7 @@ import orjson
 from flink_memory.errors import ConfigError, InputError
 from flink_memory.loop import wait
 from flink_memory.memory.admin.catalog import NOBODY
-from flink_memory.memory.admin.exporting import Export, ExportedRecord, ExportedSet, LineReader
+from flink_memory.memory.admin.exporting import Export, ExportedRecord, ExportedSet, Line, LineReader
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.storage import tombstones
 from flink_memory.memory.storage.changes import VersionStep
@@ -59,15 +59,20 @@ class ImportCounts:
 
 
 def read(
-    file: TextIO, name: str, foreign: Callable[[Any], Iterable[ExportedRecord]]
+    file: TextIO,
+    name: str,
+    foreign: Callable[[Any], Iterable[ExportedRecord]],
+    position: Callable[[Line], None] = lambda line: None,
 ) -> Iterator[ExportedRecord | Cutoff]:
-    """What a file holds. `foreign` reads the JSON that is not a line of an export."""
+    """What a file holds. `foreign` reads the JSON that is not of an export, and `position` a `read` line."""
     lines, empty = LineReader(), True
     for number, value in _json_values(file, name):
         empty = False
         try:
             if not isinstance(value, dict) or not (lines.open or ("type" in value and "memory" not in value)):
                 yield from foreign(value)
+            elif lines.open and value.get("type") == "read":
+                position(value)
             elif exported := lines.read(value):
                 yield exported
         except (InputError, ConfigError) as error:

@@ -6,7 +6,7 @@ Numbers are big-endian. A byte string is its length and its bytes, and the lengt
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -103,7 +103,7 @@ class Request:
     written_at: int | None = None
     #: For a row of a table that ends: which one, and then what the store is to note of it.
     row: TableRow | None = None
-    mark: Change | None = None
+    marks: Sequence[Change] = ()
     #: For a `TIMER`, which one.
     timer: Task | None = None
 

@@ -163,9 +163,9 @@ class Runner:
 
     def _journaled(self, finished: Finished, request: Request, entry: Entry | None) -> Finished:
         """A table's row is marked as read even if it has left no memory."""
-        if request.mark and (engine := self._environment.engine):
+        if request.marks and (engine := self._environment.engine):
             entry = entry or Entry(owner_of(engine.job, request.key), [], [], [], engine.encoder.vectors_name)
-            entry.changes.append(request.mark)
+            entry.changes += request.marks
         if entry:
             finished.entry = entry.encode()
             finished.entry_number = self._environment.journal.append(entry)

@@ -6,6 +6,7 @@ store, which counts how often it has come and has run. The mark is committed wit
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +16,10 @@ from flink_memory.memory.storage.changes import Change
 from flink_memory.memory.storage.ids import owner_of, point_id
 from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.txn.journal import Journal
+from flink_memory.memory.types.hashing import digest
 from flink_memory.runtime.formats.wire import Request
+from flink_memory.stores.base import VectorStore
+from flink_memory.stores.filters import Scope
 
 
 class Reading(NamedTuple):
@@ -28,7 +32,9 @@ class Reading(NamedTuple):
 
 
 @dataclass
-class _Mark:
+class Mark:
+    #: A hash of the key and the row.
+    of: str
     #: The last reading that had the row, and how many such rows it has had.
     reading: int = 0
     met: int = 0
@@ -38,32 +44,54 @@ class _Mark:
     known: int = 0
     known_at: int = 0
 
-    def carry_over(self, reading: Reading, *, dated: bool) -> None:
-        """An undated row that had left the table is news when it returns, as a customer's old city is."""
-        if not dated and self.reading <= reading.whole:
-            self.ran = self.known = self.met if self.reading == reading.whole else 0
-        if self.reading < reading.first:
-            self.ran = 0
-        self.reading, self.met = reading.number, 0
+    def change(self, job: str, table: str, version: int) -> Change:
+        """The job owns it, so it names no key and outlasts a `forget`. No read of a key need hide it."""
+        scope, body = _scope(job, table), orjson.dumps(self).decode()
+        return Change(point_id(scope, self.of), version, scope, owner_of(job, None), body, fresh=True)
+
+
+def _scope(job: str, table: str) -> str:
+    return point_id("rows", job, table)
+
+
+async def stored(store: VectorStore, job: str, table: str) -> AsyncIterator[list[Mark]]:
+    async for page in store.scan(Scope(_scope(job, table))):
+        yield [Mark(**orjson.loads(point.body)) for point in page]
 
 
 async def was_read(engine: Engine, journal: Journal, reading: Reading, request: Request) -> bool:
-    """Also gives the request the row's next mark and, if the row has come before, the time of that."""
+    """Also gives the request its marks and, if the row has come before, the time of that.
+
+    A row that has left the table is news when it returns, as a customer's old city is. A dated one is so only
+    if another of its key and time has come meanwhile, which a second mark tells.
+    """
     assert request.row is not None
-    scope = point_id("rows", engine.job, request.row.table)
-    mark_id = point_id(scope, request.key, request.row.hash)
-    pending = journal.of(owner_of(engine.job, request.key))
-    point = (pending and pending.by_id.get(mark_id)) or next(iter(await engine.store.get([mark_id])), None)
-    mark = _Mark(**orjson.loads(point.body)) if point else _Mark()
-    if mark.reading != reading.number:
-        mark.carry_over(reading, dated=request.timestamp is not None)
-    mark.met += 1
+    job, table = engine.job, request.row.table
+
+    async def read(*what: object) -> tuple[Mark, int]:
+        mark_id = point_id(_scope(job, table), of := digest(request.key, *what))
+        pending = journal.of(owner_of(job, request.key))
+        point = pending and pending.by_id.get(mark_id)
+        point = point or next(iter(await engine.store.get([mark_id])), None)
+        return (Mark(**orjson.loads(point.body)), point.version) if point else (Mark(of), 0)
+
+    (mark, version), is_dated = await read(request.row.hash), request.timestamp is not None
+    if mark.reading < reading.first:
+        mark.ran = 0
+    elif mark.reading == reading.whole and not is_dated:
+        mark.ran = mark.known = mark.met
+    elif mark.reading < reading.whole and (
+        not is_dated or mark.reading < (await read("time", request.timestamp))[0].reading
+    ):
+        mark.ran = 0
+    mark.reading, mark.met = reading.number, mark.met + 1 if mark.reading == reading.number else 1
     if mark.met > mark.known:
         mark.known, mark.known_at = mark.met, 1000 * request.arrival
     else:
         request.first_arrival = mark.known_at
     has_run, mark.ran = mark.met <= mark.ran, max(mark.met, mark.ran)
-    # The job owns the mark, so it names no key and outlasts a `forget`. No read of a key need hide it.
-    version, body = (point.version if point else 0) + 1, orjson.dumps(mark).decode()
-    request.mark = Change(mark_id, version, scope, owner_of(engine.job, None), body, fresh=True)
+    request.marks = [mark.change(job, table, version + 1)]
+    if is_dated and reading.whole and not has_run:
+        time, version = await read("time", request.timestamp)
+        request.marks.append(Mark(time.of, reading.number).change(job, table, version + 1))
     return has_run

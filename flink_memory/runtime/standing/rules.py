@@ -22,9 +22,10 @@ def check(standing: Standing, start: Start, key_groups: int | None = None) -> No
     if standing.imported:
         way = f"set {OVERRIDE} for one start" if start.program else "add --fresh for one start"
         raise RestoreError(
-            "This job cannot go on from where its memory stands: the memory was imported, and an export does "
-            "not say how far its job had read.\nGive the job only input that is new, such as later files or "
-            f"a topic's `start: committed`, and {way}."
+            "This job cannot go on from where its memory stands: the memory was imported from an export that "
+            "does not say how far its job had read.\nLet that job finish, or stop it with --drain, and "
+            "import a new export. Or move the files that it has read out of the input for good, give a "
+            f"topic `start: committed`, and {way}."
         )
     unfinished = passes or [one for one in standing.passes if standing.partial]
     folder = next((folder for one in reversed(unfinished) for folder in one.folders), None)
