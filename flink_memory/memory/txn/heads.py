@@ -133,11 +133,10 @@ async def settled(store: VectorStore, owner: str, nonce: str | None = None) -> t
     while True:
         found = {point.id: point for point in await store.get(ids)}
         head, fence = Head.read(owner, found.get(ids[0])), Fence.read(found.get(FENCE_ID))
-        turn = orjson.loads(found[ids[2]].body) if nonce and ids[2] in found else {"until": 0, "nonce": nonce}
-        if time.time() > min(turn["until"], longest) or turn["nonce"] in (
-            nonce,
-            *(w.nonce for w in head.writes),
-        ):
+        if not nonce or ids[2] not in found:
+            break
+        turn, served = orjson.loads(found[ids[2]].body), (write.nonce for write in head.writes)
+        if time.time() > min(turn["until"], longest) or turn["nonce"] in (nonce, *served):
             break
         await asyncio.sleep(_PAUSE)
     if head.is_unfinished:

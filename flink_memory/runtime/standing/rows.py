@@ -71,8 +71,8 @@ async def was_read(engine: Engine, journal: Journal, reading: Reading, request: 
     async def read(*what: object) -> tuple[Mark, int]:
         mark_id = point_id(_scope(job, table), of := digest(request.key, *what))
         pending = journal.of(owner_of(job, request.key))
-        point = pending and pending.by_id.get(mark_id)
-        point = point or next(iter(await engine.store.get([mark_id])), None)
+        change = pending.by_id.get(mark_id) if pending else None
+        point = change or next(iter(await engine.store.get([mark_id])), None)
         return (Mark(**orjson.loads(point.body)), point.version) if point else (Mark(of), 0)
 
     (mark, version), is_dated = await read(request.row.hash), request.timestamp is not None
