@@ -74,8 +74,8 @@ class Shards:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
             raise StoreInUseError(
-                f"Another process holds the embedded store at {self.path}. Stop that job or script, "
-                "or use a store on a server (`url` instead of `path`), which many processes can share."
+                f"Another process holds the embedded store at {self.path}. Stop the job or script that holds "
+                "it, or use a store on a server (`url` instead of `path`), which many processes can share."
             ) from None
         try:
             self._keep_others_out()
