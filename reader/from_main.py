@@ -9,6 +9,8 @@ from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 ROOT = Path(__file__).parents[1]
 ONLY_FOR_JOBS = {"apache-flink", "find-libpython", "setuptools"}
+#: The requirements that a reader gets only with the extra of their name.
+LARGE = ("litellm", "qdrant-client")
 #: The extras that a reader has no use for.
 NO_USE = {"dev", "flink-agents"}
 
@@ -19,7 +21,7 @@ class Requirements(MetadataHookInterface):
         by_name = {re.split(r"[<>=;]", line)[0]: line for line in main["dependencies"]}
         extras = {name: lines for name, lines in main["optional-dependencies"].items() if name not in NO_USE}
         metadata["version"] = main["version"]
-        metadata["optional-dependencies"] = extras | {"litellm": [by_name.pop("litellm")]}
+        metadata["optional-dependencies"] = extras | {name: [by_name.pop(name)] for name in LARGE}
         metadata["dependencies"] = [line for name, line in by_name.items() if name not in ONLY_FOR_JOBS]
 
 

@@ -346,7 +346,12 @@ class QdrantServer(RemoteStore[Json]):
 
     async def _admin(self) -> Admin:
         """The import is slow, so it does not run on the loop."""
-        module = await asyncio.to_thread(importlib.import_module, "flink_memory.stores.server_admin")
+        try:
+            module = await asyncio.to_thread(importlib.import_module, "flink_memory.stores.server_admin")
+        except ImportError:
+            raise ConfigError(
+                "To create or rebuild a store on a Qdrant server, run: pip install 'qdrant-client>=1.19'"
+            ) from None
         return module.Admin(self._connection)
 
     def _name(self, generation: int | None) -> str:
