@@ -30,6 +30,7 @@ from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.txn.commit import commit
 from flink_memory.memory.txn.journal import Journal
 from flink_memory.memory.txn.transaction import Transaction
+from flink_memory.runtime.host import freeze_loaded_objects
 from flink_memory.stores.base import VectorStore
 from tests.support.stores import STORES, build
 
@@ -101,6 +102,7 @@ def speed(names: list[str], keys: int, rounds: int) -> None:
                 client = cleanup.enter_context(MemoryClient(new_store(name, cleanup), RandomVectors()))
                 wait(fill(client, range(size)))
                 clients[name, size] = client
+        freeze_loaded_objects()  # As a job does.
         # The first round warms up. Both sizes are asked about as many keys, so a cache helps them alike.
         for _ in range(1 + rounds):
             chosen = random.sample(range(few), min(ALONE, few))
