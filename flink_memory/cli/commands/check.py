@@ -81,13 +81,14 @@ def check(
         checks["connector"] = lambda: connector.find() or f"will download {connector.ARTIFACT}"
     if any(isinstance(endpoint, TableSource | TableSink) for endpoint in endpoints):
         checks["tables"] = tables
-    codes = []
+    codes: dict[str, int] = {}
     for name, probe in [*checks.items(), *(probes(plan, resources) if call else ())]:
         try:
             out.print(harmless(f"ok      {name:<10} {probe()}"), soft_wrap=True)
         except FlinkMemoryError as error:
-            out.print(harmless(f"FAILED  {name:<10} {error}"), style="red", soft_wrap=True)
-            codes.append(exits.code_of(error))
+            cause = "As above." if str(error) in codes else error
+            out.print(harmless(f"FAILED  {name:<10} {cause}"), style="red", soft_wrap=True)
+            codes[str(error)] = exits.code_of(error)
     wait(resources.aclose())
     if config_keys.CHECKPOINT_INTERVAL in file.flink and not checkpoint_folder(file.flink):
         note(
@@ -96,4 +97,4 @@ def check(
             "yellow",
         )
     if codes:
-        raise Exit(codes[0])
+        raise Exit(next(iter(codes.values())))

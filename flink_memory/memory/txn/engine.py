@@ -88,7 +88,7 @@ class Engine:
             if (encoder := self.embedder.for_store(info.embedding_model)) is None:
                 raise StoreError(
                     f"The store was made with the embedding model {info.embedding_model!r}, "
-                    f"not {self.embedder.name!r}. Go back to that model, or move the store with "
+                    f"not {self.embedder.name!r}. Start again with that model, or move the store with "
                     "`flink-memory reindex`."
                 )
             self.encoder = encoder

@@ -139,7 +139,8 @@ class Client(ABC):
         if status == 403:
             return StoreError(
                 f"{self.server} does not allow this request. Give the account the right to monitor the "
-                "cluster, and all rights to the indexes whose names start with `index_prefix`."
+                "cluster, and all rights to the indexes whose names start with `index_prefix`, which is "
+                "flink_memory unless you set it."
             )
         if status in (408, 429) or status >= 500:
             return Transient(kind)
