@@ -12,6 +12,8 @@ from flink_memory import MemoryClient
 from flink_memory.testing import HashingEmbedder, ManualClock, ScriptedChatModel
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# PyFlink leaves gRPC running in a worker. Its fork handlers can abort a child, and no child here uses it.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 #: The commits whose programs and stored data must keep working, by their format.
 RELEASED = {1: "27f7f23", 2: "38387b7"}
