@@ -268,7 +268,12 @@ def test_a_table_with_no_primary_key_needs_the_whole_row(tmp_path):
     assert failures == [(["acme", 1], [{"table": "towns", "set": "profile"}])]
 
 
-def test_a_programs_group_is_deleted_and_its_other_reader_is_reported(tmp_path):
+@pytest.mark.parametrize("readers", [["groups"], ["groups", "rows"]], ids=" and ".join)
+def test_a_programs_group_is_deleted_and_the_removal_is_reported(tmp_path, readers):
+    queries = {
+        "groups": f"SELECT `key`, {CITY} FROM facts GROUP BY `key`",
+        "rows": "SELECT `key`, id FROM facts",
+    }
     job = write_job(tmp_path)
 
     def run(city):
@@ -280,11 +285,8 @@ def test_a_programs_group_is_deleted_and_its_other_reader_is_reported(tmp_path):
         people = tables.from_elements([(city.lower(), city)], ["who", "city"])
         builder = agents.from_table(people, lambda row: row.who).apply(learn)
         tables.create_temporary_view("facts", builder.facts())
-        for name, query in (
-            ("groups", f"SELECT `key`, {CITY} FROM facts GROUP BY `key`"),
-            ("rows", "SELECT `key`, id FROM facts"),
-        ):
-            tables.to_changelog_stream(tables.sql_query(query)).map(
+        for name in readers:
+            tables.to_changelog_stream(tables.sql_query(queries[name])).map(
                 lambda row, name=name: note(tmp_path / name, [row.get_row_kind().name, row[0]])
             )
         builder.failures().map(lambda failure: note(tmp_path / "failures", failure["record"]))
@@ -295,9 +297,9 @@ def test_a_programs_group_is_deleted_and_its_other_reader_is_reported(tmp_path):
         client.for_key("porto").forget()
     run("Oslo")
 
-    groups, rows, failures = (json_lines((tmp_path / n).read_text()) for n in ("groups", "rows", "failures"))
+    failures, groups, *rows = (json_lines((tmp_path / n).read_text()) for n in ("failures", *readers))
     assert sorted(groups) == [["DELETE", "porto"], ["INSERT", "oslo"], ["INSERT", "porto"]]
-    assert rows == [["INSERT", "porto"], ["INSERT", "oslo"]]
+    assert rows == [[["INSERT", "porto"], ["INSERT", "oslo"]] for _ in readers[1:]]
     assert failures == [[{"table": "a reader of facts", "set": "profile"}]]
 
 

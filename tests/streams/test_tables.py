@@ -53,13 +53,24 @@ def remember(job, facts):
             )
 
 
-def test_a_start_with_no_state_gives_each_profile_whole_and_no_column_is_ever_empty(tmp_path):
+#: These end in the middle of runs: after every second row, and whenever the clock has moved.
+MINI_BATCH = {"table.exec.mini-batch": {"enabled": True, "allow-latency": "1ms", "size": 2}}
+ONE_PHASE = {"table.optimizer.agg-phase-strategy": "ONE_PHASE"}
+UNCHAINED = {"pipeline.operator-chaining.enabled": False}
+
+
+@pytest.mark.parametrize(
+    "flink",
+    [{}, UNCHAINED, MINI_BATCH | ONE_PHASE, MINI_BATCH | UNCHAINED],
+    ids=["plain", "unchained", "mini-batch in one phase", "mini-batch in two, unchained"],
+)
+def test_a_start_with_no_state_gives_each_profile_whole_and_no_column_is_ever_empty(tmp_path, flink):
     ids, moved = range(60), range(0, 60, 2)
     write_lines(tmp_path / "customers.jsonl", [change("u", row(id=n), row("Graz", id=n), 1) for n in moved])
     cities = table("cities", "id STRING, city STRING", "cities", "debezium-json")
     job = write_job(
         tmp_path,
-        flink={"parallelism.default": 2, "execution.checkpointing.interval": "200ms"},
+        flink={"parallelism.default": 2, "execution.checkpointing.interval": "200ms"} | flink,
         source=CUSTOMERS,
         changes={"path": "feed"},
         sinks={
@@ -75,10 +86,14 @@ def test_a_start_with_no_state_gives_each_profile_whole_and_no_column_is_ever_em
     succeeded(command(tmp_path, "run"))
 
     lived = {str(n): ["Porto", "Graz"] if n in moved else ["Porto"] for n in ids}
-    assert written(tmp_path / "short") == {n: [(city, "pro") for city in lived[n]] for n in lived}
-    assert written(tmp_path / "long_ones") == {
-        n: [("pro", c.upper(), "vegan") for c in lived[n]] for n in lived
-    }
+    for name, wanted in {
+        "short": {n: [(city, "pro") for city in lived[n]] for n in lived},
+        "long_ones": {n: [("pro", city.upper(), "vegan") for city in lived[n]] for n in lived},
+    }.items():
+        rows = written(tmp_path / name)
+        if "table.exec.mini-batch" in flink:  # One may hold both of a key's runs, and then writes the last.
+            wanted = {n: states[-len(rows[n]) :] for n, states in wanted.items()}
+        assert rows == wanted
     assert [r["kind"] for r in read_lines(tmp_path / "feed")] == ["replaced"] * len(moved)
     log = [e["op"] for e in read_lines(tmp_path / "cities") if (e["after"] or e["before"])["id"] == "0"]
     assert log == ["c", "d", "c"]

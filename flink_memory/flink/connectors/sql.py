@@ -185,7 +185,8 @@ def _from_json(
 
 def _never_idle(rows: Any) -> DataStream:
     """The agent writes while its sources are idle, and Flink ends no mini-batch on a stream marked so."""
-    return DataStream(rows).assign_timestamps_and_watermarks(WatermarkStrategy.no_watermarks())
+    step = DataStream(rows).assign_timestamps_and_watermarks(WatermarkStrategy.no_watermarks())
+    return step.set_description("NeverIdle()")  # `BatchPaths.java` knows it by this.
 
 
 def _quoted(name: str) -> str:

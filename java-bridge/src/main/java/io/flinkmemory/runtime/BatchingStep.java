@@ -13,23 +13,33 @@ import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.data.util.RowDataUtil;
 
 /**
- * Passes on a {@link Batch} with its retractions last, so that no old value goes before the new one has come. If it
- * feeds {@link GroupingStep}s, a row's timestamp has a bit for each, which says that more of its group is to come.
+ * Passes on a {@link Batch} at its end. If the next steps are in other tasks, a row's timestamp has a bit for each,
+ * which says that more of its group is to come.
  */
 final class BatchingStep extends SqlStep {
     private static final long serialVersionUID = 1L;
 
     private final TypeSerializer<Object> serializer;
     private final ArrayList<KeySelector<Object, ?>> groupings;
+
+    /** So that no old value goes before the new one has come. */
+    private final boolean retractionsLast;
+
     private final ArrayList<Object> held = new ArrayList<>();
 
     BatchingStep(
             StreamOperatorFactory<Object> planned,
             TypeSerializer<Object> serializer,
-            List<KeySelector<Object, ?>> groupings) {
+            List<KeySelector<Object, ?>> groupings,
+            boolean retractionsLast) {
         super(planned);
         this.serializer = serializer;
         this.groupings = new ArrayList<>(groupings);
+        this.retractionsLast = retractionsLast;
+    }
+
+    static boolean hasMore(StreamRecord<?> record, int bit) {
+        return record.hasTimestamp() && (record.getTimestamp() >> bit & 1) != 0;
     }
 
     @Override
@@ -40,7 +50,7 @@ final class BatchingStep extends SqlStep {
     @Override
     void leave(StreamRecord<Object> record) {
         if (!Batch.isOpen()) {
-            output.collect(new StreamRecord<>(record.getValue()));
+            output.collect(Removal.markOf(record) == 0 ? new StreamRecord<>(record.getValue()) : record);
             return;
         }
         if (held.isEmpty()) {
@@ -50,7 +60,12 @@ final class BatchingStep extends SqlStep {
     }
 
     private void release() throws Exception {
-        held.sort(Comparator.comparing(row -> RowDataUtil.isRetractMsg((RowData) row)));
+        if (!(planned instanceof GroupingStep)) {
+            endMiniBatch(); // One that filled up within the batch has left the rest of it for the next.
+        }
+        if (retractionsLast) {
+            held.sort(Comparator.comparing(row -> RowDataUtil.isRetractMsg((RowData) row)));
+        }
         long[] more = new long[held.size()];
         for (int bit = 0; bit < groupings.size(); bit++) {
             Set<Object> later = new HashSet<>();

@@ -2,6 +2,7 @@ package io.flinkmemory.runtime;
 
 import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import org.apache.flink.api.common.typeutils.TypeSerializer;
 import org.apache.flink.streaming.api.operators.StreamOperatorFactory;
@@ -25,6 +26,9 @@ final class GroupingStep extends SqlStep {
     /** The first and the latest output of each group whose batch has not ended. */
     private final HashMap<Object, RowData[]> held = new HashMap<>();
 
+    /** The groups whose batch has begun and not ended. */
+    private final HashSet<Object> open = new HashSet<>();
+
     GroupingStep(StreamOperatorFactory<Object> planned, TypeSerializer<Object> serializer, int bit) {
         super(planned);
         this.serializer = serializer;
@@ -33,18 +37,35 @@ final class GroupingStep extends SqlStep {
 
     @Override
     void enter(StreamRecord<Object> record) throws Exception {
-        boolean more = record.hasTimestamp() && (record.getTimestamp() >> bit & 1) != 0;
+        Object group = operator.getCurrentKey();
+        boolean more = BatchingStep.hasMore(record, bit);
+        open.add(group);
         operator.processElement(record);
-        RowData[] outputs = more ? null : held.remove(operator.getCurrentKey());
-        if (outputs != null) {
-            Batch.of(() -> net(outputs[0], outputs[1]).forEach(row -> output.collect(new StreamRecord<>(row))));
+        if (!more) {
+            if (held.containsKey(group)) {
+                endMiniBatch();
+            }
+            open.remove(group);
+            release(group);
         }
     }
 
+    /** A mini-batch emits whenever it ends, for any of its groups. */
     @Override
-    void leave(StreamRecord<Object> record) {
+    void leave(StreamRecord<Object> record) throws Exception {
+        Object group = operator.getCurrentKey();
         RowData row = (RowData) serializer.copy(record.getValue());
-        held.computeIfAbsent(operator.getCurrentKey(), group -> new RowData[] {row, row})[1] = row;
+        held.computeIfAbsent(group, any -> new RowData[] {row, row})[1] = row;
+        if (!open.contains(group) && row.getRowKind() != RowKind.UPDATE_BEFORE) {
+            release(group);
+        }
+    }
+
+    private void release(Object group) throws Exception {
+        RowData[] outputs = held.remove(group);
+        if (outputs != null) {
+            Batch.of(() -> net(outputs[0], outputs[1]).forEach(row -> output.collect(new StreamRecord<>(row))));
+        }
     }
 
     private static List<Object> net(RowData first, RowData last) {

@@ -79,8 +79,11 @@ final class RemovalPaths {
         for (StreamNode step : next) {
             if (ends.contains(step)) {
                 List<String> names = tablesBehind(step).stream().map(Table::name).toList();
-                for (String name : names.isEmpty() ? List.of(UNNAMED) : names) {
+                for (String name : names) {
                     needs.merge(name, needed, (one, other) -> one | other);
+                }
+                if (names.isEmpty()) {
+                    needs.put(UNNAMED, Removal.THE_REST); // Its key may be another than its group.
                 }
             } else {
                 Rows out = through(step, new Rows(rows.type, rows.origins, needed, rows.late, rows.grouped));
@@ -93,7 +96,7 @@ final class RemovalPaths {
         return needed;
     }
 
-    /** A table finds a row by its primary key, or else by all its columns. A program's is taken to have its groups'. */
+    /** A table finds a row by its primary key, or else by all its columns. A program's gets a group's delete. */
     private int neededBy(StreamNode end, Rows rows) {
         String name = nameOf(end);
         List<Table> behind = tablesBehind(end);
@@ -183,7 +186,7 @@ final class RemovalPaths {
     }
 
     /** Empty for a step that SQL has not planned, such as a connector's. Flink 1.20 misspells a name. */
-    private static String nameOf(StreamNode step) {
+    static String nameOf(StreamNode step) {
         Matcher planned = STEP.matcher(String.valueOf(step.getOperatorDescription()));
         return planned.matches() ? planned.group(1).replace("Steam", "Stream") : "";
     }

@@ -15,7 +15,6 @@ import org.apache.flink.table.data.DecimalData;
 import org.apache.flink.table.data.GenericRowData;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.data.binary.BinaryRowData;
-import org.apache.flink.table.runtime.operators.bundle.AbstractMapBundleOperator;
 import org.apache.flink.table.runtime.typeutils.RowDataSerializer;
 import org.apache.flink.table.types.logical.DecimalType;
 import org.apache.flink.table.types.logical.LogicalType;
@@ -164,11 +163,5 @@ final class RemovalStep extends SqlStep {
         BinaryRowData zeros = new BinaryRowData(1);
         zeros.pointTo(MemorySegmentFactory.wrap(new byte[1024]), 0, zeros.getFixedLengthPartSize());
         return RowData.createFieldGetter(type, 0).getFieldOrNull(zeros);
-    }
-
-    private void endMiniBatch() throws Exception {
-        if (innermost() instanceof AbstractMapBundleOperator<?, ?, ?, ?> batching) {
-            batching.finishBundle();
-        }
     }
 }

@@ -16,9 +16,7 @@ import java.util.function.Predicate;
 import java.util.stream.Stream;
 import org.apache.flink.api.common.JobExecutionResult;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
-import org.apache.flink.api.common.typeutils.TypeSerializer;
 import org.apache.flink.api.dag.Transformation;
-import org.apache.flink.api.java.functions.KeySelector;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.graph.StreamEdge;
 import org.apache.flink.streaming.api.graph.StreamGraph;
@@ -43,12 +41,7 @@ import org.apache.flink.util.StringUtils;
  * this.
  */
 public final class SqlGraph {
-    private static final List<String> STATELESS = List.of("Calc", "ConstraintEnforcer", "Correlate");
-    private static final List<String> GROUPING = List.of("GroupAggregate", "LocalGroupAggregate");
-
-    /** The steps that give the right result whether a new row comes before or after the old one's retraction. */
-    private static final List<String> ORDERLESS =
-            List.of("GroupAggregate", "LocalGroupAggregate", "Rank", "SinkMaterializer");
+    static final List<String> STATELESS = List.of("Calc", "ConstraintEnforcer", "Correlate");
 
     private final Map<Integer, TypeInformation<?>> inputTypes = new HashMap<>();
     private final Map<Integer, RowType> outputTypes = new HashMap<>();
@@ -183,7 +176,6 @@ public final class SqlGraph {
      * @param graph the job's graph
      * @throws ReflectiveOperationException if this release of Flink is not supported
      */
-    @SuppressWarnings("unchecked")
     public void keepRunsWhole(StreamGraph graph) throws ReflectiveOperationException {
         this.graph = graph;
         List<StreamEdge> toView = edges(edge -> isTagged(edge, AgentStream.FACTS.getId()));
@@ -192,25 +184,7 @@ public final class SqlGraph {
         if (behind(fromView, any -> true).stream().anyMatch(node -> node.getOperatorFactory() instanceof RemovalStep)) {
             return; // A program that calls facts() twice gets here twice.
         }
-        // These rows have no key by which Flink could take a late retraction for one of the new row.
-        Set<StreamNode> keyless = behind(fromView, node -> !isKeyed(node));
-        for (StreamNode node : behind(fromView, any -> true)) {
-            List<StreamNode> next = rowEdges(node).map(graph::getTargetVertex).toList();
-            boolean grouped = !next.isEmpty() && next.stream().allMatch(step -> isOneOf(GROUPING, step));
-            boolean orderless = grouped || keyless.contains(node) && endsOrderless(node);
-            if (!isOneOf(STATELESS, node) || !orderless) {
-                continue;
-            }
-            List<KeySelector<Object, ?>> groupings = new ArrayList<>();
-            if (grouped && next.size() < Long.SIZE && next.stream().allMatch(this::emitsForEachRow)) {
-                for (StreamNode step : next) {
-                    replace(step, new GroupingStep(factory(step), serializer(step), groupings.size()));
-                    groupings.add((KeySelector<Object, ?>) step.getStatePartitioners()[0]);
-                    step.getInEdges().get(0).setSupportsUnalignedCheckpoints(false);
-                }
-            }
-            replace(node, new BatchingStep(factory(node), serializer(node), groupings));
-        }
+        new BatchPaths(graph, behind(fromView, node -> !isKeyed(node))).follow(behind(toView, any -> true));
         deliverRemovals(toView);
     }
 
@@ -219,7 +193,8 @@ public final class SqlGraph {
         RemovalPaths paths = new RemovalPaths(graph, outputTypes, tables);
         for (StreamEdge edge : toView) {
             StreamNode node = graph.getTargetVertex(edge);
-            var view = (KeyedProcessOperator<?, ?, ?>) ((SimpleOperatorFactory<?>) factory(node)).getOperator();
+            var planned = factory(node) instanceof SqlStep step ? step.planned : factory(node);
+            var view = (KeyedProcessOperator<?, ?, ?>) ((SimpleOperatorFactory<?>) planned).getOperator();
             ((CurrentFacts) view.getUserFunction()).sendsRemovals = paths.follow(node);
         }
         for (Map.Entry<StreamNode, RemovalStep> step : paths.steps.entrySet()) {
@@ -238,19 +213,6 @@ public final class SqlGraph {
             }
         }
         return ids;
-    }
-
-    /** A mini-batch does not. */
-    private boolean emitsForEachRow(StreamNode step) {
-        return step.getInEdges().size() == 1
-                && step.getOperatorFactory() instanceof SimpleOperatorFactory<?> simple
-                && simple.getOperator().getClass() == KeyedProcessOperator.class;
-    }
-
-    /** A log of changes must have a retraction ahead of the row that replaces it. */
-    private boolean endsOrderless(StreamNode node) {
-        List<StreamNode> next = rowEdges(node).map(graph::getTargetVertex).toList();
-        return isOneOf(ORDERLESS, node) || !next.isEmpty() && next.stream().allMatch(this::endsOrderless);
     }
 
     /** The nodes that rows reach from some edges, through those that pass a test. */
@@ -284,7 +246,7 @@ public final class SqlGraph {
         return node.getOperatorFactory() instanceof AgentStream.Factory;
     }
 
-    private static boolean isOneOf(List<String> kinds, StreamNode node) {
+    static boolean isOneOf(List<String> kinds, StreamNode node) {
         return kinds.contains(node.getOperatorName().split("[\\[(]", 2)[0]);
     }
 
@@ -293,16 +255,11 @@ public final class SqlGraph {
         return (StreamOperatorFactory<Object>) node.getOperatorFactory();
     }
 
-    @SuppressWarnings("unchecked")
-    private static TypeSerializer<Object> serializer(StreamNode node) {
-        return (TypeSerializer<Object>) node.getTypeSerializerOut();
-    }
-
     private static boolean isKeyed(StreamNode node) {
         return node.getStateKeySerializer() != null;
     }
 
-    private static void replace(StreamNode node, SqlStep step) throws ReflectiveOperationException {
+    static void replace(StreamNode node, SqlStep step) throws ReflectiveOperationException {
         set(node, "operatorFactory", step);
     }
 

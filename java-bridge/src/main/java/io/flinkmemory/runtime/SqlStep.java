@@ -12,6 +12,7 @@ import org.apache.flink.streaming.api.operators.StreamOperatorFactoryUtil;
 import org.apache.flink.streaming.api.operators.StreamOperatorParameters;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 import org.apache.flink.streaming.runtime.tasks.StreamTask;
+import org.apache.flink.table.runtime.operators.bundle.AbstractMapBundleOperator;
 import org.apache.flink.util.function.ThrowingConsumer;
 
 /**
@@ -22,7 +23,7 @@ abstract class SqlStep extends AbstractStreamOperatorFactory<Object>
         implements OneInputStreamOperatorFactory<Object, Object> {
     private static final long serialVersionUID = 1L;
 
-    private final StreamOperatorFactory<Object> planned;
+    final StreamOperatorFactory<Object> planned;
     transient OneInputStreamOperator<Object, Object> operator;
     transient Output<StreamRecord<Object>> output;
 
@@ -40,6 +41,12 @@ abstract class SqlStep extends AbstractStreamOperatorFactory<Object>
     /** Flink's own operator, even if other steps stand in for it too. */
     Object innermost() {
         return planned instanceof SqlStep inner ? inner.innermost() : operator;
+    }
+
+    void endMiniBatch() throws Exception {
+        if (innermost() instanceof AbstractMapBundleOperator<?, ?, ?, ?> batching) {
+            batching.finishBundle();
+        }
     }
 
     @Override
