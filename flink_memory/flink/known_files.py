@@ -221,7 +221,8 @@ class KnownFiles:
         if not file.times and not is_earlier:
             return self._refuse(file, f"has the records of {known.label}, which was read", "read it as new")
         if not file.times and not under_way:
-            self._refuse(file, "has changed since it was read", "read only the records that differ")
+            problem = "has changed since it was read, or is now read with other settings"
+            self._refuse(file, problem, "read only the records that differ")
             file.is_accepted = True
         if is_earlier and under_way and len(places):
             self.replaced.append(name)

@@ -158,7 +158,7 @@ class Starter:
         if known and self.standing.has_read(name):
             self.start.inputs[name] = replace(known, settings=settings, base=known.base if whole else None)
         else:
-            given = Input(TABLE, label, settings, {} if whole else None)
+            given = Input(TABLE, label, settings, {} if whole else None, undated=not source.time)
             self.start.inputs[name] = replace(given, since=known.since, first=known.first) if known else given
         return name if whole else None
 

@@ -41,7 +41,7 @@ _PATIENCE = 60
 _FRESH = 0.25
 #: The transactions that the operations of this task join.
 _UNDER_WAY: ContextVar[tuple[Transaction, ...]] = ContextVar("transactions", default=())
-# The clients of one process take turns at a key, so that they do not make each other run again.
+# The clients of one process share a lock for each key, so that they do not make each other run again.
 _LOCKS: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 os.register_at_fork(after_in_child=_LOCKS.clear)
 
@@ -148,7 +148,7 @@ class AutocommitSession:
             async with tx.operation():
                 yield tx
             return
-        async with self._turn():
+        async with self._locked():
             async with (tx := self._begin()).operation():
                 yield tx
             assert tx.only_touches, "A client's write belongs inside `transact`."
@@ -159,7 +159,7 @@ class AutocommitSession:
     async def transact(self, work: Callable[[], Awaitable[T]], *, mostly_reads: bool = False) -> T:
         if self._joined():
             return await work()
-        async with self._turn():
+        async with self._locked():
             if mostly_reads:
                 result, entry = await self._attempt(tx := self._begin(), work)
                 if entry is None:
@@ -214,7 +214,7 @@ class AutocommitSession:
         return next(own, None)
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
+    async def _locked(self) -> AsyncIterator[None]:
         async with _LOCKS.setdefault((self.engine.job, self.key), asyncio.Lock()):
             if self._memory.closed:
                 raise RunClosedError("This client is closed. Use its handles inside its `with` block.")

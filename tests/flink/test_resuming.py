@@ -242,6 +242,23 @@ def test_a_table_goes_on_without_its_checkpoint_and_then_gives_only_its_new_rows
 
 
 @pytest.mark.flink
+def test_an_undated_table_that_may_have_changed_back_is_refused_without_its_checkpoint(project):
+    read_as_table(project)
+    earlier = [{"user": "ada", "n": 0, "text": "in Graz"}]
+    project.write(earlier, "in/first.json")
+    assert project.run()[1] == 0
+    (project.folder / "gate").unlink()
+    shutil.rmtree(project.folder / "out")
+    project.write(NOTES, "in/first.json")
+    project.interrupt(signal.SIGKILL)
+    shutil.rmtree(project.folder / ".flink-memory")
+    project.write(earlier, "in/first.json")
+
+    said, code = project.run()
+    assert (code, "has changed back" in said) == (1, True), said
+
+
+@pytest.mark.flink
 def test_fresh_starts_over(project):
     project.interrupt(signal.SIGTERM)
     said, code = project.run("--fresh")

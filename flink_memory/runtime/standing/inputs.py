@@ -41,6 +41,8 @@ class Input:
     #: Of a table: as in `rows.Reading`.
     first: int = 0
     whole: int = 0
+    #: Of a table: whether its rows lack an event time.
+    undated: bool = False
 
     def may_be(self, other: Input) -> bool:
         """Whether another of this name is not known to be a different one."""

@@ -92,6 +92,11 @@ def _problem(standing: Standing, start: Start, passes: list[Pass], key_groups: i
                     f"it has read the table {given.label} with another statement, so it cannot tell which "
                     "rows are new. If this table has other rows, give it another name."
                 )
+            if given.undated and any(name in one.inputs and one.first > given.first for one in passes):
+                return (
+                    f"it was reading the table {given.label} again. Its rows have no `time`, so the job "
+                    "cannot tell a row that it had not reached from one that has changed back since."
+                )
             if standing.partitions(name) and key_groups not in (None, standing.key_groups):
                 return f"it had a pipeline.max-parallelism of {standing.key_groups}. Set that again."
             if standing.partitions(name) and given.settings != standing.inputs[name].settings:
