@@ -16,6 +16,7 @@ from tests.cluster.jobs import USERS, records
 from tests.cluster.processes import until
 from tests.cluster.qdrant_nodes import start_nodes
 from tests.stores.points import INFO, id_of, point
+from tests.stores.test_rivals import race
 
 pytestmark = [
     pytest.mark.cluster,
@@ -104,6 +105,13 @@ def test_a_node_that_comes_back_never_serves_less_than_was_acknowledged(tmp_path
             assert len(seen) == 2000 and min(seen) >= acknowledged
         # Writes wait for the node that orders them, and for a majority, which one of two is not.
         assert sum(went_on) == (2 if count == 3 else 0)
+
+
+def test_processes_that_write_one_key_through_different_nodes_keep_one_order(tmp_path):
+    with ExitStack() as cleanup:
+        nodes = start_nodes(os.environ["QDRANT_PROGRAM"], tmp_path, 3, cleanup)
+        layout = {"clazz": "qdrant", "shards": 3, "replicas": 3, "timeout": 60}
+        race(tmp_path, *(layout | {"url": node.url} for node in nodes))
 
 
 def test_a_servers_unsafe_defaults_are_corrected_in_new_and_old_collections(tmp_path, monkeypatch):
