@@ -150,8 +150,7 @@ final class KafkaCommits implements Committer<KafkaCommits.Transaction> {
 
     /** Also reads what the connector alone has written, whose versions are below ours. */
     record Serializer(SimpleVersionedSerializer<Object> connector) implements SimpleVersionedSerializer<Transaction> {
-        private static final int WITHOUT_EXCUSE = 1001;
-        private static final int VERSION = 1002;
+        private static final int VERSION = 1001;
 
         @Override
         public int getVersion() {
@@ -176,7 +175,7 @@ final class KafkaCommits implements Committer<KafkaCommits.Transaction> {
 
         @Override
         public Transaction deserialize(int version, byte[] data) throws IOException {
-            if (version < WITHOUT_EXCUSE) {
+            if (version < VERSION) {
                 return new Transaction(connector.deserialize(version, data), null, "");
             }
             if (version > VERSION) {
@@ -184,7 +183,7 @@ final class KafkaCommits implements Committer<KafkaCommits.Transaction> {
             }
             DataInputDeserializer in = new DataInputDeserializer(data);
             Place first = in.readBoolean() ? new Place(in.readUTF(), in.readInt(), in.readLong()) : null;
-            String excuse = version == WITHOUT_EXCUSE ? "" : in.readUTF();
+            String excuse = in.readUTF();
             int theirs = in.readInt();
             byte[] committable = new byte[in.available()];
             in.readFully(committable);
