@@ -30,7 +30,7 @@ def _origin(source: Source) -> Origin:
     path = source.path if isinstance(source, FileSource) else None
     listed = [file for file in files.listed(path) if file.is_file()] if path else []
     return Origin(
-        digest(source.name, str(path), getattr(source, "topics", None)),
+        digest(source.name, str(path), getattr(source, "topics", None), getattr(source, "ddl", None)),
         source.keys,
         source.key_types or (None,) * len(source.keys),
         len(set(map(files.suffix, listed))) > 1,

@@ -6,6 +6,7 @@ from uuid import uuid4
 import pytest
 
 from flink_memory import ConfigError, Fact
+from flink_memory.config.endpoints import TableSource
 from flink_memory.config.job_file import JobFile
 from flink_memory.inputs.origin import origins_of
 from flink_memory.inputs.records import read_records
@@ -87,6 +88,13 @@ def test_a_second_start_is_refused_with_the_option_that_joins_the_keys(job, sour
     (advised,) = JobFile.load(path, import_actions=False).sources
     assert [record.key for record in read_records(advised)] == [first]
     assert not Start(job, advised).refusal(first)
+
+
+def test_a_table_that_takes_anothers_place_is_refused_the_other_type(job):
+    old, new = (TableSource(f"CREATE TABLE t (id {kind})", "id") for kind in ("INT", "STRING"))
+    start = Start(job, old)
+    assert not start.refusal(42) and start.keys() == {42}
+    assert Start(job, new).refusal("42")
 
 
 def test_a_store_from_before_the_check_decides_by_its_keys(job, source):
