@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from flink_memory.errors import InputError, ReadOnlyError
@@ -12,7 +13,7 @@ from flink_memory.memory.txn.open_set import DOCUMENTS, OpenSet, SetRef, change,
 from flink_memory.memory.txn.transaction import Session, Transaction, operate
 from flink_memory.memory.types.keys import key_value
 from flink_memory.memory.types.limits import checked_name
-from flink_memory.memory.types.settings import CompactionConfig, SetSettings
+from flink_memory.memory.types.settings import UNDECIDED, CompactionConfig, SetSettings
 from flink_memory.stores.filters import Owner
 
 _EXTRACTING, _STORING = SetSettings(), SetSettings(infer=False)
@@ -262,6 +263,8 @@ class LongTermMemory:
 
         async def configure() -> SetSettings:
             async with opened(self._session, ref) as open_set:
+                if open_set.settings.infer is None:
+                    open_set.settings = replace(open_set.settings, infer=defaults.infer)
                 if not open_set.settings.read_only:
                     await open_set.configure()
             return open_set.settings
@@ -271,6 +274,12 @@ class LongTermMemory:
         # A handle that writes follows the set's stored options, which a later call may change.
         ref = SetRef(name, settings, ref.shared, ref.given if settings.read_only else {})
         return MemorySet(self._session, ref, settings)
+
+
+async def set_for_caller(session: Session, name: str, *, shared: bool, write: bool) -> MemorySet:
+    """As `get_memory_set`, but it leaves the default of `infer` to the first program that opens the set."""
+    options = {} if write else {"read_only": True}
+    return await LongTermMemory(session)._set(name, UNDECIDED, "agent" if shared else "entity", options)
 
 
 async def _has_memory(tx: Transaction) -> bool:

@@ -16,7 +16,7 @@ from flink_memory.memory.admin import catalog, corrections
 from flink_memory.memory.admin.catalog import CatalogItem, StoredSet
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.items import MemorySetItem
-from flink_memory.memory.long_term import LongTermMemory
+from flink_memory.memory.long_term import LongTermMemory, set_for_caller
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.types.hashing import digest
 from flink_memory.service.idle_store import Holder
@@ -140,9 +140,8 @@ class Memories:
 
     async def _set(self, place: Place, *, write: bool = False) -> MemorySet:
         """A read makes no set."""
-        return await LongTermMemory(self.memory.session(place.key or catalog.NOBODY)).aget_memory_set(
-            place.set, scope="agent" if place.shared else "entity", read_only=None if write else True
-        )
+        session = self.memory.session(place.key or catalog.NOBODY)
+        return await set_for_caller(session, place.set, shared=place.shared, write=write)
 
     @asynccontextmanager
     async def _writing(self, *, embeds: bool = True) -> AsyncIterator[None]:

@@ -8,6 +8,7 @@ import jwt
 import pytest
 from typer.testing import CliRunner
 
+from flink_memory import ConfigError
 from flink_memory.cli.main import app
 from flink_memory.service.app import MAX_BODY
 from tests.cli.conftest import Job
@@ -44,6 +45,19 @@ def test_a_fact_is_added_found_corrected_ended_and_deleted(api):
     assert post(api, "forget", key="ada") == {"found": True}
     assert post(api, "get", **ada) == {"items": []}
     assert post(api, "sets", key="ada")["sets"] == []
+
+
+def test_a_set_that_a_caller_makes_takes_the_default_of_the_first_program_that_opens_it(api, served_job):
+    for name in ("notes", "profile"):
+        post(api, "add", key="newcomer", set=name, text="From a caller", infer=False)
+    with served_job.client() as client:
+        memory = client.for_key("newcomer")
+        memory.get_or_create_memory_set("notes").add("From the job")
+        with pytest.raises(ConfigError, match="need a chat model"):
+            memory.get_memory_set("profile").add("From the job")
+    post(api, "add", key="newcomer", set="notes", text="As the job does")
+    notes = post(api, "get", key="newcomer", set="notes")
+    assert values(notes) == ["From a caller", "From the job", "As the job does"]
 
 
 def test_keys_of_every_text_and_type_stay_apart_and_are_those_of_the_client(api, served_job):

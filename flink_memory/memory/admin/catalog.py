@@ -16,7 +16,7 @@ import orjson
 from flink_memory.errors import InputError
 from flink_memory.memory.autocommit import AutocommitMemory
 from flink_memory.memory.items import DatetimeRange, MemorySetItem
-from flink_memory.memory.long_term import LongTermMemory
+from flink_memory.memory.long_term import set_for_caller
 from flink_memory.memory.retrieval import reading
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.storage import cutoffs, generations
@@ -74,9 +74,8 @@ class StoredSet:
         self, memory: AutocommitMemory, key: str | None = None, *, write: bool = False
     ) -> MemorySet:
         """`key` is who opens a shared set."""
-        return await LongTermMemory(memory.session(self.key or key or NOBODY)).aget_memory_set(
-            self.name, scope="entity" if self.key else "agent", read_only=None if write else True
-        )
+        session = memory.session(self.key or key or NOBODY)
+        return await set_for_caller(session, self.name, shared=not self.key, write=write)
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,7 @@ from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.types.keys import canonical_key
 from flink_memory.memory.types.limits import checked_name, checked_text
 from flink_memory.memory.types.metadata import checked_metadata
+from flink_memory.memory.types.settings import UNDECIDED
 from flink_memory.memory.types.times import to_datetime, to_micros
 
 #: The ids under which Mem0 keeps a memory. It has at least one of them.
@@ -68,7 +69,7 @@ class Mem0Reader:
         record.kind, record.valid_from = "semantic", updated or created
         # Mem0 keeps a memory until that day is over.
         record.expires_at = _time(memory, "expiration_date", timedelta(days=1))
-        settings = self.engine.settings(checked_name(name, "A set's name"))
+        settings = UNDECIDED.changed(self.engine.given(checked_name(name, "A set's name"), {}))
         return ExportedRecord(ExportedSet(key, name, settings), record, VersionStep.JOB, foreign=True)
 
 

@@ -224,7 +224,8 @@ class SetSettings:
     keep_sources: KeepSources = field(
         default="auto", metadata={"description": "Which added texts stay searchable."}
     )
-    infer: bool = field(
+    #: None in a set that a server or an import has made. It extracts, until a program opens it and decides.
+    infer: bool | None = field(
         default=True, metadata={"description": "Whether add extracts facts, unless a call says otherwise."}
     )
     extract_after: ExtractAfter | None = field(
@@ -249,7 +250,7 @@ class SetSettings:
     def __post_init__(self) -> None:
         _choice("on_conflict", self.on_conflict, get_args(OnConflict))
         _choice("keep_sources", self.keep_sources, get_args(KeepSources))
-        _choice("infer", self.infer, (True, False))
+        _choice("infer", True if self.infer is None else self.infer, (True, False))
         _choice("read_only", self.read_only, (True, False))
         _choice("only_declared", self.only_declared, (True, False))
         if self.only_declared and not self.attributes:
@@ -331,7 +332,7 @@ class SetSettings:
             del values["keep_sources"]  # It was the default, and was stored whether it was given or not.
         if values.get("redact") not in (None, _BUILT_IN_MASK):
             values["redact"] = missing_mask
-        return SetSettings.from_options(values)
+        return UNDECIDED.changed(SetSettings.given(values))
 
 
 def missing_mask(text: str) -> str:
@@ -408,3 +409,7 @@ def _mask(given: Any) -> Callable[[str], str] | None:
     if not callable(given):
         raise ConfigError("redact is true, or a function from text to text.")
     return given
+
+
+#: The defaults of a caller who cannot know how the job's code means to use a set.
+UNDECIDED = SetSettings(infer=None)
