@@ -194,7 +194,7 @@ class AgentBuilder:
         """
         from flink_memory.flink.connectors.sql import facts_table, keep_runs_whole
 
-        keep_runs_whole(self._job.env)
+        keep_runs_whole(self._job.env, self._job.table_environment())
         return facts_table(self._job.table_environment(), self._java("facts"))
 
     def _list(self, side: str) -> list[Any]:

@@ -104,7 +104,8 @@ def add_all(
 
     outputs = agent.outputsFor(None) if plan.sinks else agent.outputs()
     add(outputs, job.sink, "outputs", "sink", terminal.outputs if terminal else None)
-    add(agent.failures(), job.failures, "failures", "failures", terminal.failures if terminal else None)
+    failures = agent.failures() if job.failures or terminal else agent.unreadFailures()
+    add(failures, job.failures, "failures", "failures", terminal.failures if terminal else None)
     if job.changes:
         add(agent.changes(), job.changes, "changes", "changes")
     for name, sink in job.sinks.items():
@@ -145,7 +146,7 @@ def _fitting(env: StreamExecutionEnvironment, room: int, is_failures: bool, rows
 
 def _without_sink(env: StreamExecutionEnvironment, section: str, shown: Path | None) -> Any:
     if section == "failures" and shown is None:
-        # These are only reports of background tasks, which keep their texts, and which the metrics count.
+        # These report background tasks and unfit rows. The memory keeps their texts, and metrics count them.
         return get_gateway().jvm.org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink()
     return gateway.java(env).LineSink(shown and str(shown))
 

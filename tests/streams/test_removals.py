@@ -11,7 +11,7 @@ import pytest
 from pyflink.datastream import StreamExecutionEnvironment
 from pyflink.table import StreamTableEnvironment
 
-from flink_memory import AgentsExecutionEnvironment, Fact, MemoryClient
+from flink_memory import AgentsExecutionEnvironment, Fact, JobFailedError, MemoryClient
 from tests.cluster.processes import Broker
 from tests.flink.test_run_command import command, json_lines
 from tests.streams.jobs import CUSTOMERS, change, read_lines, row, write_job, write_lines
@@ -268,12 +268,7 @@ def test_a_table_with_no_primary_key_needs_the_whole_row(tmp_path):
     assert failures == [(["acme", 1], [{"table": "towns", "set": "profile"}])]
 
 
-@pytest.mark.parametrize("readers", [["groups"], ["groups", "rows"]], ids=" and ".join)
-def test_a_programs_group_is_deleted_and_the_removal_is_reported(tmp_path, readers):
-    queries = {
-        "groups": f"SELECT `key`, {CITY} FROM facts GROUP BY `key`",
-        "rows": "SELECT `key`, id FROM facts",
-    }
+def test_a_programs_group_is_deleted_and_its_other_reader_is_reported(tmp_path):
     job = write_job(tmp_path)
 
     def run(city):
@@ -285,8 +280,11 @@ def test_a_programs_group_is_deleted_and_the_removal_is_reported(tmp_path, reade
         people = tables.from_elements([(city.lower(), city)], ["who", "city"])
         builder = agents.from_table(people, lambda row: row.who).apply(learn)
         tables.create_temporary_view("facts", builder.facts())
-        for name in readers:
-            tables.to_changelog_stream(tables.sql_query(queries[name])).map(
+        for name, query in (
+            ("groups", f"SELECT `key`, {CITY} FROM facts GROUP BY `key`"),
+            ("rows", "SELECT `key`, id FROM facts"),
+        ):
+            tables.to_changelog_stream(tables.sql_query(query)).map(
                 lambda row, name=name: note(tmp_path / name, [row.get_row_kind().name, row[0]])
             )
         builder.failures().map(lambda failure: note(tmp_path / "failures", failure["record"]))
@@ -297,10 +295,51 @@ def test_a_programs_group_is_deleted_and_the_removal_is_reported(tmp_path, reade
         client.for_key("porto").forget()
     run("Oslo")
 
-    failures, groups, *rows = (json_lines((tmp_path / n).read_text()) for n in ("failures", *readers))
+    groups, rows, failures = (json_lines((tmp_path / n).read_text()) for n in ("groups", "rows", "failures"))
     assert sorted(groups) == [["DELETE", "porto"], ["INSERT", "oslo"], ["INSERT", "porto"]]
-    assert rows == [[["INSERT", "porto"], ["INSERT", "oslo"]] for _ in readers[1:]]
+    assert rows == [["INSERT", "porto"], ["INSERT", "oslo"]]
     assert failures == [[{"table": "a reader of facts", "set": "profile"}]]
+
+
+def test_a_programs_tables_go_by_their_keys_and_one_that_keeps_a_row_needs_a_failure_output(tmp_path):
+    job = write_job(tmp_path)
+
+    def run(*cities, reads_failures=False):
+        env = StreamExecutionEnvironment.get_execution_environment()
+        env.set_parallelism(1)
+        tables = StreamTableEnvironment.create(env)
+        tables.get_config().set("table.exec.sink.require-on-conflict", "false")
+        agents = AgentsExecutionEnvironment.get_execution_environment(env, tables)
+        agents.load_yaml(job)
+        people = tables.from_elements([(f"of {city}", city) for city in cities], ["who", "city"])
+        builder = agents.from_table(people, lambda row: row.who).apply(learn)
+        tables.create_temporary_view("facts", builder.facts())
+        inserts = tables.create_statement_set()
+        for key, zone in (("who", "CHAR_LENGTH({})"), ("district", "CAST({} AS INT)")):
+            columns = f"who STRING, district INT, PRIMARY KEY ({key}) NOT ENFORCED"
+            tables.execute_sql(table(f"by_{key}", columns, tmp_path / key, "debezium-json"))
+            inserts.add_insert_sql(
+                f"INSERT INTO by_{key} SELECT `key`, {zone.format(CITY)} FROM facts GROUP BY `key`"
+            )
+        inserts.attach_as_datastream()
+        if reads_failures:
+            builder.failures().map(lambda failure: note(tmp_path / "failures", failure["record"]))
+        agents.execute()
+
+    run("0", "7")
+    with MemoryClient.from_yaml(job) as client:
+        client.for_key("of 7").get_memory_set("profile").add(Fact("pet", "cat"))
+        client.for_key("of 7").forget()
+    with pytest.raises(JobFailedError, match=r"call failures\(\)"):
+        run("8")
+    run("8", reads_failures=True)
+
+    by_who, by_district = (
+        [event["before"]["who"] for event in read_lines(tmp_path / key) if not event["after"]]
+        for key in ("who", "district")
+    )
+    assert (by_who, by_district) == (["of 7"], [])
+    assert json_lines((tmp_path / "failures").read_text()) == [[{"table": "by_district", "set": "profile"}]]
 
 
 def test_a_notice_of_format_1_is_announced_and_its_tables_are_named(tmp_path, releases):

@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from py4j.protocol import Py4JJavaError
 from pyflink.common import WatermarkStrategy
 from pyflink.datastream import DataStream, StreamExecutionEnvironment
 from pyflink.java_gateway import get_gateway
-from pyflink.table import ChangelogMode, DataTypes, Schema, StreamTableEnvironment, Table
+from pyflink.table import ChangelogMode, DataTypes, Schema, StatementSet, StreamTableEnvironment, Table
 from pyflink.table.types import _to_java_data_type
 from pyflink.util.exceptions import JavaException
 
@@ -27,6 +28,8 @@ _CAUSE = re.compile(
     r"^(?:Caused by: |: )?[\w.$]+(?:Exception|Error): (.+(?:\n(?!\s*at |Caused by).*)*)", re.M
 )
 _TEXT_COLUMNS = ("key", "set", "id", "kind", "subject", "attribute", "value", "previous_id", "previous_value")
+#: For each job, the Java tables that it writes, each with its last step.
+_WRITTEN: WeakKeyDictionary[StreamExecutionEnvironment, list[tuple[Any, Any]]] = WeakKeyDictionary()
 
 
 def changes_table(t_env: StreamTableEnvironment, changes: Any) -> Table:
@@ -43,9 +46,28 @@ def facts_table(t_env: StreamTableEnvironment, facts: Any) -> Table:
     return t_env.from_changelog_stream(_never_idle(facts))
 
 
-def keep_runs_whole(env: StreamExecutionEnvironment) -> None:
-    """Have the job's queries over `facts` take each run's changes as one."""
+def keep_runs_whole(env: StreamExecutionEnvironment, t_env: StreamTableEnvironment) -> None:
+    """Have a program's queries over `facts` take each run's changes as one, and lose what was removed."""
+    plain = t_env.create_statement_set
+
+    def create_statement_set() -> StatementSet:
+        inserts = plain()
+        inserts.attach_as_datastream = partial(_attach, env, inserts)
+        return inserts
+
+    t_env.create_statement_set = create_statement_set
     _adapt_graph(env, lambda sql, graph: sql.keepRunsWhole(graph))
+
+
+def _attach(env: StreamExecutionEnvironment, inserts: StatementSet) -> None:
+    """As `attach_as_datastream`, after which Flink no longer tells the tables' names and primary keys."""
+    statements = list(inserts._j_statement_set.getOperations())
+    inserts._j_statement_set.attachAsDataStream()
+    # Flink has just added each table's last step to the job, in the order of the inserts.
+    ends = reversed(list(env._j_stream_execution_environment.getTransformations()))
+    for statement, end in zip(reversed(statements), ends, strict=False):
+        if statement.getClass().getSimpleName() == "SinkModifyOperation":
+            _WRITTEN.setdefault(env, []).append((statement.getContextResolvedTable(), end))
 
 
 def _adapt_graph(env: StreamExecutionEnvironment, adapt: Callable[[Any, Any], None]) -> None:
@@ -54,6 +76,8 @@ def _adapt_graph(env: StreamExecutionEnvironment, adapt: Callable[[Any, Any], No
 
     def generate(*arguments: Any, **options: Any) -> Any:
         sql = gateway.java(env).SqlGraph(env._j_stream_execution_environment)
+        for table, end in _WRITTEN.get(env, ()):
+            sql.noteTable(table.getIdentifier().getObjectName(), table.getResolvedSchema(), end)
         graph = plain(*arguments, **options)
         adapt(sql, graph)
         return graph
@@ -77,7 +101,6 @@ class Tables:
     def __init__(self, env: StreamExecutionEnvironment, tables: list[TableSource | TableSink]) -> None:
         self._env = env
         self._inserts: Any = None
-        self._written: list[str] = []
         self._over_facts: list[str] = []
         if any(map(endpoints.uses_kafka, tables)):
             kafka.with_connector(env)  # The planner sees only the jars that the job has when it is made.
@@ -136,18 +159,10 @@ class Tables:
         """With `dead_letters`, an output that its table cannot take is set aside, as a row of the feed is."""
         if self._inserts:
             with _blamed("sinks"):
-                self._inserts.attach_as_datastream()
+                _attach(self._env, self._inserts)
             gateway.java(self._env).KafkaDelivery.watchTables(self._env._j_stream_execution_environment)
             queries = " ".join(word for query in sorted(self._over_facts) for word in query.split())
-            # Flink has just added each table's last step to the job, in the order of the inserts.
-            ends = list(self._env._j_stream_execution_environment.getTransformations())[-len(self._written) :]
-
-            def adapt(sql: Any, graph: Any) -> None:
-                for name, end in zip(self._written, ends, strict=True):
-                    sql.noteTable(name[1:-1], self._t_env.from_path(name)._j_table.getResolvedSchema(), end)
-                sql.adapt(graph, queries, dead_letters)
-
-            _adapt_graph(self._env, adapt)
+            _adapt_graph(self._env, lambda sql, graph: sql.adapt(graph, queries, dead_letters))
 
     def _create(self, ddl: str) -> str:
         before = set(self._t_env.list_tables())
@@ -159,7 +174,6 @@ class Tables:
     def _insert(self, name: str, rows: Table) -> None:
         self._inserts = self._inserts or self._t_env.create_statement_set()
         self._inserts.add_insert(name, rows)
-        self._written.append(name)
 
 
 def _from_json(

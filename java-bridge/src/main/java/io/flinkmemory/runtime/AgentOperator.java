@@ -254,6 +254,10 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         Lane lane = runs.started.remove(run.ticket());
         setCurrentKey(lane.key);
         Slot slot = run.ofTimer() ? lane.slots.getFirst() : inbox.pop(lane);
+        boolean fillsView = spec.hasView && slot.kind() == Protocol.TAKE_UP && !run.ofTimer();
+        if (fillsView && run.failure() != null && !spec.failuresAreRead) {
+            throw AgentFailure.forGood(TakeUp.UNREPORTED);
+        }
         if (run.state() != null) {
             state.keyState.update(run.state().length == 0 ? null : run.state());
             positions.noteState(run.state());

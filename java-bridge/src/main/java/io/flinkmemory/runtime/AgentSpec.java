@@ -29,6 +29,9 @@ final class AgentSpec implements Serializable {
     /** Whether anything reads the view {@code facts}. */
     boolean hasView;
 
+    /** Whether anything keeps or shows the failure output. */
+    boolean failuresAreRead;
+
     /** Whether any source of the agent is unbounded. */
     boolean endless;
 

@@ -114,6 +114,16 @@ public final class AgentStream {
      */
     public DataStream<byte[]> failures() {
         factory.refusal = null;
+        spec.failuresAreRead = true;
+        return unreadFailures();
+    }
+
+    /**
+     * The failure output, for a sink that drops it.
+     *
+     * @return as {@link #failures} does
+     */
+    public DataStream<byte[]> unreadFailures() {
         return outputs.getSideOutput(failures);
     }
 

@@ -21,7 +21,7 @@ import org.apache.flink.table.types.logical.RowType;
  * step that it cannot follow, such as a join, needs {@link Removal#THE_REST}, and so gets no such row.
  */
 final class RemovalPaths {
-    /** Stands for the name of a table that a program has made. */
+    /** Stands for the name of a stream, or of a table that the job was not told of. */
     static final String UNNAMED = "a reader of facts";
 
     private static final Pattern STEP = Pattern.compile("(?s)(?:\\[\\d+]:)?(\\w+)(?:\\(|\\[[A-Z]).*");
@@ -79,11 +79,8 @@ final class RemovalPaths {
         for (StreamNode step : next) {
             if (ends.contains(step)) {
                 List<String> names = tablesBehind(step).stream().map(Table::name).toList();
-                for (String name : names) {
+                for (String name : names.isEmpty() ? List.of(UNNAMED) : names) {
                     needs.merge(name, needed, (one, other) -> one | other);
-                }
-                if (names.isEmpty()) {
-                    needs.put(UNNAMED, Removal.THE_REST); // Its key may be another than its group.
                 }
             } else {
                 Rows out = through(step, new Rows(rows.type, rows.origins, needed, rows.late, rows.grouped));
@@ -96,7 +93,7 @@ final class RemovalPaths {
         return needed;
     }
 
-    /** A table finds a row by its primary key, or else by all its columns. A program's gets a group's delete. */
+    /** A table finds a row by its primary key, or else by all its columns. A stream has its group as its key. */
     private int neededBy(StreamNode end, Rows rows) {
         String name = nameOf(end);
         List<Table> behind = tablesBehind(end);
@@ -104,7 +101,7 @@ final class RemovalPaths {
             return Removal.THE_REST;
         }
         if (behind.isEmpty()) {
-            return rows.grouped ? 0 : Removal.THE_REST;
+            return rows.grouped && name.equals("TableToDataStream") ? 0 : Removal.THE_REST;
         }
         return IntStream.range(0, rows.origins.length)
                 .filter(i -> behind.stream().anyMatch(table -> table.key.isEmpty() || table.key.contains(i)))

@@ -54,6 +54,9 @@ final class RemovalStep extends SqlStep {
 
     private transient List<Object> caught;
 
+    /** The group that the last row has deleted. Each of its facts would do so again. */
+    private transient Object emptied;
+
     RemovalStep(
             StreamOperatorFactory<Object> planned,
             Kind kind,
@@ -75,6 +78,7 @@ final class RemovalStep extends SqlStep {
     void enter(StreamRecord<Object> record) throws Exception {
         int mark = Removal.markOf(record);
         if (mark == 0) {
+            emptied = null;
             operator.processElement(record);
         } else if ((mark & needs) == 0 && (!late && !last || late == ((mark & Removal.LATE) != 0))) {
             for (Object row : through(record.getValue(), mark)) {
@@ -129,10 +133,11 @@ final class RemovalStep extends SqlStep {
         var backend = ((AbstractStreamOperator<?>) innermost()).getKeyedStateBackend();
         ValueState<?> sums =
                 backend.getPartitionedState(VoidNamespace.INSTANCE, VoidNamespaceSerializer.INSTANCE, state);
-        if (sums.value() != null) {
+        RowData key = (RowData) operator.getCurrentKey();
+        if (sums.value() != null || key.equals(emptied)) {
             return List.of();
         }
-        RowData key = (RowData) operator.getCurrentKey();
+        emptied = key;
         GenericRowData deleted = new GenericRowData(RowKind.DELETE, type.getFieldCount());
         for (int i = 0; i < deleted.getArity(); i++) {
             LogicalType field = type.getTypeAt(i);

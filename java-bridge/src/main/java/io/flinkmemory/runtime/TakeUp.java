@@ -32,6 +32,11 @@ final class TakeUp {
     /** In a job's configuration, this has {@link RemovalPaths#needs}. */
     static final String NEEDS = "flink-memory.view-needs";
 
+    static final String UNREPORTED =
+            "A client has removed facts that a table over the view facts may still hold, and the job has no failure"
+                    + " output in which to name their keys. Give the job file a 'failures:' section, or call failures()"
+                    + " in the program and keep its entries. Nothing is lost.";
+
     private static final String IN_VIEW = "flink-memory.in-view";
 
     /** The place in an inbox that is ahead of every other entry. */
