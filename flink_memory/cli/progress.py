@@ -47,7 +47,7 @@ class Progress:
     def update(self, counts: Counter[str]) -> None:
         if not counts:
             return  # The job has not begun.
-        now, done = time.monotonic(), counts["records"] + (counts["passed_over"] if self._total else 0)
+        now, done = time.monotonic(), counts["records"] + counts["passed_over"]
         if self._samples and done < self._samples[-1][1]:
             self._samples.clear()  # It has gone back to a checkpoint.
         if done:
