@@ -109,3 +109,9 @@ def test_a_job_writes_a_change_once_and_a_restore_undoes_it(job):
     job.restore(snapshot)
     with job.using("log") as log:
         assert log.capacity == 5
+
+
+def test_infer_given_as_zero_stores_a_text_as_given(memory):
+    notes = memory.get_memory_set("notes", infer=0)
+    notes.add("The boiler hums")
+    assert [item.value for item in notes.get()] == ["The boiler hums"]

@@ -268,6 +268,10 @@ class SetSettings:
             if not isinstance(self.capacity, int) or self.capacity <= limit:
                 raise ConfigError(f"capacity is a whole number above the compaction limit, which is {limit}.")
 
+    @property
+    def extracts(self) -> bool:
+        return self.infer is None or bool(self.infer)
+
     @functools.cached_property
     def declared(self) -> dict[str, Attribute]:
         return {attribute_name(attribute.name): attribute for attribute in self.attributes}

@@ -213,7 +213,7 @@ def _check(open_set: OpenSet, call: AddCall) -> None:
     if call.infer not in (None, True, False):
         raise InputError("infer is True, False or None.")
     if call.infer is None:
-        call.infer = settings.infer is not False and not named
+        call.infer = settings.extracts and not named
     if named and (call.infer or open_set.shared or any(isinstance(e.item, Fact) for e in call.entries)):
         raise InputError(
             "ids name the items that a key's own set stores as given. Leave them out, or use infer=False."
@@ -230,7 +230,7 @@ def _check(open_set: OpenSet, call: AddCall) -> None:
                     f"This set takes only facts about {', '.join(settings.declared)}. "
                     "Declare the fact's attribute, or switch only_declared off."
                 )
-        elif not call.infer and settings.infer is False and not isinstance(given, settings.item_type):
+        elif not call.infer and not settings.extracts and not isinstance(given, settings.item_type):
             raise InputError(f"This set holds items of type {settings.item_type.__name__}.")
 
 
