@@ -3,6 +3,7 @@ package io.flinkmemory.runtime;
 import static io.flinkmemory.runtime.SqlGraph.STATELESS;
 import static io.flinkmemory.runtime.SqlGraph.factory;
 import static io.flinkmemory.runtime.SqlGraph.isOneOf;
+import static io.flinkmemory.runtime.SqlGraph.next;
 import static io.flinkmemory.runtime.SqlGraph.replace;
 
 import java.util.ArrayList;
@@ -47,7 +48,7 @@ final class BatchPaths {
     void follow(Set<StreamNode> nodes) throws ReflectiveOperationException {
         List<StreamNode> relayed = new ArrayList<>();
         for (StreamNode node : nodes) {
-            List<StreamNode> next = next(node);
+            List<StreamNode> next = next(graph, node);
             boolean grouped = !next.isEmpty() && next.stream().allMatch(step -> isOneOf(GROUPING, step));
             boolean sorts = isOneOf(STATELESS, node) && (grouped || keyless.contains(node) && endsOrderless(node));
             List<KeySelector<Object, ?>> groups = new ArrayList<>();
@@ -94,12 +95,8 @@ final class BatchPaths {
 
     /** A log of changes must have a retraction ahead of the row that replaces it. */
     private boolean endsOrderless(StreamNode node) {
-        List<StreamNode> next = next(node);
+        List<StreamNode> next = next(graph, node);
         return isOneOf(ORDERLESS, node) || !next.isEmpty() && next.stream().allMatch(this::endsOrderless);
-    }
-
-    private List<StreamNode> next(StreamNode node) {
-        return SqlGraph.rowEdges(node).map(graph::getTargetVertex).toList();
     }
 
     @SuppressWarnings("unchecked")

@@ -1,5 +1,7 @@
 package io.flinkmemory.runtime;
 
+import static io.flinkmemory.runtime.SqlGraph.next;
+
 import io.flinkmemory.runtime.RemovalStep.Kind;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -70,7 +72,7 @@ final class RemovalPaths {
 
     /** Returns what a row needs if it is to leave this node. The next ones are all given the same rows. */
     private int goOn(StreamNode node, Rows rows) {
-        List<StreamNode> next = next(node);
+        List<StreamNode> next = next(graph, node);
         List<StreamNode> ends = next.stream().filter(step -> kindOf(step) == null).toList();
         int needed = rows.needs | (ends.isEmpty() || ends.size() == next.size() ? 0 : Removal.THE_REST);
         for (StreamNode end : ends) {
@@ -84,7 +86,7 @@ final class RemovalPaths {
                 }
             } else {
                 Rows out = through(step, new Rows(rows.type, rows.origins, needed, rows.late, rows.grouped));
-                boolean last = next(step).stream().allMatch(after -> kindOf(after) == null);
+                boolean last = next(graph, step).stream().allMatch(after -> kindOf(after) == null);
                 int gate = goOn(step, out);
                 var planned = SqlGraph.factory(step);
                 steps.put(step, new RemovalStep(planned, kindOf(step), out.type, out.origins, gate, out.late, last));
@@ -188,10 +190,6 @@ final class RemovalPaths {
         return planned.matches() ? planned.group(1).replace("Steam", "Stream") : "";
     }
 
-    private List<StreamNode> next(StreamNode node) {
-        return SqlGraph.rowEdges(node).map(graph::getTargetVertex).toList();
-    }
-
     /** Flink gives some sinks new ids in the graph. Those are known by the last step that has kept its own. */
     private List<Table> tablesBehind(StreamNode end) {
         List<Table> found = tables.stream().filter(table -> table.leadsThrough(end)).toList();
@@ -200,7 +198,7 @@ final class RemovalPaths {
                 ? found
                 : tables.stream()
                         .filter(table -> table.leadsThrough(before))
-                        .filter(table -> next(before).stream().noneMatch(table::leadsThrough))
+                        .filter(table -> next(graph, before).stream().noneMatch(table::leadsThrough))
                         .toList();
     }
 }

@@ -232,6 +232,10 @@ public final class SqlGraph {
         return graph.getStreamNodes().stream().flatMap(node -> node.getOutEdges().stream()).filter(test).toList();
     }
 
+    static List<StreamNode> next(StreamGraph graph, StreamNode node) {
+        return rowEdges(node).map(graph::getTargetVertex).toList();
+    }
+
     static Stream<StreamEdge> rowEdges(StreamNode node) {
         return node.getOutEdges().stream().filter(edge -> edge.getOutputTag() == null);
     }
