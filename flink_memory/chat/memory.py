@@ -14,16 +14,15 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from flink_memory.chat.base_block import BaseMemoryBlock, BlockContext, as_text
+from flink_memory.chat import fitting
+from flink_memory.chat.base_block import BaseMemoryBlock, BlockContext
 from flink_memory.chat.block_copy import BlockCopy
 from flink_memory.chat.blocks import VectorMemoryBlock
 from flink_memory.chat.delivery import Delivery
 from flink_memory.chat.documents import Documents
-from flink_memory.chat.entries import Entry, eviction_range
+from flink_memory.chat.entries import Entry
 from flink_memory.chat.history import History
 from flink_memory.chat.in_process import InProcessMemory
-from flink_memory.chat.memory_tags import tagged
-from flink_memory.chat.messages import with_content, with_system
 from flink_memory.chat.retention import microseconds
 from flink_memory.errors import ConfigError, FlinkMemoryError, RunClosedError, is_outage
 from flink_memory.loop import blocking, on_loop, wait
@@ -40,16 +39,13 @@ from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.types.limits import checked_message, checked_name
 from flink_memory.memory.types.masking import Mask
 from flink_memory.memory.types.times import to_micros
-from flink_memory.models.messages import ChatMessage, MessageRole, as_messages
-from flink_memory.models.tokens import count_tokens
+from flink_memory.models.messages import ChatMessage, as_messages
 
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
 #: Once this many tokens wait for a failing block, `put` raises the block's error and takes no more.
 MAX_WAITING_TOKENS = 200_000
-#: How often a block is asked to shorten its text, before it is left out.
-_TRUNCATIONS = 3
 
 # A call reads, waits for blocks and writes back, so a key's calls take turns.
 _LOCKS: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
@@ -291,9 +287,9 @@ class Memory:
                 for copy in self._copies:
                     recent = [entry.message for entry in entries] + asked
                     contents[copy.name] = await copy.hooks.get(recent, **block_kwargs)
-                entries, inserted = await self._fit(entries, contents)
+                entries, inserted = await fitting.fit(entries, self._copies, contents, self.token_limit)
                 await self._save_fields(session)
-            return self._insert([entry.message for entry in entries], inserted)
+            return fitting.insert([entry.message for entry in entries], inserted, self.insert_method)
         return []
 
     @on_loop
@@ -485,41 +481,6 @@ class Memory:
         log.warning(
             "The block %r failed with %s, and its messages are kept. %s", block, type(error).__name__, cause
         )
-
-    async def _fit(self, entries: list[Entry], contents: dict[str, Any]) -> tuple[list[Entry], str]:
-        """Blocks give way by priority. History gives way only to those that are never truncated."""
-
-        def inserted(names: Iterable[str]) -> str:
-            return tagged({name: as_text(contents[name]) for name in names})
-
-        def cost(names: Iterable[str]) -> int:
-            block_text = inserted(names)
-            return count_tokens(block_text) + bool(block_text)
-
-        by_priority = sorted(self._copies, key=lambda copy: copy.block.priority)
-        names = [copy.name for copy in by_priority]
-        fixed = cost(copy.name for copy in by_priority if copy.block.priority == 0)
-        start, stop = eviction_range(entries, self.token_limit - fixed)
-        entries = entries[:start] + entries[stop:]
-        room = self.token_limit - sum(entry.tokens for entry in entries)
-        truncatable = [copy for copy in reversed(by_priority) if copy.block.priority > 0]
-        for copy in truncatable:
-            for _ in range(_TRUNCATIONS):
-                if (over := cost(names) - room) > 0 and as_text(contents[copy.name]):
-                    contents[copy.name] = await copy.block.atruncate(contents[copy.name], over)
-            if cost(names) > room:
-                contents[copy.name] = None
-        return entries, inserted(names)
-
-    def _insert(self, messages: list[ChatMessage], inserted: str) -> list[ChatMessage]:
-        if self.insert_method == "system" or not inserted:
-            return with_system(messages, inserted)
-        for index in reversed(range(len(messages))):
-            if messages[index].role == MessageRole.USER:
-                messages[index] = with_content(messages[index], f"{inserted}\n\n{messages[index].content}")
-                return messages
-        start = next((i for i, m in enumerate(messages) if m.role != MessageRole.SYSTEM), len(messages))
-        return [*messages[:start], ChatMessage(MessageRole.USER, inserted), *messages[start:]]
 
 
 async def _nothing(history: History) -> None:
