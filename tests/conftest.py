@@ -51,6 +51,13 @@ def children_may_start_flink(monkeypatch):
     monkeypatch.delenv("PYFLINK_GATEWAY_DISABLED", raising=False)
 
 
+@pytest.fixture(autouse=True)
+def jvm_outlives_its_test(monkeypatch, pytestconfig):
+    """A worker's JVM must not start in a test's own folder, which is deleted while later tests use it."""
+    if launcher := sys.modules.get("pyflink.pyflink_gateway_server"):
+        monkeypatch.setattr(launcher, "Popen", functools.partial(subprocess.Popen, cwd=pytestconfig.rootpath))
+
+
 @pytest.fixture
 def clock():
     return ManualClock(day(0))
