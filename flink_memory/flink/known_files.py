@@ -36,6 +36,17 @@ def settings_of(source: Source) -> str:
     return digest(source.keys, source.key_types, source.changes, size=4)
 
 
+def _overlaps(records: int, places: np.ndarray, their_places: np.ndarray) -> bool:
+    """Whether a file begins or ends with a passage of another, given where their shared records are.
+
+    A record that was said twice may be matched with the wrong one, so most must be neighbours, and not all.
+    """
+    theirs = np.full(records, -1)
+    theirs[places] = their_places
+    ends = (theirs[:_TELLING], theirs[-_TELLING:]) if records >= _TELLING else ()
+    return any(end.min() >= 0 and np.count_nonzero(np.diff(end) == 1) >= _TELLING / 2 for end in ends)
+
+
 class ReadFile:
     """One file: first its records as they pass, and then what `KnownFiles.identify` has made of them."""
 
@@ -199,7 +210,7 @@ class KnownFiles:
             if file.times and one.times:
                 return one.times[0] <= file.times[1] and file.times[0] <= one.times[1]
             is_whole = not (file.times or one.times or file.input.records or one.label == file.label)
-            return is_whole and _TELLING <= one.records <= file.records / 0.9
+            return is_whole and min(one.records, file.records) >= _TELLING
 
         others = (name for name, one in self._inputs.items() if name != file.name and may_share(one))
         return [name for name in dict.fromkeys([earlier, *others]) if name and self.standing.has_read(name)]
@@ -216,10 +227,11 @@ class KnownFiles:
                 file, f"seems to be the {known.label} that was read, with other fields", "read it as new"
             )
         under_way = self._is_under_way(name)
-        if not file.times and len(places) < known.records * (0.5 if is_earlier else 0.9):
+        has_most = len(places) >= known.records * (0.5 if is_earlier else 0.9)
+        if not (file.times or has_most or _overlaps(len(ours), places, their_places)):
             return None
         if not file.times and not is_earlier:
-            return self._refuse(file, f"has the records of {known.label}, which was read", "read it as new")
+            return self._refuse(file, f"has records of {known.label}, which was read", "read it as new")
         if not file.times and not under_way:
             problem = "has changed since it was read, or is now read with other settings"
             self._refuse(file, problem, "read only the records that differ")

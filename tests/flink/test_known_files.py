@@ -118,8 +118,31 @@ def test_an_export_that_holds_an_earlier_one_is_not_stored_again(memory):
     if memory.time:
         assert memory.read() == [22, 21, 20]
     else:
-        with pytest.raises(RestoreError, match=r"2\.jsonl has the records of .*1\.jsonl"):
+        with pytest.raises(RestoreError, match=r"2\.jsonl has records of .*1\.jsonl"):
             memory.read()
+
+
+@pytest.mark.parametrize("name", ["1.jsonl", "2.jsonl"])
+@pytest.mark.parametrize(
+    "numbers",
+    [range(12, 40), range(5, 13), [*range(100, 130), *range(8)], [12, 13, 0, *range(15, 40)]],
+    ids=["later", "excerpt", "newest first", "with a repeat"],
+)
+def test_an_export_that_overlaps_an_earlier_one_by_a_passage_is_not_stored_again(memory, name, numbers):
+    memory.write(name, numbers)
+    if memory.time:
+        assert memory.read(f"in/{name}") == [n for n in numbers if n >= 20]
+    else:
+        with pytest.raises(RestoreError, match="cannot tell which of its records are new"):
+            memory.read(f"in/{name}")
+
+
+def test_records_with_no_time_that_were_each_said_before_are_new_in_another_order():
+    memory = Memory(timed=False)
+    memory.write("1.jsonl", range(100))
+    memory.read()
+    memory.write("2.jsonl", numbers := random.Random(0).sample(range(100), 20))
+    assert memory.read() == numbers
 
 
 @pytest.mark.parametrize("seed", range(10))
