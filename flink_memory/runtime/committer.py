@@ -27,6 +27,7 @@ from flink_memory.memory.txn.rebuilds import Fence
 from flink_memory.runtime.runs import outage
 from flink_memory.runtime.runs.replay import Replay
 from flink_memory.runtime.standing import rules
+from flink_memory.runtime.standing.bounded import BoundedProgram
 from flink_memory.runtime.standing.place import Place
 from flink_memory.runtime.standing.standing import Standing
 
@@ -102,6 +103,8 @@ class Committer:
         self._journal = journal
         self._options = options
         self._writer = Writer(engine.store, engine.job, start_id, subtask)
+        is_bounded = place and place.start.is_bounded_program
+        self._bounded = BoundedProgram(engine.store, engine.job, start_id, subtask) if is_bounded else None
         self._lineage: Lineage
         self._last_checkpoint_at = engine.wall_time()
         self._next_removal_at = 0
@@ -119,6 +122,8 @@ class Committer:
             await self._engine.open()
             # A restore that is refused must not stop the job that is running, so the check comes first.
             await self._find_lineage(restored, checkpoint)
+            if self._bounded and not checkpoint and not self._options.allow_store_mismatch:
+                await self._bounded.check()
             await self._fence()
             await self._writer.claim()
             await self._writer.wait_for_earlier_starts(checkpoint)
@@ -129,6 +134,8 @@ class Committer:
             lineage, standing = await self._find_lineage(restored, checkpoint)
             if self._place:
                 await self._place.enter(standing, self._writer.start_id, lineage.id, restored=checkpoint > 0)
+            if self._bounded:
+                await self._bounded.begin(restored=checkpoint > 0)
             return lineage
 
         self._lineage = await self._with_retries(steps)
@@ -180,6 +187,13 @@ class Committer:
             with suppress(StoreUnavailableError, asyncio.TimeoutError):
                 await asyncio.wait_for(self._writer.check(), _IDLE_CHECK_SECONDS)
         self._last_checkpoint_at = self._engine.wall_time()
+        if self._bounded and report and (told := orjson.loads(report))["ended"] and not told["stopped"]:
+            await self.end()
+
+    async def end(self) -> None:
+        """The input has ended, and all its changes are in the store."""
+        if self._bounded:
+            await self._with_retries(self._bounded.note_end)
 
     async def _find_lineage(self, restored: Identity | None, checkpoint: int) -> tuple[Lineage, Standing]:
         store, job, start_id = self._engine.store, self._engine.job, self._writer.start_id
@@ -222,6 +236,8 @@ class Committer:
             if place and entries:
                 await place.announce(checkpoint)
             await self._writer.begin_commit(checkpoint)
+            if self._bounded and entries:
+                await self._bounded.note_writing()
             if self._lineage.checkpoint < checkpoint:
                 self._lineage = await self._lineage.record(store, checkpoint)
             await commit(store, entries)

@@ -175,6 +175,12 @@ class Host:
             self._wait(self._committer.commit(through, checkpoint, durable=durable, report=reader.blob()))
         return self._identity()
 
+    def end(self, _: bytes) -> bytes:
+        """For the end of an input in a job that takes no checkpoints."""
+        if self._committer:
+            self._wait(self._committer.end())
+        return b""
+
     def take(self, _: bytes) -> bytes:
         """The messages that are ready. Waits briefly, so that Java can notice when it is time to close."""
         logs.pass_on()

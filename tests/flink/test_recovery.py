@@ -8,7 +8,15 @@ import pytest
 from flink_memory import Agent, Fact, InputEvent, JobFailedError, OutputEvent, ResourceDescriptor, action
 from flink_memory.testing import ScriptedChatModel, facts_reply
 from tests.conftest import values
-from tests.flink.jobs import NO_CHECKPOINT, RECOVERING, first_time, run, stored
+from tests.flink.jobs import (
+    NO_CHECKPOINT,
+    RECOVERING,
+    completed_checkpoints,
+    environment,
+    first_time,
+    run,
+    stored,
+)
 from tests.flink.streaming import StreamingJob
 
 pytestmark = pytest.mark.flink
@@ -295,3 +303,73 @@ def test_the_end_of_input_waits_for_background_work(tmp_path):
     run(Deferring(tmp_path), [("a", {"text": "hello"})], tmp_path, chat=chat, flink=RECOVERING)
     with stored(tmp_path) as client:
         assert values(client.for_key("a").get_memory_set("profile").get()) == ["A fact"]
+
+
+class Notes(Agent):
+    """Fails once on the record "crash", when the notes before it are in the store."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    @action(InputEvent)
+    async def note(self, event, ctx):
+        notes = await ctx.long_term_memory.aget_or_create_memory_set("notes")
+        if event.input == "crash" and first_time(self.folder / "crashed"):
+            checkpoints = self.folder / "checkpoints"
+            wanted = max(completed_checkpoints(checkpoints), default=0) + 3
+            while checkpoints.exists() and completed_checkpoints(checkpoints)[-1:] < [wanted]:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+            raise ValueError("crashed")
+        await notes.aadd(event.input)
+
+
+def notes_of(folder):
+    with stored(folder) as client:
+        return sorted(item.value for item in client.for_key("ada").get_memory_set("notes").get())
+
+
+@pytest.mark.parametrize("restarts", [{}, {"restart-strategy.type": "fixed-delay"}], ids=["ends", "restarts"])
+def test_a_bounded_program_that_has_stored_a_part_of_its_input_does_not_store_it_again(tmp_path, restarts):
+    def program(*texts, **options):
+        pairs, options = [("ada", text) for text in texts], {"max-retries": 0, **options}
+        run(Notes(tmp_path), pairs, tmp_path, flink=restarts, options=options)
+
+    program("zero")
+    with pytest.raises(JobFailedError, match="a part of a bounded input" if restarts else "crashed"):
+        program("one", "crash")
+    with pytest.raises(JobFailedError, match=r"a part of a bounded input(.|\n)*allow-store-mismatch"):
+        program("one", "crash")
+    assert notes_of(tmp_path) == ["one", "zero"]
+
+    program("two", **{"allow-store-mismatch": True})
+    program("three")
+    assert notes_of(tmp_path) == ["one", "three", "two", "zero"]
+
+
+def test_a_bounded_program_that_failed_before_it_stored_anything_just_runs_again(tmp_path):
+    with pytest.raises(JobFailedError, match="crashed"):
+        run(Notes(tmp_path), [("ada", "crash")], tmp_path, options={"max-retries": 0})
+    run(Notes(tmp_path), [("ada", "crash")], tmp_path)
+    assert notes_of(tmp_path) == ["crash"]
+
+
+def test_an_interrupted_bounded_program_goes_on_from_its_checkpoint(tmp_path):
+    flink = {
+        "execution.checkpointing.interval": "100 ms",
+        "execution.checkpointing.dir": (tmp_path / "checkpoints").as_uri(),
+        "restart-strategy.type": "none",
+    }
+
+    def program(*texts, **more):
+        _, agents = environment(tmp_path, flink | more, {"max-retries": 0})
+        agents.from_list(texts, lambda _: "ada").apply(Notes(tmp_path))
+        agents.execute()
+
+    with pytest.raises(JobFailedError, match="crashed"):
+        program("one", "crash")
+    (kept,) = tmp_path.glob(f"checkpoints/*/chk-{completed_checkpoints(tmp_path / 'checkpoints')[-1]}")
+    with pytest.raises(JobFailedError, match="a part of a bounded input"):
+        program("one", "crash")
+    program("one", "crash", **{"execution.state-recovery.path": kept.as_uri()})
+    program("two")
+    assert notes_of(tmp_path) == ["crash", "one", "two"]

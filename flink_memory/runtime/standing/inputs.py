@@ -70,6 +70,10 @@ class Start:
     program: bool = False
 
     @property
+    def is_bounded_program(self) -> bool:
+        return self.program and not self.inputs
+
+    @property
     def takes_over(self) -> list[str]:
         """The inputs whose unfinished passes this start ends."""
         return [*self.inputs, *self.replaces]

@@ -112,7 +112,7 @@ def begin(
     standing: Standing, start: Start, lineage: str, folder: str | None, key_groups: int, *, restored: bool
 ) -> None:
     """Enter a start, whose number `standing` has already."""
-    if start.program and not start.inputs:
+    if start.is_bounded_program:
         return
     if key_groups != standing.key_groups:
         for name in filter(standing.partitions, standing.inputs):

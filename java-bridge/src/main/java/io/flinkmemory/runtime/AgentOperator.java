@@ -433,6 +433,9 @@ final class AgentOperator extends AbstractStreamOperator<byte[]>
         alarms.pass(Long.MAX_VALUE);
         awaitIdle();
         ended = true;
+        if (!checkpointing) {
+            subtask.host.call("end", new Wire());
+        }
     }
 
     private void awaitIdle() throws InterruptedException {
