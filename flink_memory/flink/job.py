@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from pyflink.common import Configuration
 from pyflink.datastream import DataStream, StreamExecutionEnvironment
@@ -12,6 +14,7 @@ from pyflink.java_gateway import get_gateway
 from flink_memory.config.endpoints import KafkaSource, TableSink, TableSource
 from flink_memory.config.job_file import JobFile
 from flink_memory.config.plan import Plan
+from flink_memory.errors import ConfigError
 from flink_memory.flink import config_keys, gateway, sinks
 from flink_memory.flink.operator import add_agent, no_records, preload
 from flink_memory.flink.sinks import Terminal
@@ -36,6 +39,7 @@ def build(
     with `part_prefix`. A local job's `models` begin to load at once.
     """
     plan = replace(plan, origins=origins_of(job.sources))
+    _require_jars(settings)
     env = _environment(settings)
     preload(env, models)
     gateway.set_default(env, config_keys.CHECKPOINT_INTERVAL, "5 s")
@@ -66,6 +70,13 @@ def _tables(env: StreamExecutionEnvironment, job: JobFile) -> Any:
     from flink_memory.flink.connectors.sql import Tables
 
     return Tables(env, tables)
+
+
+def _require_jars(settings: dict[str, str]) -> None:
+    """Flink would only say that it lacks a connector or a format."""
+    for jar in map(urlsplit, settings.get("pipeline.jars", "").split(";")):
+        if jar.scheme == "file" and not os.path.isfile(path := unquote(jar.path.strip())):
+            raise ConfigError(f"There is no file {path}. Correct pipeline.jars under 'flink:'.")
 
 
 def _environment(settings: dict[str, str]) -> StreamExecutionEnvironment:
