@@ -54,7 +54,7 @@ public class Assistant extends Agent {
         List<Message> messages = read(Path.of(args[1]));
         StreamExecutionEnvironment env = StreamExecutionEnvironment.getExecutionEnvironment();
         env.setParallelism(2).enableCheckpointing(5000);
-        env.configure(Configuration.fromMap(Map.of("restart-strategy.type", "none", "rest.bind-address", "127.0.0.1")));
+        env.configure(Configuration.fromMap(Map.of("restart-strategy.type", "none")));
 
         AgentsExecutionEnvironment agents = AgentsExecutionEnvironment.getExecutionEnvironment(env);
         agents.loadYaml(args[0]);

@@ -96,6 +96,30 @@ def test_a_spreadsheets_file_is_run_and_a_second_process_finds_the_memories(fold
 
 
 @pytest.mark.flink
+def test_a_local_flink_listens_only_on_loopback(folder):
+    (folder / "mover.py").write_text(
+        "import psutil\n"
+        "from flink_memory import OutputEvent\n"
+        "def note(event, ctx):\n"
+        "    ports = psutil.Process().net_connections('tcp')\n"
+        "    ctx.send_event(OutputEvent([one.laddr.ip for one in ports if one.status == 'LISTEN']))\n"
+    )
+    addresses = json_lines(command(folder, "run").stdout)[0]
+
+    assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
+
+
+@pytest.mark.flink
+@pytest.mark.parametrize("jars", ["file:///no/such%20file.jar", "[file:///no/such%20file.jar]"])
+def test_a_jar_that_is_missing_is_named(folder, jars):
+    (folder / "job.yaml").write_text(JOB.replace("flink: {", f"flink: {{pipeline.jars: {jars}, "))
+    done = command(folder, "run")
+
+    assert done.returncode == 2
+    assert "There is no file /no/such file.jar. Correct pipeline.jars" in done.stderr
+
+
+@pytest.mark.flink
 def test_an_actions_traceback_comes_first_and_there_is_none_of_javas(folder):
     write_moves(folder, [("ada", "2025-03-01", "Atlantis")])
     done = command(folder, "run")

@@ -40,8 +40,7 @@ public class Exchange {
     }
 
     public static void main(String[] args) throws Exception {
-        Configuration flink =
-                Configuration.fromMap(Map.of("python.executable", args[1], "rest.bind-address", "127.0.0.1"));
+        Configuration flink = Configuration.fromMap(Map.of("python.executable", args[1]));
         StreamExecutionEnvironment env = StreamExecutionEnvironment.createLocalEnvironment(2, flink);
         DataStream<byte[]> lines =
                 AgentsExecutionEnvironment.getExecutionEnvironment(env)

@@ -35,8 +35,7 @@ public class Streams {
     }
 
     public static void main(String[] args) throws Exception {
-        Configuration flink =
-                Configuration.fromMap(Map.of("python.executable", args[1], "rest.bind-address", "127.0.0.1"));
+        Configuration flink = Configuration.fromMap(Map.of("python.executable", args[1]));
         StreamExecutionEnvironment env = StreamExecutionEnvironment.createLocalEnvironment(1, flink);
         var times = WatermarkStrategy.<String>forMonotonousTimestamps();
         DataStream<String> cities =

@@ -3,7 +3,6 @@ package io.flinkmemory.runtime;
 import java.io.IOException;
 import java.io.ObjectOutputStream;
 import java.nio.charset.StandardCharsets;
-import java.time.Duration;
 import java.util.Arrays;
 import org.apache.flink.api.common.RuntimeExecutionMode;
 import org.apache.flink.api.common.typeinfo.PrimitiveArrayTypeInfo;
@@ -82,10 +81,7 @@ public final class AgentStream {
         if (config.get(ExecutionOptions.RUNTIME_MODE) == RuntimeExecutionMode.BATCH) {
             throw new AgentFailure(JobChecks.NO_BATCH);
         }
-        // By default a record would wait up to 100 ms in a buffer before the agent, and as long after it.
-        if (!config.contains(ExecutionOptions.BUFFER_TIMEOUT)) {
-            config.set(ExecutionOptions.BUFFER_TIMEOUT, Duration.ofMillis(5));
-        }
+        Defaults.fillIn(config);
         failures = new OutputTag<>(FAILURES, outputType);
         spec = new AgentSpec(launch, java, config);
         spec.endless = Checkpoints.setDefaults(records);

@@ -1,16 +1,15 @@
 package io.flinkmemory.runtime;
 
+import static io.flinkmemory.runtime.Defaults.setDefault;
+
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.attribute.PosixFilePermissions;
 import java.time.Duration;
-import java.util.Set;
 import org.apache.flink.api.connector.source.Boundedness;
 import org.apache.flink.configuration.CheckpointingOptions;
-import org.apache.flink.configuration.ConfigOption;
 import org.apache.flink.configuration.Configuration;
-import org.apache.flink.configuration.DeploymentOptions;
 import org.apache.flink.configuration.ExternalizedCheckpointRetention;
 import org.apache.flink.runtime.execution.Environment;
 import org.apache.flink.streaming.api.datastream.DataStream;
@@ -30,8 +29,7 @@ final class Checkpoints {
         boolean endless = isEndless(records);
         if (endless) {
             setDefault(config, CheckpointingOptions.CHECKPOINTING_INTERVAL, Duration.ofSeconds(5));
-            String target = config.getOptional(DeploymentOptions.TARGET).orElse("local");
-            if (Set.of("local", "minicluster").contains(target)
+            if (Defaults.isLocal(config)
                     && !config.contains(CheckpointingOptions.CHECKPOINT_STORAGE)
                     && !config.contains(CheckpointingOptions.CHECKPOINTS_DIRECTORY)) {
                 config.set(CheckpointingOptions.CHECKPOINTS_DIRECTORY, "file://" + privateFolder());
@@ -74,12 +72,6 @@ final class Checkpoints {
                     folder, PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------")));
         } catch (IOException failure) {
             throw new AgentFailure("Cannot keep checkpoints in " + folder + ". Set execution.checkpointing.dir.");
-        }
-    }
-
-    private static <T> void setDefault(Configuration config, ConfigOption<T> option, T value) {
-        if (!config.contains(option)) {
-            config.set(option, value);
         }
     }
 }

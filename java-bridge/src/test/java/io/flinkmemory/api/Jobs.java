@@ -15,7 +15,6 @@ final class Jobs {
     Jobs(Map<String, String> flink) {
         Configuration config = Configuration.fromMap(flink);
         config.setString("python.executable", System.getProperty("test.python"));
-        config.setString("rest.bind-address", "127.0.0.1");
         env = StreamExecutionEnvironment.createLocalEnvironment(2, config);
         agents = AgentsExecutionEnvironment.getExecutionEnvironment(env);
         agents.addPythonFile(Path.of("src/test/resources/scripted.py"));
