@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -33,9 +34,29 @@ def add_jar(env: StreamExecutionEnvironment, jar: Path) -> bool:
     option = jvm.org.apache.flink.configuration.PipelineOptions.JARS
     jars = list(_configuration(env).get(option) or ())
     if uri not in jars:
+        _share_class_loader()
         add_jars_to_context_class_loader([uri])
         _configuration(env).set(option, jvm.java.util.ArrayList([*jars, uri]))
     return uri not in jars
+
+
+@functools.cache
+def _share_class_loader() -> None:
+    """PyFlink gives a jar only to the Java thread of one connection, and py4j may use another at any time.
+
+    It is enough that a second Python thread frees a Java object. Under `flink run`, all have one loader.
+    """
+    if "PYFLINK_GATEWAY_PORT" in os.environ:
+        return
+    gateway = get_gateway()
+    java = gateway.jvm.java
+    plain = java.lang.ClassLoader.getSystemClassLoader()
+    if (shared := java.lang.Thread.currentThread().getContextClassLoader()) == plain:
+        shared = java.net.URLClassLoader(gateway.new_array(java.net.URL, 0), plain)
+    threads = gateway.new_array(java.lang.Thread, java.lang.Thread.activeCount() + 8)
+    for number in range(java.lang.Thread.enumerate(threads)):
+        if (thread := threads[number]).getContextClassLoader() == plain:
+            thread.setContextClassLoader(shared)  # A new connection's thread inherits it.
 
 
 def setting(env: StreamExecutionEnvironment, key: str) -> str:

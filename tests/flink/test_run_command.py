@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from flink_memory.flink import causes
 from tests.flink.jobs import stored
 
 AGENT = """
@@ -107,6 +108,40 @@ def test_a_local_flink_listens_only_on_loopback(folder):
     addresses = json_lines(command(folder, "run").stdout)[0]
 
     assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
+
+
+@pytest.mark.flink
+def test_the_jar_is_found_through_any_of_py4js_connections():
+    script = """
+from pyflink.datastream import StreamExecutionEnvironment
+from pyflink.java_gateway import get_gateway
+from flink_memory.flink import gateway
+
+env, client = StreamExecutionEnvironment.get_execution_environment(), get_gateway()._gateway_client
+first, second = client._get_connection(), client._get_connection()
+client._give_back_connection(second)
+client._give_back_connection(first)
+package = gateway.java(env)
+for _ in range(3):
+    print(type(package.SpoolSource).__name__)
+    client._get_connection()  # As when another thread is using it.
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+
+    assert done.stdout.split() == ["JavaClass"] * 3, done.stderr
+
+
+def test_a_sink_that_brings_the_task_manager_down_gives_its_own_cause():
+    ended = "org.apache.flink.util.FlinkExpectedException: The TaskExecutor is shutting down.\n\tat A\n"
+    log = (
+        "2025 WARN Task - Sink (1/1) switched from RUNNING to FAILED with failure cause:\n"
+        "java.io.IOException: Writing failed.\n\tat A\nCaused by: SQLException: value too long\n\tat B\n"
+        "2025 ERROR Task - FATAL - exception in exception handler of task Sink (1/1).\nRuntimeException\n"
+        f"2025 WARN Task - memory (1/1) switched from RUNNING to FAILED with failure cause:\n{ended}"
+    )
+
+    assert str(causes.failure(ended, lambda: log)) == "SQLException: value too long"
+    assert "shutting down" in str(causes.failure(ended))
 
 
 @pytest.mark.flink

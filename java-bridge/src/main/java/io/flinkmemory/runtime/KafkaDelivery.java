@@ -31,6 +31,7 @@ import org.apache.flink.streaming.api.connector.sink2.SupportsPostCommitTopology
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.transformations.SinkTransformation;
+import org.slf4j.LoggerFactory;
 
 /**
  * The connector's Kafka sink, with {@link KafkaCommits} around its committer. It has the same operators and reads the
@@ -223,9 +224,17 @@ public final class KafkaDelivery
             return connector.snapshotState(checkpoint);
         }
 
+        /**
+         * The connector throws a failed write here once more, for which Flink would end the whole TaskManager. No
+         * checkpoint has counted on such a write, since each one flushes first.
+         */
         @Override
-        public void close() throws Exception {
-            connector.close();
+        public void close() {
+            try {
+                connector.close();
+            } catch (Exception failure) {
+                LoggerFactory.getLogger(KafkaDelivery.class).warn("A Kafka sink failed as it closed.", failure);
+            }
         }
     }
 }
