@@ -15,7 +15,10 @@ REFERENCE = re.compile(r"\$(\$?)\{secret:([A-Za-z_]\w*|/[^{}:\n]+)\}")
 
 _CREDENTIAL = re.compile(
     r"(key|key.?id|token|secret|pass(word|wd|phrase)|credentials?|authorization|cookie|user.?info"
-    r"|connection.?string|(?<![a-z])(pass|auth|pat|dsn|sig)|[_.-]pwd)[\d_]*$|jaas|headers\.|account\.key\.",
+    r"|connection.?string|(?<![a-z])(pass|auth|pat|dsn|sig)|[_.-]pwd)"
+    # What tells one of several from the others.
+    r"([\d_]|[_.-](prod|production|staging|dev|test|live|old|new|v\d))*$"
+    r"|jaas|headers\.|account\.key\.",
     re.IGNORECASE,
 )
 #: A list or a map of them. A number under such a name, as in `max_tokens`, is only a count.
