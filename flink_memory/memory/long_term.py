@@ -9,7 +9,7 @@ from flink_memory.errors import InputError, ReadOnlyError
 from flink_memory.loop import blocking, on_loop
 from flink_memory.memory.sets import MemorySet
 from flink_memory.memory.storage.records import SEARCHED
-from flink_memory.memory.txn.open_set import DOCUMENTS, OpenSet, SetRef, change, opened, set_names
+from flink_memory.memory.txn.open_set import DOCUMENTS, OpenSet, SetRef, change, opened, set_names, usual_mask
 from flink_memory.memory.txn.transaction import Session, Transaction, operate
 from flink_memory.memory.types.keys import key_value
 from flink_memory.memory.types.limits import checked_name
@@ -265,8 +265,12 @@ class LongTermMemory:
             async with opened(self._session, ref) as open_set:
                 if open_set.settings.infer is None:
                     open_set.settings = replace(open_set.settings, infer=defaults.infer)
-                if not open_set.settings.read_only:
+                if open_set.settings.read_only:
+                    return open_set.settings
+                if open_set.exists or defaults is not UNDECIDED:
                     await open_set.configure()
+                elif "redact" not in ref.given and not ref.shared:
+                    open_set.settings = replace(open_set.settings, redact=await usual_mask(open_set))
             return open_set.settings
 
         settings = await self._session.transact(configure, mostly_reads=True)
@@ -277,7 +281,11 @@ class LongTermMemory:
 
 
 async def set_for_caller(session: Session, name: str, *, shared: bool, write: bool) -> MemorySet:
-    """As `get_memory_set`, but it leaves the default of `infer` to the first program that opens the set."""
+    """As `get_memory_set`, for a caller who does not know what the job's code would make of a new set.
+
+    Only a write that succeeds makes the set. It has the mask of other keys' sets of that name, and leaves
+    the default of `infer` to the first program that opens it.
+    """
     options = {} if write else {"read_only": True}
     return await LongTermMemory(session)._set(name, UNDECIDED, "agent" if shared else "entity", options)
 

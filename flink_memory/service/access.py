@@ -23,6 +23,8 @@ _HOW = f"""export {VARIABLE}=$(python -c 'import secrets; print(secrets.token_ur
 _CLAIMS = {"key", "key_type", "tenant", "read_only", "exp", "nbf", "iat", "jti", "sub", "iss"}
 #: Seconds by which the clock of a token's maker may be ahead of ours.
 _CLOCK_SKEW = 60
+#: As seconds, this is in the year 33658.
+_MILLISECONDS = 10**12
 _is_origin = re.compile(r"[a-z][a-z0-9+.-]*://[^/?#@*\s]+").fullmatch
 _LOOPBACK = r"https?://(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?"
 
@@ -121,6 +123,8 @@ def _read(claims: dict[str, Any]) -> Grant:
         raise UnknownTokenError("The token has a claim that is null, or none of key, tenant and read_only.")
     if "key" not in claims and ("key_type" in claims or ("sub" in claims and "tenant" not in claims)):
         raise UnknownTokenError("The claims sub and key_type do not limit a token. Add the claim key.")
+    if int(claims.get("exp", 0)) >= _MILLISECONDS:
+        raise UnknownTokenError("The claim exp is too far ahead. Give it in seconds, not milliseconds.")
     if "exp" in claims and int(claims["exp"]) <= time.time():  # The leeway is for a token's start alone.
         raise jwt.ExpiredSignatureError
     key = catalog.key_from(claims["key"], claims.get("key_type")) if "key" in claims else None

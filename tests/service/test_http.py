@@ -60,6 +60,25 @@ def test_a_set_that_a_caller_makes_takes_the_default_of_the_first_program_that_o
     assert values(notes) == ["From a caller", "From the job", "As the job does"]
 
 
+def test_an_add_that_is_refused_makes_no_set(api):
+    post(api, "add", 400, key="refused", set="notes", text="No model reads this")
+    assert post(api, "sets", key="refused")["sets"] == []
+
+
+def test_a_set_that_a_caller_makes_has_the_mask_that_a_program_gave_to_other_keys(api, served_job):
+    def added(key, name):
+        post(api, "add", key=key, set=name, text="Write to ada@example.org", infer=False)
+        return values(post(api, "get", key=key, set=name))
+
+    with served_job.client() as client:
+        client.for_key("known").get_or_create_memory_set("tickets", redact=True)
+        assert added("first", "tickets") == added("second", "tickets") == ["Write to [email]"]
+        assert added("first", "letters") == ["Write to ada@example.org"]
+        for key in ("known", "first", "second"):
+            client.for_key(key).get_or_create_memory_set("tickets", redact=False)
+        assert added("third", "tickets") == ["Write to ada@example.org"]
+
+
 def test_keys_of_every_text_and_type_stay_apart_and_are_those_of_the_client(api, served_job):
     plain = [1, "1", True, "true", ["a", 1], ["a", "1"], '["a", 1]', "", "../a/b?c=%2F#\0\n🧠", 2**70]
     keys = [({"key": key}, key) for key in plain] + [
@@ -98,6 +117,11 @@ def test_a_backends_clock_may_be_a_little_ahead(api):
     for claim in ("iat", "nbf"):
         for ahead, status in ((30, 200), (600, 401)):
             post(api, "sets", status, jwt.encode({"key": "bo", claim: int(time.time()) + ahead}, SECRET))
+
+
+def test_an_expiry_in_milliseconds_is_refused(api):
+    claims = {"key": "bo", "exp": int(1000 * time.time())}
+    assert "in seconds" in post(api, "sets", 401, jwt.encode(claims, SECRET))["message"]
 
 
 def test_a_token_that_only_seems_limited_is_refused(api):

@@ -59,6 +59,12 @@ def member_tag(header_id: str) -> str:
     return MEMBER + header_id[:18]
 
 
+@functools.lru_cache(256)
+def masked(job: str, set_name: str) -> Tagged:
+    """On the header of each key's set of that name, if it has a mask."""
+    return Tagged({"k" + digest("masked", job, set_name, size=8)})
+
+
 def erased_by(header: Point) -> Where | None:
     """The points that a header has made obsolete."""
     if not (current := generation(header)):

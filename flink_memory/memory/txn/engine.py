@@ -57,6 +57,8 @@ class Engine:
         self.encoder = self.embedder
         #: By set name, the user's `redact` function that a handle was last given. A store keeps no code.
         self.masks: dict[str, Redact] = {}
+        #: By set name, the header of some key's set that had a mask.
+        self.masked_headers: dict[str, list[str]] = {}
         #: For each session that is in use, the masks that its key's sets had when it last saw them, by name.
         #: Like a set's handle, a chat history goes on masking after the set has been erased.
         self.masks_seen: WeakKeyDictionary[object, dict[str, Redact | None]] = WeakKeyDictionary()

@@ -407,7 +407,28 @@ class OpenSet:
             change.numbers = {KEY_GENERATION: self.key_generation}
         if self.header.generation:
             change.tags = frozenset(generations.RAISED.tags)
+        if self.header.settings and self.settings.redact and not self.shared:
+            change.tags = change.tags.union(generations.masked(job, self.name).tags)
         return change
+
+
+async def usual_mask(new: OpenSet) -> Redact | None:
+    """The mask of another key's set of the same name, if any has one."""
+    engine = new.tx.engine
+    masked = generations.masked(engine.job, new.name)
+    # The last such header is asked for first, since a scan reads a whole page.
+    for point in await engine.store.get(engine.masked_headers.get(new.name, ()), whole=True):
+        if masked.matches(point):
+            return _mask_of(point)
+    async for page in engine.store.scan(masked):
+        for point in page:
+            engine.masked_headers[new.name] = [point.id]
+            return _mask_of(point)
+    return None
+
+
+def _mask_of(header: Point) -> Redact | None:
+    return SetSettings.from_stored(SetHeader.read(header).settings).redact
 
 
 async def set_names(tx: Transaction, shared: bool) -> list[str]:
