@@ -136,5 +136,7 @@ def conclude(counts: Counter[str], sink: object) -> None:
         )
     if reread:
         note(f"A later try has read {counted(reread, 'text')} whose extraction had failed.")
+    if again := counts["extractions.rereads_failed"]:
+        note(f"Extraction failed again for {counted(again, 'text')} that it had failed for before.", "yellow")
     if 0 < counts["records"] == counts["set_aside"]:
         raise JobFailedError("Every record was set aside. The failure output has the cause of each.")

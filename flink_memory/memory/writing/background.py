@@ -42,8 +42,9 @@ log = logging.getLogger(__name__)
 EXTRACT = "extract"
 COMPACT = "compact"
 READ = "read a conversation"
-#: The counts of texts whose extraction has failed, and of those that a later try has read.
+#: The counts of texts whose extraction has failed, and of the later tries that read one and that failed.
 TEXTS_FAILED, TEXTS_REREAD = "extractions.texts_failed", "extractions.texts_reread"
+REREADS_FAILED = "extractions.rereads_failed"
 
 #: Plain data, since it waits in the key's inbox. It has `failure` if the model gave nothing usable.
 Outcome = dict[str, Any]
@@ -129,7 +130,7 @@ async def compact_now(session: Session, set_name: str) -> None:
 def _report(session: Session, task: Task, outcome: Outcome, texts: int) -> str | None:
     """Count and log an outcome that has been applied to so many texts. Returns a failure that is news."""
     metrics = session.engine.metrics
-    metrics.totals |= {TEXTS_FAILED, TEXTS_REREAD}
+    metrics.totals |= {TEXTS_FAILED, TEXTS_REREAD, REREADS_FAILED}
     if "failure" not in outcome:
         if task.kind == REREAD:
             metrics.count(TEXTS_REREAD, texts)
@@ -144,6 +145,7 @@ def _report(session: Session, task: Task, outcome: Outcome, texts: int) -> str |
     metrics.count("background.failures")
     log.warning("%s", problem)
     if task.kind == REREAD:
+        metrics.count(REREADS_FAILED, texts)
         return None
     metrics.count(TEXTS_FAILED, texts)
     return problem
