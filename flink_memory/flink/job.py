@@ -55,8 +55,11 @@ def build(
         streams.append(files.read(env._j_stream_execution_environment, spool.path.as_uri(), spool.disorder))
     first, *others = map(DataStream, streams or [no_records(env)])
     records = (first.union(*others) if others else first)._j_data_stream
-    agent = add_agent(env, records, plan, "json", None, starter.choose(env, spool) if starter else None)
-    sinks.add_all(env, agent, job, plan, tables, terminal, part_prefix)
+    start = starter.choose(env, spool) if starter else None
+    if starter and spool and not starter.restores:
+        starter.check_key_types(spool)
+    agent = add_agent(env, records, plan, "json", None, start)
+    sinks.add_all(env, agent, job, plan, tables, terminal, part_prefix, start.sinks_name if start else "")
     if tables:
         tables.finish(dead_letters=plan.options.error_handling_strategy == "dead-letter")
     return env

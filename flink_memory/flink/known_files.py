@@ -8,6 +8,7 @@ the same words said again, so it is left out only if its file is a mended copy o
 from __future__ import annotations
 
 import bisect
+import os
 from array import array
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -58,6 +59,8 @@ class ReadFile:
         self.times: list[int] | None = None
         self._hashes, self._outline = bytearray(), array("q")
         self.name = ""
+        #: As in `Input`, up to this reading.
+        self.written: list[list[int]] = []
         self.input = Input(FILE, self.label, base={})
         #: The place from which on it has records to read.
         self.first = 0
@@ -111,8 +114,12 @@ class ReadFile:
         return not self.fingerprints.item(place) & 1
 
     def described(self) -> Input:
+        written = list(self.written)
+        if os.path.isfile(self.label) and not (written and written[-1][0] >= self.records):
+            written.append([self.records, os.stat(self.label).st_mtime_ns // 1000])
         return replace(
             self.input,
+            written=written,
             label=self.label,
             settings=self.settings,
             identity=self.beginnings([self.records])[self.records],
@@ -152,6 +159,7 @@ class KnownFiles:
             known = self._inputs.get(file.name)
             earlier = None if known else latest.get(file.label)
             file.name = file.name or FILE + digest(self.standing.start, number, file.label, size=6)
+            file.written = known.written if known else []
             if known and not self.fresh:
                 file.input, file.first = known, (known.base or {}).get("0", 0)
             if earlier and (self.fresh or not self.standing.has_read(earlier)):

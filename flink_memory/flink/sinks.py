@@ -81,11 +81,12 @@ def add_all(
     tables: Any,
     terminal: Terminal | None,
     part_prefix: str,
+    sinks_name: str,
 ) -> None:
     """Give each stream of the Java `AgentStream` its sink. `tables` is the job's `sql.Tables`, if any."""
 
     def transactional(table: TableSink, section: str) -> TableSink:
-        prefix = partial(transactions_prefix, job, plan, section)
+        prefix = partial(transactions_prefix, sinks_name, plan, section)
         return replace(table, ddl=table_options.exactly_once(table.ddl, prefix))
 
     def add(json: Any, sink: Sink | None, name: str, section: str, shown: Path | None = None) -> None:
@@ -95,7 +96,7 @@ def add_all(
             fitted = [partial(_fitting, env, limit.size, section == "failures")] if limit else []
             tables.write(json, transactional(sink, section), section, *fitted)
         elif isinstance(sink, KafkaSink):
-            prefix = transactions_prefix(job, plan, section, sink.topic, sink.transactional_id_prefix)
+            prefix = transactions_prefix(sinks_name, plan, section, sink.topic, sink.transactional_id_prefix)
             kafka.write(env, json, sink, name, prefix, limit.size if limit else None)
         elif isinstance(sink, FileSink):
             _write_files(env, json, sink, name, part_prefix)
@@ -110,23 +111,22 @@ def add_all(
         add(agent.changes(), job.changes, "changes", "changes")
     for name, sink in job.sinks.items():
         if isinstance(sink, TableSink) and sink.query:
-            tables.write_query(agent, transactional(sink, f"sinks.{name}"), f"sinks.{name}")
+            limit = plan.limits.get(section := f"sinks.{name}")
+            tables.write_query(agent, transactional(sink, section), section, limit.size if limit else 0)
         else:
             add(agent.outputsFor(name), sink, f"sinks.{name}", f"sinks.{name}")
 
 
-def transactions_prefix(job: JobFile, plan: Plan, section: str, topic: str, given: str | None) -> str:
+def transactions_prefix(sinks_name: str, plan: Plan, section: str, topic: str, given: str | None) -> str:
     """The same for each start of one job's sink, which then aborts what the last start has left open.
 
-    Two jobs with one identifier differ in their stores or their inputs. The hash comes last, because the
-    connector takes every id that starts with a sink's prefix for that sink's.
+    Two jobs with one identifier differ in their stores or their `sinks_name`. The hash comes last, because
+    the connector takes every id that starts with a sink's prefix for that sink's.
     """
     identifier = plan.job
     store = plan.resources.get((ResourceType.VECTOR_STORE, plan.options.vector_store or ""))
     place = _place(store.arguments) if store else []
-    names = ("path", "ddl", "bootstrap_servers", "topics", "group")
-    inputs = [[str(getattr(source, name, "")) for name in names] for source in job.sources]
-    unique = digest(identifier, plan.name, place, inputs, section, topic, size=8)
+    unique = digest(identifier, plan.name, place, sinks_name, section, topic, size=8)
     return f"{given or f'flink-memory.{identifier}.{topic}'}-{unique}"
 
 

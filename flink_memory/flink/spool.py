@@ -24,7 +24,7 @@ from flink_memory.flink.known_files import KnownFiles, ReadFile
 from flink_memory.inputs import exact_json
 from flink_memory.inputs.records import BadRecord, SourceRecord, read_records
 from flink_memory.memory.types.hashing import digest
-from flink_memory.memory.types.keys import canonical_key
+from flink_memory.memory.types.keys import canonical_key, number_types
 from flink_memory.runtime.formats import payloads, wire
 from flink_memory.runtime.standing.inputs import Input, partition
 
@@ -54,6 +54,8 @@ class Spool:
     read_before: int = 0
     #: How many records were left out because another of its files has them too.
     shared: int = 0
+    #: By source and `number_types`, the first key that has a whole number.
+    numbered_keys: dict[tuple[str | None, tuple[str | None, ...]], str] = field(default_factory=dict)
     #: As in `Start`.
     fingerprints: dict[str, bytes] = field(default_factory=dict)
     replaces: list[str] = field(default_factory=list)
@@ -62,7 +64,7 @@ class Spool:
         """Make it the spool that a checkpoint from before positions names, to the byte."""
         with self.path.open("rb") as lines, (plain := self.path.with_stem(self.id)).open("wb") as out:
             for timestamp, key, payload in map(bytes.split, lines):
-                _, record = wire.split_position(b64decode(payload))
+                *_, record = wire.split_position(b64decode(payload))
                 out.write(line(b64decode(key).decode(), record, int(timestamp)))
         self.path.unlink()
         self.path = plain
@@ -131,6 +133,8 @@ def _unread(read: Iterable[_Read], known: KnownFiles, spool: Spool) -> Iterator[
         for number, place, entry in msgpack.Unpacker(waiting, use_list=False):
             if files[number].is_new(place, entry[0]):
                 used.add(number)
+                if any(types := number_types(entry[0])):
+                    spool.numbered_keys.setdefault((files[number].source, tuple(types)), entry[0])
                 yield wire.position(partition(files[number].name), place), entry
             else:
                 spool.read_before += 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,15 +15,17 @@ from flink_memory.errors import ConfigError, RestoreError, StoreError
 from flink_memory.flink import resuming
 from flink_memory.flink.known_files import KnownFiles
 from flink_memory.flink.spool import Spool
+from flink_memory.inputs.origin import origins_of
 from flink_memory.loop import wait
+from flink_memory.memory.txn.engine import Engine
 from flink_memory.memory.types.hashing import digest
 from flink_memory.memory.writing import rereading
 from flink_memory.metrics import Metrics
+from flink_memory.runtime.runs.key_types import KeyTypes
 from flink_memory.runtime.standing import fingerprints, rules
 from flink_memory.runtime.standing.fingerprints import Fingerprints
-from flink_memory.runtime.standing.inputs import TABLE, Input, Start, partition
+from flink_memory.runtime.standing.inputs import TABLE, Input, Start
 from flink_memory.runtime.standing.standing import Pass, Standing
-from flink_memory.stores.base import VectorStore
 
 if TYPE_CHECKING:
     from pyflink.datastream import StreamExecutionEnvironment
@@ -34,17 +35,23 @@ T = TypeVar("T")
 
 def standing_of(plan: Plan) -> Standing:
     """Where the plan's memory stands."""
-    return _look(plan, lambda store: Standing.load(store, plan.job)) or Standing()
+    return _look(plan, lambda engine: Standing.load(engine.store, plan.job)) or Standing()
 
 
-def _look(plan: Plan, ask: Callable[[VectorStore], Coroutine[Any, Any, T]]) -> T | None:
+def sinks_name(job: JobFile) -> str:
+    """A backfill must not abort the transactions of an interrupted job, so other inputs give another name."""
+    names = ("path", "ddl", "bootstrap_servers", "topics", "group")
+    return digest([[str(getattr(source, name, "")) for name in names] for source in job.sources])
+
+
+def _look(plan: Plan, ask: Callable[[Engine], Coroutine[Any, Any, T]]) -> T | None:
     """None if there is no store. This creates none, and loads no model."""
     if not plan.options.has_memory:
         return None
     resources = Resources(plan, Metrics())
     try:
-        store = build_engine(plan, resources, plan.job, Metrics()).store
-        return wait(ask(store)) if wait(store.open()) else None
+        engine = build_engine(plan, resources, plan.job, Metrics())
+        return wait(ask(engine)) if wait(engine.store.open()) else None
     finally:
         wait(resources.aclose())
 
@@ -83,7 +90,7 @@ class Starter:
         plan = self._plan
 
         def load(files: Mapping[str, Input]) -> Mapping[str, Fingerprints]:
-            return _look(plan, lambda store: fingerprints.read(store, plan.job, files)) or {}
+            return _look(plan, lambda engine: fingerprints.read(engine.store, plan.job, files)) or {}
 
         return KnownFiles(plan.job, self.standing, load, self.start.fresh, self._override)
 
@@ -105,12 +112,24 @@ class Starter:
         if self._file.changes or any(getattr(sink, "query", None) for sink in self._file.sinks.values()):
             return False
         if self.standing.start and _look(
-            self._plan, lambda store: rereading.any_unread(store, self._plan.job)
+            self._plan, lambda engine: rereading.any_unread(engine.store, engine.job)
         ):
             self._say("The job starts to read the texts whose extraction had failed.")
             return False
         self._say("Nothing is left to do.")
         return True
+
+    def check_key_types(self, spool: Spool) -> None:
+        """The job would stop with a part of the files read, which it cannot go on from with other keys."""
+        origins = origins_of(self._file.sources)
+
+        async def check(engine: Engine) -> None:
+            types = KeyTypes(engine, origins)
+            for (source, _), key in spool.numbered_keys.items():
+                await types.check(key, origins[source])
+
+        if spool.numbered_keys and self.start.seen is not None:
+            _look(self._plan, check)
 
     def probe(self, env: StreamExecutionEnvironment) -> None:
         """Try each Kafka that the job names."""
@@ -169,12 +188,9 @@ class Starter:
         start, standing = self.start, self.standing
         if spool:
             start.inputs, start.spool = start.inputs | spool.inputs, str(spool.path)
-            start.written_at = {
-                partition(name): os.stat(file.label).st_mtime_ns // 1000
-                for name, file in spool.inputs.items()
-                if os.path.isfile(file.label)
-            }
             start.fingerprints, start.replaces = spool.fingerprints, spool.replaces
+        passes = standing.overlapping(start.takes_over)
+        start.sinks_name = next((one.sinks_name for one in passes[::-1]), "") or sinks_name(self._file)
         if restores := gateway.restore_path(env):
             if start.fresh:
                 raise ConfigError(
@@ -182,7 +198,6 @@ class Starter:
                 )
             self.restores = restores
             return start
-        passes = standing.overlapping(start.takes_over)
         if start.fresh:
             if (
                 passes

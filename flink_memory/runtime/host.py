@@ -29,6 +29,7 @@ from flink_memory.runtime.outside import Outside
 from flink_memory.runtime.runs import failures, take_up
 from flink_memory.runtime.runs.run import Environment
 from flink_memory.runtime.runs.runner import JobFailure, Runner
+from flink_memory.runtime.standing.inputs import Start
 from flink_memory.runtime.standing.place import Place
 from flink_memory.stores.shared import Role
 
@@ -56,7 +57,7 @@ class Host:
         self._metrics = Metrics()
         self._totals_reported: dict[str, int] = {}
         self._resources: Resources | None = None
-        self._written_at: dict[str, int] = {}
+        self._start = Start()
 
     def start(self, data: bytes) -> bytes:
         """Load the agent and its models, and open the store. Returns the limits, and the identity."""
@@ -65,7 +66,7 @@ class Host:
         key_groups = (reader.long(), reader.long(), reader.long())
         start, checkpoint_folder = start_of(launch, endless=bool(reader.long())), reader.text()
         restored, checkpoint, subtask = Identity.decode(reader.blob()), reader.long(), reader.long()
-        self._written_at = start.written_at
+        self._start = start
         with preload.loading:
             plan, self._claim = launch.load(reader.text().split(os.pathsep), Path(reader.text()))
         options, has_feed = plan.options, bool(reader.long())
@@ -157,7 +158,7 @@ class Host:
         return self._wait(look(self._outside)) if self._outside else b""
 
     def submit(self, data: bytes) -> bytes:
-        LOOP.call_soon_threadsafe(self._start_runs, list(wire.requests(data, self._written_at)))
+        LOOP.call_soon_threadsafe(self._start_runs, list(wire.requests(data, self._start.written_at)))
         return b""
 
     def announce(self, data: bytes) -> bytes:

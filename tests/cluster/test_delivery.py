@@ -14,6 +14,7 @@ from flink_memory.config.job_file import JobFile
 from flink_memory.flink import sinks
 from flink_memory.flink.connectors import kafka
 from flink_memory.flink.job import build
+from flink_memory.flink.starting import sinks_name
 from tests.cluster.jobs import FREQUENT, records
 from tests.cluster.processes import Broker, command, until
 
@@ -180,13 +181,26 @@ def test_no_checkpoint_completes_on_a_transaction_that_has_timed_out(flink, brok
 
 
 @pytest.mark.parametrize("kind", ["kafka", "table"])
+def test_a_transaction_that_is_aborted_before_its_checkpoint_is_written_again(flink, broker, job, kind):
+    start_with_an_open_transaction(flink, broker, job, {}, kind)
+    file = JobFile.load(job.path, import_actions=False)
+    prefix = sinks.transactions_prefix(sinks_name(file), file.plan(), "sink", job.output, None)
+    broker.fence(f"{prefix}-0-{0 if kafka.can_pool() else 1}")
+    job.send(records(range(1, 200), ["ada"]))
+
+    assert "TaskExecutor is shutting down" not in until(job.failures)[0]
+    until(lambda: numbers(job, "read_uncommitted")[-1:] == [199])
+    until(lambda: job.checkpoint() and numbers(job) == list(range(200)))
+
+
+@pytest.mark.parametrize("kind", ["kafka", "table"])
 def test_a_fenced_transaction_fails_the_job_until_its_loss_is_accepted(flink, broker, job, kind):
     def failed():
         return job.get()["state"] == "FAILED" and "Kafka has aborted a transaction" in job.failures()[0]
 
     start_with_an_open_transaction(flink, broker, job, {}, kind)
     file = JobFile.load(job.path, import_actions=False)
-    prefix = sinks.transactions_prefix(file, file.plan(), "sink", job.output, None)
+    prefix = sinks.transactions_prefix(sinks_name(file), file.plan(), "sink", job.output, None)
     # A pooled id ends with 0, and any other with its checkpoint's number.
     broker.fence(f"{prefix}-0-{0 if kafka.can_pool() else 1}")
 

@@ -49,6 +49,9 @@ class Local:
         seen = self.completed()
         # By the next checkpoint, the memory has been committed as well as the outputs.
         until(lambda: self.completed() - seen)
+        self.kill()
+
+    def kill(self):
         self.stop()
         with FileLock(self.job.folder / "memory" / "store.lock", timeout=60):
             pass  # The JVM has ended.
@@ -138,6 +141,22 @@ def test_a_second_start_is_exact_with_its_checkpoint_or_without_or_else_refused(
             stored = client.for_key(user).get_memory_set("ledger").get()
             assert [item.value for item in stored] == [f"{user} {n}" for n in range(6)]
             assert [output["n"] for output in job.outputs() if output["user"] == user] == list(range(6))
+
+
+def test_a_start_with_one_more_topic_aborts_the_transactions_that_would_hide_its_outputs(job, broker):
+    job.on_kafka(broker)
+    job.settings = {"parallelism.default": 1, "execution.checkpointing.interval": "100000 h"}
+    job.send(records([0]))
+    way = Local(job)
+    way.start()
+    until(lambda: broker.read(job.output, "read_uncommitted"))
+    way.kill()
+
+    job.sections["source"]["kafka"]["topics"].append(broker.topic())
+    job.settings["execution.checkpointing.interval"] = "500 ms"
+    way.start()
+    way.kill_after(1)
+    job.check(1)
 
 
 @pytest.mark.parametrize("start", ["2023-01-01", "latest"])

@@ -200,6 +200,19 @@ def test_a_newer_file_does_not_bring_back_a_key_that_was_forgotten_after_an_olde
     assert project.notes() == texts(note for note in NOTES if note["user"] != "ada") + texts(later)
 
 
+@pytest.mark.flink
+def test_a_file_that_grows_after_a_forget_brings_back_only_its_new_records_when_it_is_read_again(project):
+    assert project.run()[1] == 0
+    with stored(project.folder) as client:
+        client.for_key("ada").forget()
+    time.sleep(0.05)
+    project.write([*NOTES, {"user": "ada", "n": 8, "text": "later"}])
+    said, code = project.run("--fresh")
+    assert (code, "8 records left no memory" in said) == (0, True), said
+    with stored(project.folder) as client:
+        assert values(client.for_key("ada").get_memory_set("notes").get()) == ["later"]
+
+
 def read_as_table(project):
     """The job reads the folder `in` through Flink SQL. One column is computed anew at each reading."""
     (project.folder / "in").mkdir()

@@ -8,6 +8,7 @@ from flink_memory.config.job_file import JobFile
 from flink_memory.errors import ConfigError
 from flink_memory.flink import sinks
 from flink_memory.flink.connectors import table_options
+from flink_memory.flink.starting import sinks_name
 from tests.cluster.jobs import Job
 
 TOPIC = {"bootstrap-servers": "127.0.0.1:1"}
@@ -32,7 +33,7 @@ def test_no_sinks_transactional_ids_start_like_anothers(tmp_path):
         job.sections["source"] = {"kafka": TOPIC | {"topics": topic}, "key": "user"}
         file, plan = loaded(job)
         for section, given in itertools.product(("sink", "failures"), (None, "job", "job-1")):
-            prefixes.append(sinks.transactions_prefix(file, plan, section, "out", given))
+            prefixes.append(sinks.transactions_prefix(sinks_name(file), plan, section, "out", given))
             assert prefixes[-1].startswith(given or "flink-memory.")
     assert prefixes[:6] == prefixes[-6:]
     assert not any(f"{one}-0-0".startswith(other) for one, other in itertools.permutations(prefixes[:-6], 2))
@@ -43,7 +44,7 @@ def test_a_stores_table_changes_the_transactional_ids_and_its_password_does_not(
         job = Job(tmp_path)
         job.store = {"clazz": "postgres", "url": f"postgresql://ada:{password}@127.0.0.1:1/db", **options}
         job.sections["source"] = {"kafka": TOPIC | {"topics": "in"}, "key": "user"}
-        return sinks.transactions_prefix(*loaded(job), "sink", "out", None)
+        return sinks.transactions_prefix("", loaded(job)[1], "sink", "out", None)
 
     assert prefix("old") == prefix("new") != prefix("old", table="other")
 

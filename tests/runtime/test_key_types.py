@@ -105,6 +105,15 @@ def test_a_store_from_before_the_check_decides_by_its_keys(job, source):
     assert not any(map(Start(job, source("a")).refusal, ["007", "ada", "4.2", 7]))
 
 
+def test_a_stray_key_of_the_other_type_does_not_let_a_whole_input_of_them_in(job, source):
+    for key in (1, 2, 3, "2"):
+        with job.run(key) as memory:
+            memory.get_memory_set("profile")
+    job.checkpoint()
+    assert "'key-type: number'" in Start(job, source("a")).refusal("3")
+    assert not Start(job, source("b")).refusal(4)
+
+
 def test_a_store_that_has_both_types_takes_both(job, source):
     start = Start(
         job, source("a", name="a", key_types=("as-is",)), source("b", name="b", key_types=("as-is",))
@@ -132,14 +141,18 @@ def test_a_list_of_types_must_match_the_key(tmp_path):
 @pytest.mark.flink
 def test_a_csv_backfill_joins_the_numbers_once_told_to_and_leaves_out_who_was_forgotten(tmp_path):
     write_lines(tmp_path / "live.jsonl", [{"id": 42, "city": "Graz"}, {"id": 7, "city": "Oslo"}])
-    (tmp_path / "old.csv").write_text("id,pet,city\n42,cat,\n7,dog,\n")
+    (tmp_path / "old.csv").write_text("id,pet,city\nada,fish,Linz\n42,cat,\n7,dog,\n")
     live = {"path": "live.jsonl", "key": "id", "facts": {"set": "profile", "columns": ["city"]}}
     write_job(tmp_path, source=live)
     assert command(tmp_path, "run").returncode == command(tmp_path, "forget", "7", "--yes").returncode == 0
 
     refused = command(tmp_path, "run", "--input", tmp_path / "old.csv")
     assert refused.returncode and "'key-type: number'" in refused.stderr, refused.stderr
+    assert "ada" not in command(tmp_path, "keys").stdout
 
     write_job(tmp_path, source=live | {"key-type": "number"})
     assert "1 record left no memory" in command(tmp_path, "run", "--input", tmp_path / "old.csv").stderr
-    assert command(tmp_path, "keys", "--json").stdout == '{"key":42,"key_type":"int"}\n'
+    assert sorted(command(tmp_path, "keys", "--json").stdout.split()) == [
+        '{"key":"ada","key_type":"text"}',
+        '{"key":42,"key_type":"int"}',
+    ]

@@ -173,6 +173,37 @@ def test_a_row_whose_primary_key_fails_is_reported_once_with_its_values(tmp_path
     assert "With NULL in its place, the row was left out. Column 'id'" in failure["error"]
 
 
+@pytest.mark.parametrize("create", ["CREATE", "create temporary"])
+def test_a_text_that_is_too_long_for_its_column_is_not_cut_to_another_keys(tmp_path, create):
+    write_lines(tmp_path / "customers.jsonl", [change("c", None, row("Graz", id="1234"), 0)])
+    columns = (
+        "tenant STRING, id VARCHAR(4), city VARCHAR(4), pet STRING, PRIMARY KEY (tenant, id) NOT ENFORCED"
+    )
+    ddl = table("profiles", columns, "profiles", "debezium-json").replace("CREATE", create)
+    sink = profiles("profiles", city="{}", pet="{}") | {"table": ddl}
+    job = write_job(tmp_path, source=CUSTOMERS, failures={"path": "failures"}, sinks={"profiles": sink})
+    remember(
+        job,
+        {
+            ("acme", "12345"): {"city": "Oslo"},
+            ("acme", "2"): {"city": "Porto", "pet": "cat"},
+            ("acme", "3"): {"city": "\N{PARTY POPPER}" * 4},
+        },
+    )
+    succeeded(command(tmp_path, "run"))
+
+    assert written(tmp_path / "profiles") == {
+        "1234": [("Graz", None)],
+        "2": [(None, "cat")],
+        "3": [("\N{PARTY POPPER}" * 4, None)],
+    }
+    assert sorted(failure["error"] for failure in read_lines(tmp_path / "failures")) == [
+        "A table cannot take this row. It was left out. Column 'id' takes at most 4 characters.",
+        "A table cannot take this row. It went on with NULL for what did not fit. Column 'city' takes at "
+        "most 4 characters.",
+    ]
+
+
 TYPES = {
     "DATE '1990-05-17'": "1990-05-17",
     "TIME '08:30:00'": "08:30:00",

@@ -27,6 +27,9 @@ from flink_memory.flink.starting import Starter
 _CAUSE = re.compile(
     r"^(?:Caused by: |: )?[\w.$]+(?:Exception|Error): (.+(?:\n(?!\s*at |Caused by).*)*)", re.M
 )
+_TEMPORARY = re.compile(r"(\bCREATE\s+)TEMPORARY\s+", re.IGNORECASE)
+#: The length of SQL's `STRING`.
+_LONGEST_TEXT = 2**31 - 1
 _TEXT_COLUMNS = ("key", "set", "id", "kind", "subject", "attribute", "value", "previous_id", "previous_value")
 #: For each job, the Java tables that it writes, each with its last step.
 _WRITTEN: WeakKeyDictionary[StreamExecutionEnvironment, list[tuple[Any, Any]]] = WeakKeyDictionary()
@@ -102,6 +105,8 @@ class Tables:
         self._env = env
         self._inserts: Any = None
         self._over_facts: list[str] = []
+        #: The Java `TableLimits` of each sink, by its name.
+        self._limits: dict[str, Any] = {}
         if any(map(endpoints.uses_kafka, tables)):
             kafka.with_connector(env)  # The planner sees only the jars that the job has when it is made.
 
@@ -141,19 +146,21 @@ class Tables:
     ) -> None:
         """Fill the table from a Java stream of JSON objects. `fit` wraps the Java format that reads them."""
         with _blamed(section):
-            name = _quoted(self._create(sink.ddl))
+            name = self._create_sink(sink)
             row = self._t_env.from_path(name)._j_table.getResolvedSchema().toSinkRowDataType()
             self._insert(name, _from_json(self._t_env, json, row, fit))
 
-    def write_query(self, agent: Any, sink: TableSink, section: str) -> None:
-        """Fill the table from the sink's query."""
+    def write_query(self, agent: Any, sink: TableSink, section: str, message_bytes: int) -> None:
+        """Fill the table from the sink's query. `message_bytes` is its topic's limit, or 0."""
         if "facts" in str(sink.query):
             self._over_facts.append(str(sink.query))
         with _blamed(section):
             for view, make in (("changes", changes_table), ("facts", facts_table)):
                 if view in str(sink.query) and view not in self._t_env.list_temporary_views():
                     self._t_env.create_temporary_view(view, make(self._t_env, getattr(agent, view)()))
-            self._insert(_quoted(self._create(sink.ddl)), self._t_env.sql_query(str(sink.query)))
+            name = self._create_sink(sink, message_bytes)
+            self._lengthen_texts(name)
+            self._insert(name, self._t_env.sql_query(str(sink.query)))
 
     def finish(self, *, dead_letters: bool = False) -> None:
         """With `dead_letters`, an output that its table cannot take is set aside, as a row of the feed is."""
@@ -162,7 +169,26 @@ class Tables:
                 _attach(self._env, self._inserts)
             gateway.java(self._env).KafkaDelivery.watchTables(self._env._j_stream_execution_environment)
             queries = " ".join(word for query in sorted(self._over_facts) for word in query.split())
-            _adapt_graph(self._env, lambda sql, graph: sql.adapt(graph, queries, dead_letters))
+            _adapt_graph(self._env, lambda sql, graph: sql.adapt(graph, queries, dead_letters, self._limits))
+
+    def _create_sink(self, sink: TableSink, message_bytes: int = 0) -> str:
+        """Returns its name, in quotes. Flink alters no temporary table, though all of a job's are that."""
+        name = self._create(_TEMPORARY.sub(r"\1", sink.ddl, 1))
+        schema = self._t_env.from_path(_quoted(name))._j_table.getResolvedSchema()
+        takes_nul = "jdbc:postgresql:" not in sink.ddl
+        self._limits[name] = gateway.java(self._env).TableLimits(schema, takes_nul, message_bytes)
+        return _quoted(name)
+
+    def _lengthen_texts(self, name: str) -> None:
+        """See `TableLimits.java`. Only a table with a primary key is sure to have a step that checks them."""
+        schema = self._t_env.from_path(name)._j_table.getResolvedSchema()
+        if not schema.getPrimaryKey().isPresent():
+            return
+        for field in schema.toPhysicalRowDataType().getLogicalType().getFields():
+            kind = field.getType()
+            if kind.getTypeRoot().name() == "VARCHAR" and kind.getLength() < _LONGEST_TEXT:
+                longer = f"VARCHAR({kind.getLength() + 1}){'' if kind.isNullable() else ' NOT NULL'}"
+                self._t_env.execute_sql(f"ALTER TABLE {name} MODIFY {_quoted(field.getName())} {longer}")
 
     def _create(self, ddl: str) -> str:
         before = set(self._t_env.list_tables())

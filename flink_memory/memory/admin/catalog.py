@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, fields
 from datetime import datetime
@@ -42,6 +43,8 @@ from flink_memory.stores.filters import Owner, Scope, Where
 
 #: The key under which a shared set is read when no key is meant. Nothing is ever stored for it.
 NOBODY = canonical_key(UUID(int=0))
+#: Once one type of key leads by so many sets, the rest are not read. They come in no particular order.
+_CLEAR_LEAD = 100
 
 _KEY_TYPES = {"s": "text", "i": "int", "b": "bool", "x": "bytes", "u": "uuid", "t": "tuple"}
 #: What breaks a line, or what a terminal would obey and not show.
@@ -263,21 +266,23 @@ def is_of_tenant(key: str, tenant: str) -> bool:
 async def number_type(engine: Engine, size: int, at: int, *, preferred: str) -> str | None:
     """Whether keys of that many parts have whole numbers at that place as a "number" or as "text".
 
-    It is `preferred` if they have both, and None if they have neither. Forgotten keys count last.
+    The more common one counts, so a stray key decides nothing. It is `preferred` if they are as common, and
+    None if there is neither. Forgotten keys count last.
     """
-    found = None
+    counts: Counter[str | None] = Counter()
+
+    def count(all_types: Iterable[Sequence[str | None]]) -> int:
+        counts.update(types[at] for types in all_types if len(types) == size and types[at])
+        return abs(counts["number"] - counts["text"])
+
     async with aclosing(set_pages(engine)) as pages:
         async for page in pages:
-            for types in (number_types(stored.key) for stored in page if stored.key):
-                if len(types) == size and (found := types[at] or found) == preferred:
-                    return found
-    if found:
-        return found
-    async for points in engine.store.scan(cutoffs.of_job(engine.job)):
-        for cutoff in map(cutoffs.Cutoff.read, points):
-            if len(cutoff.numbers) == size and (found := cutoff.numbers[at] or found) == preferred:
-                return found
-    return found
+            if count(number_types(stored.key) for stored in page if stored.key) >= _CLEAR_LEAD:
+                break
+    if not counts:
+        async for points in engine.store.scan(cutoffs.of_job(engine.job)):
+            count(cutoffs.Cutoff.read(point).numbers for point in points)
+    return max(counts, key=lambda kind: (counts[kind], kind == preferred), default=None)
 
 
 async def plain_types(engine: Engine, tags: set[str]) -> set[str]:

@@ -6,7 +6,7 @@ Numbers are big-endian. A byte string is its length and its bytes, and the lengt
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -99,7 +99,7 @@ class Request:
     offset: int = 0
     #: When a record first arrived, in microseconds, if that is known of one that comes again.
     first_arrival: int | None = None
-    #: When the record's file was last changed, in microseconds.
+    #: A time by which the record was in its file, in microseconds.
     written_at: int | None = None
     #: For a row of a table that ends: which one, and then what the store is to note of it.
     row: TableRow | None = None
@@ -118,9 +118,9 @@ def position(partition: str, offset: int) -> bytes:
     return _POSITION + blob(partition.encode()) + offset.to_bytes(8, "big")
 
 
-def split_position(data: bytes) -> tuple[str, bytes]:
-    """A record's partition, if it has a position, and its payload."""
-    return _split(data)[::2] if data[:1] == _POSITION else ("", data)
+def split_position(data: bytes) -> tuple[str, int, bytes]:
+    """A record's partition and offset, if it has a position, and its payload."""
+    return _split(data) if data[:1] == _POSITION else ("", 0, data)
 
 
 def _split(data: bytes) -> tuple[str, int, bytes]:
@@ -128,8 +128,8 @@ def _split(data: bytes) -> tuple[str, int, bytes]:
     return data[5:end].decode(), _LONG.unpack_from(data, end)[0], data[end + 8 :]
 
 
-def requests(data: bytes, written_at: Mapping[str, int]) -> Iterator[Request]:
-    """`written_at` has the time of each file, by its partition."""
+def requests(data: bytes, written_at: Callable[[str, int], int | None]) -> Iterator[Request]:
+    """`written_at` gives the time of a file's record, by its partition and offset."""
     reader = Reader(data)
     while reader.more():
         ticket, watermark = reader.long(), reader.long()
@@ -137,12 +137,12 @@ def requests(data: bytes, written_at: Mapping[str, int]) -> Iterator[Request]:
         version, kind, timestamp, arrival = _ENTRY.unpack_from(entry)
         if version > INBOX_FORMAT:
             raise RestoreError(f"This inbox has format {version}, from a later flink-memory. Upgrade to it.")
-        partition, row, payload = "", None, entry[_ENTRY.size :]
+        partition, offset, row, payload = "", 0, None, entry[_ENTRY.size :]
         if kind == RECORD and payload[:1] == _TABLE_ROW:
             table, row_hash, payload = _split(payload)
             row = TableRow(table, row_hash)
         elif kind == RECORD:
-            partition, payload = split_position(payload)
+            partition, offset, payload = split_position(payload)
         yield Request(
             ticket,
             key,
@@ -152,7 +152,7 @@ def requests(data: bytes, written_at: Mapping[str, int]) -> Iterator[Request]:
             arrival,
             payload,
             watermark,
-            written_at=written_at.get(partition),
+            written_at=written_at(partition, offset) if partition else None,
             row=row,
         )
 

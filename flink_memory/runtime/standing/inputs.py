@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from dataclasses import dataclass, field
 
 FILE, TOPIC, TABLE, PROGRAM = "file", "topic", "table", "program"
@@ -33,6 +34,8 @@ class Input:
     records: int = 0
     left_out: int = 0
     times: list[int] | None = None
+    #: For each size that it has been read at: its records, and when it had last been changed then.
+    written: list[list[int]] = field(default_factory=list)
     #: A hash of its records' keys and times.
     outline: str = ""
     #: Of a topic: the `start:` that gave its base, and whether it is read only to an end.
@@ -58,8 +61,8 @@ class Start:
     spool: str | None = None
     #: Those of the files that the store does not have yet.
     fingerprints: dict[str, bytes] = field(default_factory=dict)
-    #: When each file was last changed, by its partition. No record in it is later than that.
-    written_at: dict[str, int] = field(default_factory=dict)
+    #: What its Kafka sinks' transactional ids are made from. A start that takes a pass over keeps its.
+    sinks_name: str = ""
     #: The interrupted files of which it reads later versions, and the newest bookmark that this went by.
     replaces: list[str] = field(default_factory=list)
     seen_bookmark: int = 0
@@ -77,6 +80,13 @@ class Start:
     def takes_over(self) -> list[str]:
         """The inputs whose unfinished passes this start ends."""
         return [*self.inputs, *self.replaces]
+
+    def written_at(self, partition: str, place: int) -> int | None:
+        """A time by which a record was in its file."""
+        file = self.inputs.get(input_of(partition))
+        sizes = file.written if file else []
+        at = bisect.bisect(sizes, place, key=lambda size: size[0])
+        return sizes[at][1] if at < len(sizes) else None
 
     @classmethod
     def of_program(cls, *, endless: bool) -> Start:

@@ -142,7 +142,14 @@ def begin(
     folders = list(dict.fromkeys(filter(None, [folder, *going_on.folders])))[:_REMEMBERED_FOLDERS]
     standing.passes = [
         *(one for one in standing.passes if one not in superseded and one is not earlier and one.inputs),
-        replace(going_on, inputs=list(inputs), spool=spool, start=standing.start, folders=folders),
+        replace(
+            going_on,
+            inputs=list(inputs),
+            spool=spool,
+            start=standing.start,
+            folders=folders,
+            sinks_name=start.sinks_name,
+        ),
     ]
     needed = {name for one in standing.passes for name in one.inputs}
     needed |= {name for name in standing.inputs if standing.has_read(name) and name not in replaced}

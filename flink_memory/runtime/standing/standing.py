@@ -30,6 +30,8 @@ class Pass:
     stateful: bool = False
     #: The number of its first start.
     first: int = 0
+    #: As in `Start`.
+    sinks_name: str = ""
 
 
 @dataclass

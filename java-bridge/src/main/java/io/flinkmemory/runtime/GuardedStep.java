@@ -36,6 +36,9 @@ final class GuardedStep extends SqlStep {
     /** Whether to go on with NULL for the values that fail. Otherwise a row would be stuck with its old values. */
     private final boolean nullsValues;
 
+    /** Of the table, if this is the last such step before one. */
+    private final TableLimits limits;
+
     private final OutputTag<byte[]> failures;
     private transient boolean trying;
     private transient boolean failedFurtherOn;
@@ -46,13 +49,14 @@ final class GuardedStep extends SqlStep {
             String name,
             String description,
             RowType type,
-            boolean nullsValues,
+            TableLimits limits,
             OutputTag<byte[]> failures) {
         super(planned);
         this.name = name;
         this.description = description;
         this.type = type;
-        this.nullsValues = nullsValues;
+        this.nullsValues = name.startsWith("Calc") || limits != null;
+        this.limits = limits;
         this.failures = failures;
     }
 
@@ -95,7 +99,10 @@ final class GuardedStep extends SqlStep {
     }
 
     @Override
-    void leave(StreamRecord<Object> record) {
+    void leave(StreamRecord<Object> record) throws Exception {
+        if (limits != null) {
+            limits.check((RowData) record.getValue());
+        }
         if (!trying) {
             failedFurtherOn = true;
             output.collect(record);
@@ -109,7 +116,8 @@ final class GuardedStep extends SqlStep {
         Object[] values = new Object[row.getArity()];
         for (int i = 0; i < values.length; i++) {
             values[i] = RowData.createFieldGetter(type.getTypeAt(i), i).getFieldOrNull(row);
-            rest.setField(i, type.getTypeAt(i).isNullable() ? null : values[i]);
+            boolean isRequired = limits != null && !name.startsWith("Calc") && limits.requires(i);
+            rest.setField(i, type.getTypeAt(i).isNullable() && !isRequired ? null : values[i]);
         }
         if (!fits(rest)) {
             return null;

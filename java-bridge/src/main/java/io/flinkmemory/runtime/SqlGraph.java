@@ -46,6 +46,7 @@ public final class SqlGraph {
     private final Map<Integer, TypeInformation<?>> inputTypes = new HashMap<>();
     private final Map<Integer, RowType> outputTypes = new HashMap<>();
     private final List<RemovalPaths.Table> tables = new ArrayList<>();
+    private Map<String, TableLimits> limits;
     private StreamGraph graph;
 
     /**
@@ -109,10 +110,13 @@ public final class SqlGraph {
      * @param graph the job's graph
      * @param queries the text of the queries over the view {@code facts}
      * @param deadLetters whether an output that its table cannot take is set aside, as a row of the feed is
+     * @param limits by the tables' names
      * @throws ReflectiveOperationException if this release of Flink is not supported
      */
-    public void adapt(StreamGraph graph, String queries, boolean deadLetters) throws ReflectiveOperationException {
+    public void adapt(StreamGraph graph, String queries, boolean deadLetters, Map<String, TableLimits> limits)
+            throws ReflectiveOperationException {
         this.graph = graph;
+        this.limits = limits;
         pinIds(queries);
         setUnfitRowsAside(deadLetters);
         keepRunsWhole(graph);
@@ -160,7 +164,7 @@ public final class SqlGraph {
                             ? (RowType) rows.getDataType().getLogicalType()
                             : null;
             String description = node.getOperatorDescription();
-            replace(node, new GuardedStep(factory(node), name, description, type, name.startsWith("Calc"), tag));
+            replace(node, new GuardedStep(factory(node), name, description, type, limitsBehind(node), tag));
             for (StreamEdge edge : toFailures) {
                 int side = Transformation.getNewNodeId();
                 graph.addVirtualSideOutputNode(node.getId(), side, tag);
@@ -186,6 +190,17 @@ public final class SqlGraph {
         }
         new BatchPaths(graph, behind(fromView, node -> !isKeyed(node))).follow(behind(toView, any -> true));
         deliverRemovals(toView);
+    }
+
+    /** Null unless the rows that leave a step are those of one table. */
+    private TableLimits limitsBehind(StreamNode node) {
+        List<RemovalPaths.Table> behind = tables.stream().filter(table -> table.leadsThrough(node)).toList();
+        boolean isLast =
+                isOneOf(List.of("ConstraintEnforcer"), node)
+                        || isOneOf(List.of("Calc"), node)
+                                && next(graph, node).stream()
+                                        .allMatch(step -> List.of("", "Sink").contains(RemovalPaths.nameOf(step)));
+        return isLast && behind.size() == 1 ? limits.get(behind.get(0).name()) : null;
     }
 
     /** These steps are the outermost, so that the others never see a removal's mark. */
