@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient
 from filelock import FileLock
 
 from flink_memory import MemoryClient
-from tests.cluster.jobs import USERS, records
+from tests.cluster.jobs import FREQUENT, USERS, records
 from tests.cluster.processes import Flink, command, kill, spawn, until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
@@ -145,15 +145,16 @@ def test_a_second_start_is_exact_with_its_checkpoint_or_without_or_else_refused(
 
 def test_a_start_with_one_more_topic_aborts_the_transactions_that_would_hide_its_outputs(job, broker):
     job.on_kafka(broker)
-    job.settings = {"parallelism.default": 1, "execution.checkpointing.interval": "100000 h"}
+    job.settings["parallelism.default"] = 1
     job.send(records([0]))
     way = Local(job)
     way.start()
     until(lambda: broker.read(job.output, "read_uncommitted"))
     way.kill()
+    assert not way.completed()
 
     job.sections["source"]["kafka"]["topics"].append(broker.topic())
-    job.settings["execution.checkpointing.interval"] = "500 ms"
+    job.settings = FREQUENT | {"parallelism.default": 1}
     way.start()
     way.kill_after(1)
     job.check(1)
