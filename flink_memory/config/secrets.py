@@ -13,16 +13,19 @@ from flink_memory.errors import ConfigError
 #: A doubled dollar sign makes it plain text.
 REFERENCE = re.compile(r"\$(\$?)\{secret:([A-Za-z_]\w*|/[^{}:\n]+)\}")
 
-_CREDENTIAL = re.compile(
+_WORD = (
     r"(key|key.?id|token|secret|pass(word|wd|phrase)|credentials?|authorization|cookie|user.?info"
     r"|connection.?string|(?<![a-z])(pass|auth|pat|dsn|sig)|[_.-]pwd)"
-    # What tells one of several from the others.
-    r"([\d_]|[_.-](prod|production|staging|dev|test|live|old|new|v\d))*$"
-    r"|jaas|headers\.|account\.key\.",
+)
+_CREDENTIAL = re.compile(rf"{_WORD}[\d_]*$|jaas|headers\.|account\.key\.", re.IGNORECASE)
+#: The last words of names that are about a credential or a stream's key, as in `KEY_COLUMN`.
+_ABOUT = r"(column|field|type|format|name|prefix|file|path|dir|location|url|endpoint|method|mode)s?$"
+#: A list or a map of them, or one of several, whatever tells it from the others. A number under such a name,
+#: as in `max_tokens`, is only a count.
+_CREDENTIALS = re.compile(
+    rf"(key|token|secret|password|credential|cookie)s(\.|$)|{_WORD}s?\d*(?![^.]*[_-]{_ABOUT})[_-][^.]*$",
     re.IGNORECASE,
 )
-#: A list or a map of them. A number under such a name, as in `max_tokens`, is only a count.
-_CREDENTIALS = re.compile(r"(key|token|secret|password|credential|cookie)s(\.|$)", re.IGNORECASE)
 #: The names that a longer text gives to what comes next: `password="`, `?token=` and `'password' = '`.
 _NAMED = re.compile(r"""([\w.-]+)\s*=\s*"?$"""), re.compile(r"'([^']+)'\s*=\s*'(?:[^']|'')*$")
 _BEFORE_PASSWORD = re.compile(r"(://(\$\{[^}]*\}|[^/@\s:])*:|\b(bearer|basic) )$", re.IGNORECASE)
