@@ -7,9 +7,9 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-#: What may be another way to write a character: anything outside ASCII, and the escapes of JSON and URLs.
+#: What may be another way to write characters: a run outside ASCII, and the escapes of JSON and URLs.
 _SPELLING = re.compile(
-    r"[^\x00-\x7f]|\\+(?:[nrtbf/]|u[0-9a-fA-F]{4})?|%(?:25)*(?i:0[9ad]|2[0-9a-f]|3[a-f]|[46]0|[57][b-f])"
+    r"[^\x00-\x7f]+|\\+(?:[nrtbf/]|u[0-9a-fA-F]{4})?|%(?:25)*(?i:0[9ad]|2[0-9a-f]|3[a-f]|[46]0|[57][b-f])"
 )
 #: A value in a URL's query or in a form, and in it a plus that stands for a space.
 _QUERY_VALUE, _SPACE = re.compile(r"=[^\s&]+"), re.compile(r"(?<=[\w)])\+")
@@ -93,17 +93,20 @@ def _spans(text: str) -> list[tuple[int, int]]:
     end = 0
     for spelling in _SPELLING.finditer(text):
         spans += [(i, i + 1) for i in range(end, spelling.start())]
-        spans += [spelling.span()] * len(_reading(spelling[0]))
+        if spelling[0].isascii():
+            spans += [spelling.span()] * len(_reading(spelling[0]))
+        else:
+            spans += [(i, i + 1) for i, read in enumerate(map(_plain, spelling[0]), spelling.start()) if read]
         end = spelling.end()
     return spans + [(i, i + 1) for i in range(end, len(text))]
 
 
 def _reading(spelling: str) -> str:
-    """One character, or none."""
+    """One character or none, for an escape and for each character of a run."""
     if spelling[0] == "%":
         return chr(int(spelling[-2:], 16))
     if spelling[0] != "\\":
-        return _plain(spelling)
+        return "".join(map(_plain, spelling))
     escape = spelling.lstrip("\\")
     return _plain(chr(int(escape[1:], 16))) if escape[1:] else {"": "\\", "/": "/"}.get(escape, "\n")
 
