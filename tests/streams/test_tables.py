@@ -7,7 +7,7 @@ import pytest
 
 from flink_memory import Fact, MemoryClient
 from tests.flink.test_run_command import command
-from tests.streams.jobs import CUSTOMERS, change, read_lines, row, write_job, write_lines
+from tests.streams.jobs import CUSTOMERS, MEMORY, change, read_lines, row, write_job, write_lines
 from tests.streams.test_on_flink import succeeded, table
 
 pytestmark = pytest.mark.flink
@@ -185,7 +185,7 @@ def test_a_text_that_is_too_long_for_its_column_is_not_cut_to_another_keys(tmp_p
     remember(
         job,
         {
-            ("acme", "12345"): {"city": "Oslo"},
+            ("acme", "12345-678"): {"city": "Oslo"},
             ("acme", "2"): {"city": "Porto", "pet": "cat"},
             ("acme", "3"): {"city": "\N{PARTY POPPER}" * 4},
         },
@@ -202,6 +202,32 @@ def test_a_text_that_is_too_long_for_its_column_is_not_cut_to_another_keys(tmp_p
         "A table cannot take this row. It went on with NULL for what did not fit. Column 'city' takes at "
         "most 4 characters.",
     ]
+    assert {failure["record"]["id"] for failure in read_lines(tmp_path / "failures")} == {"12345-678", "2"}
+
+
+def test_an_output_is_never_changed_to_fit_but_for_the_rounding_of_a_value_outside_the_key(tmp_path):
+    write_echo(tmp_path)
+    fitting = [{"id": 1, "n": 2.7, "price": 0.126, "paid": "True"}, {"id": 2.0, "n": "3", "price": 99.99}]
+    unfit = [("id", 1.4), ("id", 2**31), ("n", 1e19), ("price", 99.999), ("price", "1e99999999"), ("paid", 1)]
+    outputs = fitting + [{"id": 1, column: value} for column, value in unfit]
+    write_lines(tmp_path / "in.jsonl", [output | {"user": "ada"} for output in outputs])
+    columns = "id INT, n BIGINT, price DECIMAL(4, 2), paid BOOLEAN, PRIMARY KEY (id) NOT ENFORCED"
+    write_job(
+        tmp_path,
+        agents=ECHO,
+        agent=MEMORY["agent"] | {"error-handling-strategy": "dead-letter"},
+        source={"path": "in.jsonl", "key": "user"},
+        sink={"table": table("orders", columns, "orders", "debezium-json")},
+        failures={"path": "failures"},
+    )
+    succeeded(command(tmp_path, "run"))
+
+    assert [event["after"] for event in read_lines(tmp_path / "orders")] == [
+        {"id": 1, "n": 2, "price": 0.13, "paid": True},
+        {"id": 2, "n": 3, "price": 99.99, "paid": None},
+    ]
+    named = [failure["error"].partition(" Column ")[2] for failure in read_lines(tmp_path / "failures")]
+    assert named == [f"'{column}' cannot hold its value." for column, _ in unfit]
 
 
 TYPES = {

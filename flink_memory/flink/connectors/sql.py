@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -30,6 +30,8 @@ _CAUSE = re.compile(
 _TEMPORARY = re.compile(r"(\bCREATE\s+)TEMPORARY\s+", re.IGNORECASE)
 #: The length of SQL's `STRING`.
 _LONGEST_TEXT = 2**31 - 1
+#: How much of a text's excess its report shows. `STRING` could drop the plan's cast, and so change its ids.
+_SHOWN_EXCESS = 256
 _TEXT_COLUMNS = ("key", "set", "id", "kind", "subject", "attribute", "value", "previous_id", "previous_value")
 #: For each job, the Java tables that it writes, each with its last step.
 _WRITTEN: WeakKeyDictionary[StreamExecutionEnvironment, list[tuple[Any, Any]]] = WeakKeyDictionary()
@@ -147,8 +149,10 @@ class Tables:
         """Fill the table from a Java stream of JSON objects. `fit` wraps the Java format that reads them."""
         with _blamed(section):
             name = self._create_sink(sink)
-            row = self._t_env.from_path(name)._j_table.getResolvedSchema().toSinkRowDataType()
-            self._insert(name, _from_json(self._t_env, json, row, fit))
+            schema = self._t_env.from_path(name)._j_table.getResolvedSchema()
+            key = schema.getPrimaryKey().orElse(None)
+            row = schema.toSinkRowDataType()
+            self._insert(name, _from_json(self._t_env, json, row, key.getColumns() if key else (), fit))
 
     def write_query(self, agent: Any, sink: TableSink, section: str, message_bytes: int) -> None:
         """Fill the table from the sink's query. `message_bytes` is its topic's limit, or 0."""
@@ -187,7 +191,8 @@ class Tables:
         for field in schema.toPhysicalRowDataType().getLogicalType().getFields():
             kind = field.getType()
             if kind.getTypeRoot().name() == "VARCHAR" and kind.getLength() < _LONGEST_TEXT:
-                longer = f"VARCHAR({kind.getLength() + 1}){'' if kind.isNullable() else ' NOT NULL'}"
+                length = min(kind.getLength() + _SHOWN_EXCESS, _LONGEST_TEXT)
+                longer = f"VARCHAR({length}){'' if kind.isNullable() else ' NOT NULL'}"
                 self._t_env.execute_sql(f"ALTER TABLE {name} MODIFY {_quoted(field.getName())} {longer}")
 
     def _create(self, ddl: str) -> str:
@@ -203,7 +208,11 @@ class Tables:
 
 
 def _from_json(
-    t_env: StreamTableEnvironment, json: Any, row: Any, fit: Callable[[Any], Any] | None = None
+    t_env: StreamTableEnvironment,
+    json: Any,
+    row: Any,
+    key: Iterable[str] = (),
+    fit: Callable[[Any], Any] | None = None,
 ) -> Table:
     jvm = get_gateway().jvm
     flink, kind = jvm.org.apache.flink, row.getLogicalType()
@@ -215,12 +224,8 @@ def _from_json(
         flink.formats.common.TimestampFormat.ISO_8601,
     )
     rows = fit(rows) if fit else rows
-    roots = {field.getName(): field.getType().getTypeRoot().name() for field in kind.getFields()}
-    times = (
-        jvm.java.util.ArrayList([name for name in roots if roots[name] == root])
-        for root in ("TIMESTAMP_WITH_LOCAL_TIME_ZONE", "TIMESTAMP_WITHOUT_TIME_ZONE")
-    )
-    return t_env.from_data_stream(_never_idle(jvm.io.flinkmemory.runtime.SqlTables.rows(json, rows, *times)))
+    step = jvm.io.flinkmemory.runtime.SqlTables.rows(json, rows, kind, jvm.java.util.ArrayList(list(key)))
+    return t_env.from_data_stream(_never_idle(step))
 
 
 def _never_idle(rows: Any) -> DataStream:

@@ -1,22 +1,15 @@
 package io.flinkmemory.runtime;
 
-import static java.time.format.DateTimeFormatter.ISO_DATE_TIME;
-import static java.time.format.DateTimeFormatter.ISO_LOCAL_DATE_TIME;
-
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.security.MessageDigest;
-import java.time.Instant;
 import java.util.List;
 import org.apache.flink.api.common.functions.OpenContext;
 import org.apache.flink.api.common.functions.RichFlatMapFunction;
-import org.apache.flink.api.common.functions.RichMapFunction;
 import org.apache.flink.api.common.serialization.DeserializationSchema;
-import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.DeserializationFeature;
-import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
-import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ObjectNode;
 import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.table.types.logical.RowType;
 import org.apache.flink.types.Row;
 import org.apache.flink.types.RowKind;
 import org.apache.flink.util.Collector;
@@ -78,65 +71,13 @@ public final class SqlTables {
      * @param <T> the type of a row
      * @param json outputs, failures or changes
      * @param format Flink's JSON format, for that table
-     * @param instants the columns that are times with a local time zone
-     * @param localTimes the columns that are times with none
+     * @param columns the table's columns
+     * @param key the names of those in its primary key
      * @return the rows
      */
     public static <T> DataStream<T> rows(
-            DataStream<byte[]> json, DeserializationSchema<T> format, List<String> instants, List<String> localTimes) {
-        return json.map(new Deserialize<>(format, instants, localTimes), format.getProducedType()).name(TO_ROWS);
-    }
-
-    private static final class Deserialize<T> extends RichMapFunction<byte[], T> {
-        private static final long serialVersionUID = 1L;
-        private static final ObjectMapper JSON =
-                new ObjectMapper().enable(DeserializationFeature.USE_BIG_DECIMAL_FOR_FLOATS);
-
-        private final DeserializationSchema<T> format;
-        private final List<String> instants;
-        private final List<String> localTimes;
-
-        Deserialize(DeserializationSchema<T> format, List<String> instants, List<String> localTimes) {
-            this.format = format;
-            this.instants = List.copyOf(instants);
-            this.localTimes = List.copyOf(localTimes);
-        }
-
-        /** Flink's format reads no offset but Z, and not even that for a column with no zone. */
-        private byte[] respelt(byte[] json) throws IOException {
-            if (instants.isEmpty() && localTimes.isEmpty()) {
-                return json;
-            }
-            ObjectNode row = (ObjectNode) JSON.readTree(json);
-            for (String column : instants) {
-                if (row.hasNonNull(column)) {
-                    row.put(column, Instant.from(ISO_DATE_TIME.parse(row.get(column).asText())).toString());
-                }
-            }
-            for (String column : localTimes) {
-                if (row.hasNonNull(column)) {
-                    row.put(column, ISO_LOCAL_DATE_TIME.format(ISO_DATE_TIME.parse(row.get(column).asText())));
-                }
-            }
-            return JSON.writeValueAsBytes(row);
-        }
-
-        @Override
-        public void open(OpenContext unused) throws Exception {
-            format.open(null);
-        }
-
-        @Override
-        public T map(byte[] json) {
-            try {
-                return format.deserialize(respelt(json));
-            } catch (Exception misfit) {
-                // The format's own message would put the row's text in Flink's log.
-                throw new AgentFailure(
-                        "A row does not fit the columns of its sink's table. It must be an object whose fields have the"
-                                + " columns' types, with times in ISO 8601.");
-            }
-        }
+            DataStream<byte[]> json, DeserializationSchema<T> format, RowType columns, List<String> key) {
+        return json.map(new RowsByName<>(format, columns, key), format.getProducedType()).name(TO_ROWS);
     }
 
     private static final class Parse extends RichFlatMapFunction<Row, Row> {

@@ -17,7 +17,7 @@ import org.apache.flink.table.types.logical.VarCharType;
  * What a table's connector would fail on, or cut off, after Flink has passed it. Users do not call this.
  *
  * <p>Flink cuts a text to its column's length, so that one key could get another's row. {@code connectors/sql.py}
- * therefore makes such a column one character longer than it is here.
+ * therefore makes such a column longer than it is here.
  */
 public final class TableLimits implements Serializable {
     private static final long serialVersionUID = 1L;
