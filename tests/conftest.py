@@ -1,6 +1,7 @@
 import functools
 import gc
 import os
+import signal
 import subprocess
 import sys
 from datetime import datetime, timedelta, timezone
@@ -23,6 +24,11 @@ def pytest_configure():
     """Each worker's Flink gets its own log: a JVM that starts empties its log, and errors are read there."""
     if worker := os.environ.get("PYTEST_XDIST_WORKER"):
         os.environ["FLINK_IDENT_STRING"] = worker
+
+
+def pytest_sessionstart():
+    """A shell starts a background job with Ctrl-C ignored, and the tests' commands would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

@@ -1,6 +1,5 @@
 """`flink-memory run` after an interruption, and what it says on the way."""
 
-import functools
 import json
 import os
 import shutil
@@ -68,11 +67,7 @@ class Project:
     def start(self, *arguments, command="run"):
         line = [sys.executable, "-m", "flink_memory", command, self.folder / "job.yaml", *arguments]
         variables = os.environ | {"TMPDIR": str(self.temporary)} | self.variables
-        # A shell starts a background job with Ctrl-C ignored, and children would inherit that.
-        heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-        return subprocess.Popen(
-            line, env=variables, cwd=self.folder, stderr=subprocess.PIPE, text=True, preexec_fn=heed
-        )
+        return subprocess.Popen(line, env=variables, cwd=self.folder, stderr=subprocess.PIPE, text=True)
 
     def run(self, *arguments):
         (self.folder / "gate").touch()
