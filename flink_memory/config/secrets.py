@@ -13,19 +13,27 @@ from flink_memory.errors import ConfigError
 #: A doubled dollar sign makes it plain text.
 REFERENCE = re.compile(r"\$(\$?)\{secret:([A-Za-z_]\w*|/[^{}:\n]+)\}")
 
-_WORD = (
+_CREDENTIAL = re.compile(
     r"(key|key.?id|token|secret|pass(word|wd|phrase)|credentials?|authorization|cookie|user.?info"
-    r"|connection.?string|(?<![a-z])(pass|auth|pat|dsn|sig)|[_.-]pwd)"
-)
-_CREDENTIAL = re.compile(rf"{_WORD}[\d_]*$|jaas|headers\.|account\.key\.", re.IGNORECASE)
-#: The last words of names that are about a credential or a stream's key, as in `KEY_COLUMN`.
-_ABOUT = r"(column|field|type|format|name|prefix|file|path|dir|location|url|endpoint|method|mode)s?$"
-#: A list or a map of them, or one of several, whatever tells it from the others. A number under such a name,
-#: as in `max_tokens`, is only a count.
-_CREDENTIALS = re.compile(
-    rf"(key|token|secret|password|credential|cookie)s(\.|$)|{_WORD}s?\d*(?![^.]*[_-]{_ABOUT})[_-][^.]*$",
+    r"|connection.?string|(?<![a-z])(pass|auth|pat|dsn|sig)|[_.-]pwd)[\d_]*$"
+    r"|jaas|headers\.|account\.key\.",
     re.IGNORECASE,
 )
+#: What tells one of several from the others, unless it makes the name something else's, as in `TOKEN_FILE`.
+_SUFFIX = (
+    r"\d*[_.-](?!(type|format|name|prefix|ur[il]|endpoint|method|mode|provider|delimiter)s?(?![a-z]))"
+    r"(?!([^.]*[_-])?(col|column|field|topic|table|host|file|path|dir|location)s?$)[^.]*$"
+)
+_ONE_PASSWORD = re.compile(
+    rf"(secret|pass(word|wd|phrase)|connection.?string|[_.-](pass|pwd|pat|dsn)){_SUFFIX}", re.IGNORECASE
+)
+#: A list or a map of them, or one of several. A number under such a name, as in `max_tokens`, is only a
+#: count. A name that opens with `key` is about a stream's key.
+_CREDENTIALS = re.compile(
+    rf"(key|token|secret|password|credential|cookie)s(\.|$)|((api|[_-])key|token|credential)s?{_SUFFIX}",
+    re.IGNORECASE,
+)
+_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 #: The names that a longer text gives to what comes next: `password="`, `?token=` and `'password' = '`.
 _NAMED = re.compile(r"""([\w.-]+)\s*=\s*"?$"""), re.compile(r"'([^']+)'\s*=\s*'(?:[^']|'')*$")
 _BEFORE_PASSWORD = re.compile(r"(://(\$\{[^}]*\}|[^/@\s:])*:|\b(bearer|basic) )$", re.IGNORECASE)
@@ -38,8 +46,10 @@ def is_credential(setting: str, before: str, variable: str, value: str) -> bool:
     """Whether a variable, which follows the text `before` in the dotted `setting`, looks like one."""
     before = before[-500:]
     names = [setting, variable, *(found[1] for pattern in _NAMED if (found := pattern.search(before)))]
+    names += [_CAMEL_CASE.sub("_", name) for name in names]
     return bool(
         any(map(_CREDENTIAL.search, names))
+        or any(map(_ONE_PASSWORD.search, names))
         or (any(map(_CREDENTIALS.search, names)) and not value.isdecimal())
         or _BEFORE_PASSWORD.search(before)
         or _HOLDS_PASSWORD.search(value)
