@@ -207,11 +207,19 @@ def test_a_text_that_is_too_long_for_its_column_is_not_cut_to_another_keys(tmp_p
 
 def test_an_output_is_never_changed_to_fit_but_for_the_rounding_of_a_value_outside_the_key(tmp_path):
     write_echo(tmp_path)
-    fitting = [{"id": 1, "n": 2.7, "price": 0.126, "paid": "True"}, {"id": 2.0, "n": "3", "price": 99.99}]
-    unfit = [("id", 1.4), ("id", 2**31), ("n", 1e19), ("price", 99.999), ("price", "1e99999999"), ("paid", 1)]
-    outputs = fitting + [{"id": 1, column: value} for column, value in unfit]
+    at = "2024-03-01T10:00:00"
+    fitting = [
+        {"id": 1, "size": 0.1, "n": 2.7, "price": 0.126, "paid": "True", "at": f"{at}+02:00"},
+        {"id": 2.0, "size": 5, "n": "3", "price": 99.99, "parts": [{"weights": {"a": 0.5}}, None]},
+    ]
+    unfit = [("id", 1.4), ("id", 2**31), ("size", 2**24 + 1), ("n", 1e19), ("price", 99.999), ("paid", 1)]
+    unfit += [("price", "1e99999999"), ("parts", [{"weights": {"a": 10**400}}]), ("at", f"+99999{at}")]
+    outputs = fitting + [{"id": 1, "size": 0.1, column: value} for column, value in unfit]
     write_lines(tmp_path / "in.jsonl", [output | {"user": "ada"} for output in outputs])
-    columns = "id INT, n BIGINT, price DECIMAL(4, 2), paid BOOLEAN, PRIMARY KEY (id) NOT ENFORCED"
+    columns = (
+        "id INT, size FLOAT, n BIGINT, price DECIMAL(4, 2), paid BOOLEAN, `at` TIMESTAMP(3), "
+        "parts ARRAY<ROW<weights MAP<STRING, DOUBLE>>>, PRIMARY KEY (id, size) NOT ENFORCED"
+    )
     write_job(
         tmp_path,
         agents=ECHO,
@@ -222,9 +230,9 @@ def test_an_output_is_never_changed_to_fit_but_for_the_rounding_of_a_value_outsi
     )
     succeeded(command(tmp_path, "run"))
 
-    assert [event["after"] for event in read_lines(tmp_path / "orders")] == [
-        {"id": 1, "n": 2, "price": 0.13, "paid": True},
-        {"id": 2, "n": 3, "price": 99.99, "paid": None},
+    assert [list(event["after"].values()) for event in read_lines(tmp_path / "orders")] == [
+        [1, 0.1, 2, 0.13, True, "2024-03-01 10:00:00", None],
+        [2, 5, 3, 99.99, None, None, [{"weights": {"a": 0.5}}, None]],
     ]
     named = [failure["error"].partition(" Column ")[2] for failure in read_lines(tmp_path / "failures")]
     assert named == [f"'{column}' cannot hold its value." for column, _ in unfit]

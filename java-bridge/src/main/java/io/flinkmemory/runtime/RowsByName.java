@@ -2,12 +2,16 @@ package io.flinkmemory.runtime;
 
 import static java.time.format.DateTimeFormatter.ISO_DATE_TIME;
 import static java.time.format.DateTimeFormatter.ISO_LOCAL_DATE_TIME;
+import static org.apache.flink.table.types.logical.LogicalTypeRoot.FLOAT;
+import static org.apache.flink.table.types.logical.LogicalTypeRoot.TIMESTAMP_WITHOUT_TIME_ZONE;
+import static org.apache.flink.table.types.logical.LogicalTypeRoot.TIMESTAMP_WITH_LOCAL_TIME_ZONE;
 import static org.apache.flink.table.types.logical.LogicalTypeRoot.VARCHAR;
 
 import java.io.IOException;
 import java.math.BigDecimal;
 import java.math.RoundingMode;
 import java.time.Instant;
+import java.time.temporal.TemporalAccessor;
 import java.util.List;
 import java.util.Locale;
 import java.util.Set;
@@ -31,6 +35,7 @@ final class RowsByName<T> extends RichMapFunction<byte[], T> {
     private static final ObjectMapper JSON =
             new ObjectMapper().enable(DeserializationFeature.USE_BIG_DECIMAL_FOR_FLOATS);
     private static final Set<String> TRUTHS = Set.of("true", "false");
+    private static final Set<String> NOT_FINITE = Set.of("NaN", "Infinity", "-Infinity");
     private static final int MAX_EXPONENT = 1000;
 
     private final DeserializationSchema<T> format;
@@ -56,6 +61,7 @@ final class RowsByName<T> extends RichMapFunction<byte[], T> {
             boolean respelt = false;
             for (RowType.RowField field : checked) {
                 column = field.getName();
+                check(row.get(column), field.getType(), key.contains(column));
                 respelt |= row.hasNonNull(column) && respell(row, column, field.getType());
             }
             column = null;
@@ -69,34 +75,63 @@ final class RowsByName<T> extends RichMapFunction<byte[], T> {
         }
     }
 
-    /** Returns whether it has changed the field, and throws if the column cannot hold it. */
-    private boolean respell(ObjectNode row, String column, LogicalType type) {
-        JsonNode value = row.get(column);
-        switch (type.getTypeRoot()) {
-            case TIMESTAMP_WITH_LOCAL_TIME_ZONE ->
-                    row.put(column, Instant.from(ISO_DATE_TIME.parse(value.asText())).toString());
-            case TIMESTAMP_WITHOUT_TIME_ZONE ->
-                    row.put(column, ISO_LOCAL_DATE_TIME.format(ISO_DATE_TIME.parse(value.asText())));
-            case INTEGER -> number(value, column, 10, 0, RoundingMode.DOWN).intValueExact();
-            case BIGINT -> number(value, column, 19, 0, RoundingMode.DOWN).longValueExact();
-            case DECIMAL -> {
-                DecimalType decimal = (DecimalType) type;
-                number(value, column, decimal.getPrecision(), decimal.getScale(), RoundingMode.HALF_UP);
-            }
-            case BOOLEAN -> require(TRUTHS.contains(value.asText().trim().toLowerCase(Locale.ROOT)));
-            default -> {}
+    /** Returns whether the field is a time, which it has then spelt as the format wants it. */
+    private static boolean respell(ObjectNode row, String column, LogicalType type) {
+        boolean isInstant = type.is(TIMESTAMP_WITH_LOCAL_TIME_ZONE);
+        if (!isInstant && !type.is(TIMESTAMP_WITHOUT_TIME_ZONE)) {
+            return false;
         }
-        return row.get(column) != value;
+        TemporalAccessor time = ISO_DATE_TIME.parse(row.get(column).asText());
+        row.put(column, isInstant ? Instant.from(time).toString() : ISO_LOCAL_DATE_TIME.format(time));
+        return true;
     }
 
-    /** As SQL's cast gives it, except that a key is never rounded, since it could become another row's. */
-    private BigDecimal number(JsonNode value, String column, int precision, int scale, RoundingMode rounding) {
-        BigDecimal given = value.isNumber() ? value.decimalValue() : new BigDecimal(value.asText().trim());
+    /** Throws if the type cannot hold the value. A key is never rounded, since it could become another row's. */
+    private static void check(JsonNode value, LogicalType type, boolean isKey) {
+        if (value == null || value.isNull()) {
+            return;
+        }
+        List<LogicalType> parts = type.getChildren();
+        switch (type.getTypeRoot()) {
+            case TINYINT -> rounded(value, 0, RoundingMode.DOWN, isKey).byteValueExact();
+            case SMALLINT -> rounded(value, 0, RoundingMode.DOWN, isKey).shortValueExact();
+            case INTEGER -> rounded(value, 0, RoundingMode.DOWN, isKey).intValueExact();
+            case BIGINT -> rounded(value, 0, RoundingMode.DOWN, isKey).longValueExact();
+            case DECIMAL -> {
+                DecimalType decimal = (DecimalType) type;
+                BigDecimal held = rounded(value, decimal.getScale(), RoundingMode.HALF_UP, isKey);
+                require(held.precision() <= decimal.getPrecision());
+            }
+            case FLOAT, DOUBLE -> {
+                if (!NOT_FINITE.contains(value.asText())) {
+                    BigDecimal given = number(value);
+                    // An infinity has no decimal form, and throws here.
+                    var held = new BigDecimal(type.is(FLOAT) ? "" + given.floatValue() : "" + given.doubleValue());
+                    require(!isKey || held.compareTo(given) == 0);
+                }
+            }
+            case BOOLEAN -> require(TRUTHS.contains(value.asText().trim().toLowerCase(Locale.ROOT)));
+            // The format counts the days of a year with a sign, which is outside SQL's range, in too few bits.
+            case DATE, TIMESTAMP_WITHOUT_TIME_ZONE, TIMESTAMP_WITH_LOCAL_TIME_ZONE ->
+                    require(Character.isDigit(value.asText().charAt(0)));
+            case ARRAY, MAP -> value.forEach(part -> check(part, parts.get(parts.size() - 1), isKey));
+            case ROW ->
+                    ((RowType) type)
+                            .getFields()
+                            .forEach(field -> check(value.get(field.getName()), field.getType(), isKey));
+            default -> {}
+        }
+    }
+
+    private static BigDecimal rounded(JsonNode value, int scale, RoundingMode rounding, boolean isKey) {
+        BigDecimal given = number(value);
         // Rounding would write out all the digits of a number such as 1e999999999.
         require(Math.abs((long) given.scale()) <= MAX_EXPONENT);
-        BigDecimal held = given.setScale(scale, key.contains(column) ? RoundingMode.UNNECESSARY : rounding);
-        require(held.precision() <= precision);
-        return held;
+        return given.setScale(scale, isKey ? RoundingMode.UNNECESSARY : rounding);
+    }
+
+    private static BigDecimal number(JsonNode value) {
+        return value.isNumber() ? value.decimalValue() : new BigDecimal(value.asText().trim());
     }
 
     private static void require(boolean fits) {
