@@ -31,6 +31,9 @@ log = logging.getLogger(__name__)
 #: The longest pause between two tries, in seconds, whatever the server asks for.
 MAX_PAUSE = 60
 _PRICES = ("input_cost_per_token", "output_cost_per_token")
+#: The providers' numeric arguments, which are text when they come from the environment.
+_WHOLE = ("max_tokens", "max_completion_tokens", "n", "seed", "top_k", "num_ctx")
+_REAL = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 _WELL_KNOWN = ("openai", "anthropic", "gemini", "mistral", "groq", "openrouter", "ollama_chat", "hosted_vllm")
 
 _importing = threading.Lock()
@@ -135,6 +138,9 @@ class Endpoint:
             rate = number("requests_per_minute", requests_per_minute, least=0.001) / 60
             self.limiter = AsyncLimiter(max(rate, 1), max(rate, 1) / rate)
         parameters |= {name: number(name, parameters[name]) for name in _PRICES if name in parameters}
+        texts = {name: given for name, given in parameters.items() if isinstance(given, str)}
+        parameters |= {name: whole(name, texts[name], least=0) for name in _WHOLE if name in texts}
+        parameters |= {name: number(name, texts[name], least=-2) for name in _REAL if name in texts}
         self.arguments = {"model": model, "timeout": self.timeout, "max_retries": 0, **parameters}
         self.arguments |= {k: str(v).strip() for k, v in (("api_base", api_base), ("api_key", api_key)) if v}
         self.ready = False

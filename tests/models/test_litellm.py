@@ -46,6 +46,16 @@ def test_a_reply_is_counted_and_parameters_pass_through(make):
     assert model.metrics.counters["model.openai/unlisted-1_5.completion_tokens"] == 2
 
 
+def test_numbers_from_the_environment_reach_the_provider_as_numbers(make):
+    with ModelServer("Hello there") as server:
+        model = make(server, temperature="0.25", max_tokens="256", presence_penalty="-1", stop="007")
+        model.chat([ChatMessage("user", "Hi")])
+        with pytest.raises(ConfigError, match="max_tokens must be a number"):
+            make(server, max_tokens="many")
+    sent = [server.requests[0][name] for name in ("temperature", "max_tokens", "presence_penalty", "stop")]
+    assert (sent, model.max_tokens) == ([0.25, 256, -1, "007"], 256)
+
+
 def test_a_model_missing_from_the_table_extracts_with_a_schema(make):
     with ModelServer(facts_reply(Fact("boat", "kayak"))) as server:
         assert wait(extract(make(server), SAID, [], [])).proposals[0].fact.value == "kayak"
