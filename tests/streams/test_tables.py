@@ -1,5 +1,6 @@
 """SQL tables at the edges of a job: their types, a start with no state, and rows that they cannot take."""
 
+import random
 from collections import defaultdict
 from datetime import datetime
 
@@ -236,6 +237,18 @@ def test_an_output_is_never_changed_to_fit_but_for_the_rounding_of_a_value_outsi
     ]
     named = [failure["error"].partition(" Column ")[2] for failure in read_lines(tmp_path / "failures")]
     assert named == [f"'{column}' cannot hold its value." for column, _ in unfit]
+
+
+def test_every_float_of_python_fits_a_double_in_the_key(tmp_path):
+    write_echo(tmp_path)
+    chance = random.Random(0)
+    ids = [chance.uniform(-10, 10) for _ in range(500)] + [2.0**n for n in range(-60, 60)] + [0.0, 2e23]
+    write_lines(tmp_path / "in.jsonl", [{"user": "ada", "id": id} for id in ids])
+    sink = {"table": table("points", "id DOUBLE, PRIMARY KEY (id) NOT ENFORCED", "points", "debezium-json")}
+    write_job(tmp_path, agents=ECHO, source={"path": "in.jsonl", "key": "user"}, sink=sink)
+    succeeded(command(tmp_path, "run"))
+
+    assert [float(event["after"]["id"]) for event in read_lines(tmp_path / "points")] == ids
 
 
 TYPES = {

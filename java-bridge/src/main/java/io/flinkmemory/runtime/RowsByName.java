@@ -106,8 +106,8 @@ final class RowsByName<T> extends RichMapFunction<byte[], T> {
                 if (!NOT_FINITE.contains(value.asText())) {
                     BigDecimal given = number(value);
                     // An infinity has no decimal form, and throws here.
-                    var held = new BigDecimal(type.is(FLOAT) ? "" + given.floatValue() : "" + given.doubleValue());
-                    require(!isKey || held.compareTo(given) == 0);
+                    var held = new BigDecimal(type.is(FLOAT) ? given.floatValue() : given.doubleValue());
+                    require(!isKey || held.subtract(given).abs().compareTo(given.ulp()) < 0);
                 }
             }
             case BOOLEAN -> require(TRUTHS.contains(value.asText().trim().toLowerCase(Locale.ROOT)));
@@ -124,14 +124,14 @@ final class RowsByName<T> extends RichMapFunction<byte[], T> {
     }
 
     private static BigDecimal rounded(JsonNode value, int scale, RoundingMode rounding, boolean isKey) {
-        BigDecimal given = number(value);
-        // Rounding would write out all the digits of a number such as 1e999999999.
-        require(Math.abs((long) given.scale()) <= MAX_EXPONENT);
-        return given.setScale(scale, isKey ? RoundingMode.UNNECESSARY : rounding);
+        return number(value).setScale(scale, isKey ? RoundingMode.UNNECESSARY : rounding);
     }
 
     private static BigDecimal number(JsonNode value) {
-        return value.isNumber() ? value.decimalValue() : new BigDecimal(value.asText().trim());
+        BigDecimal given = value.isNumber() ? value.decimalValue() : new BigDecimal(value.asText().trim());
+        // Arithmetic would write out all the digits of a number such as 1e999999999.
+        require(Math.abs((long) given.scale()) <= MAX_EXPONENT);
+        return given;
     }
 
     private static void require(boolean fits) {
