@@ -15,7 +15,9 @@ REFERENCE = re.compile(r"\$(\$?)\{secret:([A-Za-z_]\w*|/[^{}:\n]+)\}")
 
 _CREDENTIAL = re.compile(
     r"(key|key.?id|token|secret|pass(word|wd|phrase)|credentials?|authorization|cookie|user.?info"
-    r"|connection.?string|(?<![a-z])(pass|auth|pat|dsn|sig)|[_.-]pwd)[\d_]*$"
+    r"|connection.?string|(?<![a-z])(pass|auth|pat|dsn|sig)|[_.-]pwd)"
+    # A stage or a version leaves no doubt, whatever the word and the value. Other suffixes are judged below.
+    r"([\d_]|[_.-](prod|production|staging|dev|test|live|old|new|v\d))*$"
     r"|jaas|headers\.|account\.key\.",
     re.IGNORECASE,
 )

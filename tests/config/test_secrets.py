@@ -69,6 +69,8 @@ def test_a_missing_secret_is_named_only_where_it_is_needed(plan, monkeypatch):
         ("login: ${TOKEN_V2}", "TOKEN_V2", "hunter2", True),
         ("login: ${OPENAI_API_KEY_TEAM_A}", "OPENAI_API_KEY_TEAM_A", "hunter2", True),
         ("login: ${SLACK_TOKEN_US_EAST_1}", "SLACK_TOKEN_US_EAST_1", "hunter2", True),
+        ("login: ${COOKIE_PROD}", "COOKIE_PROD", "hunter2", True),
+        ("login: ${TOKEN_V2}", "TOKEN_V2", "84629173", True),
         ("api_key_backup: ${V}", "V", "hunter2", True),
         ("limit: ${TOKEN_BUDGET_EU}", "TOKEN_BUDGET_EU", "1234567", False),
         ("login: ${API_KEY_EU_FILE}", "API_KEY_EU_FILE", "/secrets/eu", False),
