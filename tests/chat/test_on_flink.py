@@ -8,7 +8,7 @@ from pyflink.datastream.connectors.file_system import FileSource, StreamFormat
 from flink_memory import ResourceDescriptor
 from tests.chat.flink_agent import COUNTER, Chatter, StuckUntilTheCrash
 from tests.conftest import values
-from tests.flink.jobs import RECOVERING, completed_checkpoints, environment, stored, until
+from tests.flink.jobs import RECOVERING, environment, more_checkpoints, stored, until
 
 pytestmark = pytest.mark.flink
 
@@ -31,8 +31,7 @@ def recovered(tmp_path_factory):
         until(lambda: set(texts) <= set(lines("handled")))
 
     def checkpoints_pass():
-        latest = max(completed_checkpoints(folder / "checkpoints"), default=0)
-        until(lambda: max(completed_checkpoints(folder / "checkpoints"), default=0) >= latest + 4)
+        until(more_checkpoints(folder / "checkpoints", 4))
 
     env, agents = environment(
         folder,

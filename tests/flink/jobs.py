@@ -77,6 +77,13 @@ def completed_checkpoints(folder):
     return sorted(int(file.parent.name[4:]) for file in Path(folder).glob("*/chk-*/_metadata"))
 
 
+def more_checkpoints(folder, count):
+    """A condition: so many more have completed. Their ids do not tell, since an aborted one takes one too."""
+    seen = set(completed_checkpoints(folder))
+    wanted = len(seen) + count
+    return lambda: seen.update(completed_checkpoints(folder)) or len(seen) >= wanted
+
+
 def until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

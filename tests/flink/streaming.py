@@ -12,7 +12,7 @@ from pyflink.datastream.connectors.file_system import FileSource, StreamFormat
 from pyflink.java_gateway import get_gateway
 
 from flink_memory.flink.gateway import plain_errors
-from tests.flink.jobs import RECOVERING, completed_checkpoints, environment, until
+from tests.flink.jobs import RECOVERING, environment, more_checkpoints, until
 
 
 class Millis(TimestampAssigner):
@@ -78,9 +78,7 @@ class StreamingJob:
 
     def checkpoint(self, count=2):
         """Wait for more checkpoints. The second is sure to have started after this call."""
-        seen = set(completed_checkpoints(self.checkpoints))
-        wanted = len(seen) + count
-        self.until(lambda: seen.update(completed_checkpoints(self.checkpoints)) or len(seen) >= wanted)
+        self.until(more_checkpoints(self.checkpoints, count))
 
     def savepoint(self):
         taken = self._client._j_job_client.triggerSavepoint(self.folder.as_uri(), canonical())

@@ -16,6 +16,7 @@ from tests.flink.jobs import (
     first_time,
     run,
     stored,
+    until,
 )
 from tests.flink.streaming import StreamingJob
 
@@ -315,17 +316,16 @@ class Notes(Agent):
     async def note(self, event, ctx):
         notes = await ctx.long_term_memory.aget_or_create_memory_set("notes")
         if event.input == "crash" and first_time(self.folder / "crashed"):
-            checkpoints = self.folder / "checkpoints"
-            wanted = max(completed_checkpoints(checkpoints), default=0) + 3
-            while checkpoints.exists() and completed_checkpoints(checkpoints)[-1:] < [wanted]:  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
+            added = sorted(values(await notes.aget()))
+            await asyncio.to_thread(until, lambda: notes_of(self.folder) == added)
             raise ValueError("crashed")
         await notes.aadd(event.input)
 
 
 def notes_of(folder):
     with stored(folder) as client:
-        return sorted(item.value for item in client.for_key("ada").get_memory_set("notes").get())
+        ada = client.for_key("ada")
+        return sorted(values(ada.get_memory_set("notes").get())) if ada.list_memory_sets() else []
 
 
 @pytest.mark.parametrize("restarts", [{}, {"restart-strategy.type": "fixed-delay"}], ids=["ends", "restarts"])
