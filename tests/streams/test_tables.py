@@ -206,6 +206,52 @@ def test_a_text_that_is_too_long_for_its_column_is_not_cut_to_another_keys(tmp_p
     assert {failure["record"]["id"] for failure in read_lines(tmp_path / "failures")} == {"12345-678", "2"}
 
 
+def test_no_text_is_cut_in_a_table_without_a_key_nor_to_fit_a_char(tmp_path):
+    write_lines(tmp_path / "customers.jsonl", [change("c", None, row("Graz", id="1"), 0)])
+    cities = "SELECT key_parts[2], `value` FROM facts WHERE attribute = 'city'"
+    columns = {
+        "plain": "id STRING, city VARCHAR(4)",
+        "twin": "id STRING, city VARCHAR(4)",
+        "fixed": "id CHAR(2), city CHAR(4)",
+        "keyed": "id CHAR(2), city CHAR(4), PRIMARY KEY (id) NOT ENFORCED",
+    }
+    sinks = {n: {"table": table(n, c, n, "debezium-json"), "query": cities} for n, c in columns.items()}
+    job = write_job(tmp_path, source=CUSTOMERS, failures={"path": "failures"}, sinks=sinks)
+    remember(
+        job,
+        {("acme", "2"): {"city": "Porto"}, ("acme", "3"): {"city": "Ulm"}, ("acme", "456"): {"city": "Rom"}},
+    )
+    succeeded(command(tmp_path, "run"))
+
+    rows = {name: dict(event["after"].values() for event in read_lines(tmp_path / name)) for name in columns}
+    assert rows["plain"] == rows["twin"] == {"1": "Graz", "2": None, "3": "Ulm", "456": "Rom"}
+    assert rows["keyed"] == {"1 ": "Graz", "2 ": None, "3 ": "Ulm "}
+    assert rows["fixed"] == rows["keyed"] | {None: "Rom "}
+    assert all("takes at most" in failure["error"] for failure in read_lines(tmp_path / "failures"))
+
+
+def test_an_output_that_is_too_long_or_loses_its_offset_in_a_key_is_set_aside(tmp_path):
+    write_echo(tmp_path)
+    at = "2024-03-01T10:00:00"
+    outputs = [(at, "Graz"), (f"{at}.5Z", "Ulm"), (f"{at}+02:00", "Rom"), (f"{at}.7", "Porto")]
+    write_lines(tmp_path / "in.jsonl", [{"user": "ada", "at": at, "city": city} for at, city in outputs])
+    for name, key in (("keyed", ", PRIMARY KEY (`at`) NOT ENFORCED"), ("plain", "")):
+        write_job(
+            tmp_path,
+            agents=ECHO,
+            agent=MEMORY["agent"] | {"error-handling-strategy": "dead-letter", "job-identifier": name},
+            source={"path": "in.jsonl", "key": "user"},
+            sink={"table": table(name, f"`at` TIMESTAMP(3), city VARCHAR(4){key}", name, "debezium-json")},
+            failures={"path": f"{name}-failures"},
+        )
+        succeeded(command(tmp_path, "run"))
+
+    assert [event["after"]["city"] for event in read_lines(tmp_path / "keyed")] == ["Graz", "Ulm", None]
+    assert [event["after"]["city"] for event in read_lines(tmp_path / "plain")] == ["Graz", "Ulm", "Rom"]
+    assert "the table in 'sink:'" in read_lines(tmp_path / "keyed-failures")[0]["error"]
+    assert [failure["record"]["city"] for failure in read_lines(tmp_path / "plain-failures")] == ["Porto"]
+
+
 def test_an_output_is_never_changed_to_fit_but_for_the_rounding_of_a_value_outside_the_key(tmp_path):
     write_echo(tmp_path)
     at = "2024-03-01T10:00:00"

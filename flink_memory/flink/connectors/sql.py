@@ -43,7 +43,7 @@ def changes_table(t_env: StreamTableEnvironment, changes: Any) -> Table:
     columns |= {"event_time": DataTypes.TIMESTAMP_LTZ(6), "cause": DataTypes.STRING()}
     columns |= {"source": DataTypes.STRING(), "sequence": DataTypes.BIGINT()}
     row = DataTypes.ROW([DataTypes.FIELD(name, kind) for name, kind in columns.items()])
-    return _from_json(t_env, changes, _to_java_data_type(row))
+    return _from_json(t_env, changes, _to_java_data_type(row), "changes")
 
 
 def facts_table(t_env: StreamTableEnvironment, facts: Any) -> Table:
@@ -152,7 +152,8 @@ class Tables:
             schema = self._t_env.from_path(name)._j_table.getResolvedSchema()
             key = schema.getPrimaryKey().orElse(None)
             row = schema.toSinkRowDataType()
-            self._insert(name, _from_json(self._t_env, json, row, key.getColumns() if key else (), fit))
+            rows = _from_json(self._t_env, json, row, section, key.getColumns() if key else (), fit)
+            self._insert(name, rows)
 
     def write_query(self, agent: Any, sink: TableSink, section: str, message_bytes: int) -> None:
         """Fill the table from the sink's query. `message_bytes` is its topic's limit, or 0."""
@@ -180,17 +181,16 @@ class Tables:
         name = self._create(_TEMPORARY.sub(r"\1", sink.ddl, 1))
         schema = self._t_env.from_path(_quoted(name))._j_table.getResolvedSchema()
         takes_nul = "jdbc:postgresql:" not in sink.ddl
-        self._limits[name] = gateway.java(self._env).TableLimits(schema, takes_nul, message_bytes)
+        limits = gateway.java(self._env).TableLimits
+        self._limits[name] = limits(schema, takes_nul, message_bytes, bool(sink.query))
         return _quoted(name)
 
     def _lengthen_texts(self, name: str) -> None:
-        """See `TableLimits.java`. Only a table with a primary key is sure to have a step that checks them."""
+        """See `TableLimits.java`."""
         schema = self._t_env.from_path(name)._j_table.getResolvedSchema()
-        if not schema.getPrimaryKey().isPresent():
-            return
         for field in schema.toPhysicalRowDataType().getLogicalType().getFields():
             kind = field.getType()
-            if kind.getTypeRoot().name() == "VARCHAR" and kind.getLength() < _LONGEST_TEXT:
+            if kind.getTypeRoot().name() in ("CHAR", "VARCHAR") and kind.getLength() < _LONGEST_TEXT:
                 length = min(kind.getLength() + _SHOWN_EXCESS, _LONGEST_TEXT)
                 longer = f"VARCHAR({length}){'' if kind.isNullable() else ' NOT NULL'}"
                 self._t_env.execute_sql(f"ALTER TABLE {name} MODIFY {_quoted(field.getName())} {longer}")
@@ -211,6 +211,7 @@ def _from_json(
     t_env: StreamTableEnvironment,
     json: Any,
     row: Any,
+    section: str,
     key: Iterable[str] = (),
     fit: Callable[[Any], Any] | None = None,
 ) -> Table:
@@ -224,7 +225,8 @@ def _from_json(
         flink.formats.common.TimestampFormat.ISO_8601,
     )
     rows = fit(rows) if fit else rows
-    step = jvm.io.flinkmemory.runtime.SqlTables.rows(json, rows, kind, jvm.java.util.ArrayList(list(key)))
+    key_columns = jvm.java.util.ArrayList(list(key))
+    step = jvm.io.flinkmemory.runtime.SqlTables.rows(json, rows, kind, key_columns, section)
     return t_env.from_data_stream(_never_idle(step))
 
 

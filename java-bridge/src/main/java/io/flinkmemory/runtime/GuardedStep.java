@@ -2,6 +2,7 @@ package io.flinkmemory.runtime;
 
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import org.apache.flink.api.common.functions.RuntimeContext;
 import org.apache.flink.metrics.Counter;
@@ -14,6 +15,7 @@ import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.data.conversion.DataStructureConverters;
 import org.apache.flink.table.data.util.RowDataUtil;
 import org.apache.flink.table.types.logical.RowType;
+import org.apache.flink.types.RowKind;
 import org.apache.flink.util.OutputTag;
 import org.slf4j.LoggerFactory;
 
@@ -36,11 +38,12 @@ final class GuardedStep extends SqlStep {
     /** Whether to go on with NULL for the values that fail. Otherwise a row would be stuck with its old values. */
     private final boolean nullsValues;
 
-    /** Of the table, if this is the last such step before one. */
-    private final TableLimits limits;
+    /** Of the tables for which this is the last such step. */
+    private final List<TableLimits> limits;
 
     private final OutputTag<byte[]> failures;
     private transient boolean trying;
+    private transient boolean passedFilter;
     private transient boolean failedFurtherOn;
     private transient Counter unfit;
 
@@ -49,13 +52,13 @@ final class GuardedStep extends SqlStep {
             String name,
             String description,
             RowType type,
-            TableLimits limits,
+            List<TableLimits> limits,
             OutputTag<byte[]> failures) {
         super(planned);
         this.name = name;
         this.description = description;
         this.type = type;
-        this.nullsValues = name.startsWith("Calc") || limits != null;
+        this.nullsValues = name.startsWith("Calc") || type != null && !limits.isEmpty();
         this.limits = limits;
         this.failures = failures;
     }
@@ -100,9 +103,10 @@ final class GuardedStep extends SqlStep {
 
     @Override
     void leave(StreamRecord<Object> record) throws Exception {
-        if (limits != null) {
-            limits.check((RowData) record.getValue());
+        for (TableLimits table : limits) {
+            record.replace(table.fit((RowData) record.getValue()));
         }
+        passedFilter = true;
         if (!trying) {
             failedFurtherOn = true;
             output.collect(record);
@@ -112,12 +116,13 @@ final class GuardedStep extends SqlStep {
 
     /** Starts from NULL in every field that may be so, and puts back each value that does no harm. */
     private RowData withoutFailingValues(RowData row) {
-        GenericRowData rest = new GenericRowData(row.getRowKind(), row.getArity());
         Object[] values = new Object[row.getArity()];
+        Arrays.setAll(values, i -> RowData.createFieldGetter(type.getTypeAt(i), i).getFieldOrNull(row));
+        GenericRowData rest = GenericRowData.ofKind(row.getRowKind(), values);
         for (int i = 0; i < values.length; i++) {
-            values[i] = RowData.createFieldGetter(type.getTypeAt(i), i).getFieldOrNull(row);
-            boolean isRequired = limits != null && !name.startsWith("Calc") && limits.requires(i);
-            rest.setField(i, type.getTypeAt(i).isNullable() && !isRequired ? null : values[i]);
+            if (type.getTypeAt(i).isNullable() && !isRequired(row.getRowKind(), values, i)) {
+                rest.setField(i, null);
+            }
         }
         if (!fits(rest)) {
             return null;
@@ -129,6 +134,17 @@ final class GuardedStep extends SqlStep {
             }
         }
         return rest;
+    }
+
+    /** A row that a {@code WHERE} drops for a NULL fails nowhere, which would hide the value that is at fault. */
+    private boolean isRequired(RowKind kind, Object[] values, int field) {
+        if (!name.startsWith("Calc")) {
+            return limits.get(0).requires(field);
+        }
+        GenericRowData without = GenericRowData.ofKind(kind, values);
+        without.setField(field, null);
+        passedFilter = false;
+        return fits(without) && !passedFilter;
     }
 
     private boolean fits(RowData row) {

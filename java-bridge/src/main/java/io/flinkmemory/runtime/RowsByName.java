@@ -2,6 +2,7 @@ package io.flinkmemory.runtime;
 
 import static java.time.format.DateTimeFormatter.ISO_DATE_TIME;
 import static java.time.format.DateTimeFormatter.ISO_LOCAL_DATE_TIME;
+import static java.time.temporal.ChronoField.OFFSET_SECONDS;
 import static org.apache.flink.table.types.logical.LogicalTypeRoot.FLOAT;
 import static org.apache.flink.table.types.logical.LogicalTypeRoot.TIMESTAMP_WITHOUT_TIME_ZONE;
 import static org.apache.flink.table.types.logical.LogicalTypeRoot.TIMESTAMP_WITH_LOCAL_TIME_ZONE;
@@ -41,11 +42,13 @@ final class RowsByName<T> extends RichMapFunction<byte[], T> {
     private final DeserializationSchema<T> format;
     private final List<RowType.RowField> checked;
     private final List<String> key;
+    private final String section;
 
-    RowsByName(DeserializationSchema<T> format, RowType columns, List<String> key) {
+    RowsByName(DeserializationSchema<T> format, RowType columns, List<String> key, String section) {
         this.format = format;
         this.checked = columns.getFields().stream().filter(field -> !field.getType().is(VARCHAR)).toList();
         this.key = List.copyOf(key);
+        this.section = section;
     }
 
     @Override
@@ -62,26 +65,28 @@ final class RowsByName<T> extends RichMapFunction<byte[], T> {
             for (RowType.RowField field : checked) {
                 column = field.getName();
                 check(row.get(column), field.getType(), key.contains(column));
-                respelt |= row.hasNonNull(column) && respell(row, column, field.getType());
+                respelt |= row.hasNonNull(column) && respell(row, column, field.getType(), key.contains(column));
             }
             column = null;
             return format.deserialize(respelt ? JSON.writeValueAsBytes(row) : json);
         } catch (IOException | RuntimeException misfit) {
             // The cause's own message would put the row's text in Flink's log.
             throw new AgentFailure(
-                    "A row does not fit the columns of its sink's table. It must be an object whose fields have the"
-                            + " columns' types, with times in ISO 8601."
+                    "A row does not fit the columns of the table in '%s:'.".formatted(section)
+                            + " It must be an object whose fields have the columns' types, with times in ISO 8601."
                             + (column == null ? "" : " Column '" + column + "' cannot hold its value."));
         }
     }
 
     /** Returns whether the field is a time, which it has then spelt as the format wants it. */
-    private static boolean respell(ObjectNode row, String column, LogicalType type) {
+    private static boolean respell(ObjectNode row, String column, LogicalType type, boolean isKey) {
         boolean isInstant = type.is(TIMESTAMP_WITH_LOCAL_TIME_ZONE);
         if (!isInstant && !type.is(TIMESTAMP_WITHOUT_TIME_ZONE)) {
             return false;
         }
         TemporalAccessor time = ISO_DATE_TIME.parse(row.get(column).asText());
+        // Without its offset, a key could become another row's.
+        require(!isKey || isInstant || !time.isSupported(OFFSET_SECONDS) || time.get(OFFSET_SECONDS) == 0);
         row.put(column, isInstant ? Instant.from(time).toString() : ISO_LOCAL_DATE_TIME.format(time));
         return true;
     }

@@ -43,6 +43,10 @@ import org.apache.flink.util.StringUtils;
 public final class SqlGraph {
     static final List<String> STATELESS = List.of("Calc", "ConstraintEnforcer", "Correlate");
 
+    /** The steps that pass rows on as they are. A connector's have no name. */
+    private static final List<String> KEEP_ROWS =
+            List.of("", "Sink", "NeverIdle", "DataStreamToTable", "TableSourceScan", "MiniBatchAssigner");
+
     private final Map<Integer, TypeInformation<?>> inputTypes = new HashMap<>();
     private final Map<Integer, RowType> outputTypes = new HashMap<>();
     private final List<RemovalPaths.Table> tables = new ArrayList<>();
@@ -192,15 +196,19 @@ public final class SqlGraph {
         deliverRemovals(toView);
     }
 
-    /** Null unless the rows that leave a step are those of one table. */
-    private TableLimits limitsBehind(StreamNode node) {
-        List<RemovalPaths.Table> behind = tables.stream().filter(table -> table.leadsThrough(node)).toList();
-        boolean isLast =
-                isOneOf(List.of("ConstraintEnforcer"), node)
-                        || isOneOf(List.of("Calc"), node)
-                                && next(graph, node).stream()
-                                        .allMatch(step -> List.of("", "Sink").contains(RemovalPaths.nameOf(step)));
-        return isLast && behind.size() == 1 ? limits.get(behind.get(0).name()) : null;
+    /** Of the tables that get the rows just as they leave a step. Flink shares a step between like queries. */
+    private List<TableLimits> limitsBehind(StreamNode node) {
+        return tables.stream()
+                .filter(table -> table.leadsThrough(node) && isLast(node, table))
+                .map(table -> limits.get(table.name()))
+                .toList();
+    }
+
+    private boolean isLast(StreamNode node, RemovalPaths.Table table) {
+        return isOneOf(List.of("ConstraintEnforcer"), node)
+                || next(graph, node).stream()
+                        .filter(table::leadsThrough)
+                        .allMatch(step -> KEEP_ROWS.contains(RemovalPaths.nameOf(step)) && isLast(step, table));
     }
 
     /** These steps are the outermost, so that the others never see a removal's mark. */

@@ -73,11 +73,16 @@ public final class SqlTables {
      * @param format Flink's JSON format, for that table
      * @param columns the table's columns
      * @param key the names of those in its primary key
+     * @param section where the job file has the table, for messages
      * @return the rows
      */
     public static <T> DataStream<T> rows(
-            DataStream<byte[]> json, DeserializationSchema<T> format, RowType columns, List<String> key) {
-        return json.map(new RowsByName<>(format, columns, key), format.getProducedType()).name(TO_ROWS);
+            DataStream<byte[]> json,
+            DeserializationSchema<T> format,
+            RowType columns,
+            List<String> key,
+            String section) {
+        return json.map(new RowsByName<>(format, columns, key, section), format.getProducedType()).name(TO_ROWS);
     }
 
     private static final class Parse extends RichFlatMapFunction<Row, Row> {
