@@ -3,27 +3,39 @@
 from __future__ import annotations
 
 import functools
+import html
 import re
 import unicodedata
 from collections.abc import Callable
 
-#: What may be another way to write characters: a run outside ASCII, and the escapes of JSON and URLs.
+#: What may be another way to write characters: a run outside ASCII, and the escapes of JSON, URLs and HTML.
 _SPELLING = re.compile(
     r"[^\x00-\x7f]+|\\+(?:[nrtbf/]|u[0-9a-fA-F]{4})?|%(?:25)*(?i:0[9ad]|2[0-9a-f]|3[a-f]|[46]0|[57][b-f])"
+    r"|&(?:amp;)*(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});"
 )
 #: A value in a URL's query or in a form, and in it a plus that stands for a space.
 _QUERY_VALUE, _SPACE = re.compile(r"=[^\s&]+"), re.compile(r"(?<=[\w)])\+")
-_ADDRESS = r"(?<![{0}.+%'-])[{0}.+%'-]+@[{0}-]+(?:\.[{0}-]+)*\.(?![\d_])[{0}][{0}-]+"
-_LATIN_EMAIL = re.compile(_ADDRESS.format("0-9A-Za-z_\uff21-\uff3a\uff41-\uff5a"))
-_ANY_EMAIL = re.compile(_ADDRESS.format(r"\w"))
+_ADDRESS = r"(?<![{0}.+%'-])[{0}.+%'-]+@[{0}-]+(?:{1}[{0}-]+)*{1}(?![\d_])[{0}][{0}-]+"
+_LATIN = "0-9A-Za-z_\uff21-\uff3a\uff41-\uff5a"
+# Chinese and Japanese keyboards type their own full stop for a dot. After a real dot, it ends the sentence.
+_LATIN_EMAIL = re.compile("|".join(_ADDRESS.format(_LATIN, dot) for dot in (r"\.", "\u3002")))
+_ANY_EMAIL = re.compile(_ADDRESS.format(r"\w", r"\."))
 #: A UUID, a date with or without its time in ISO 8601, and other dates.
 _KEPT = r"""(?<![A-Za-z\d]-)[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}(?![A-Za-z\d])
   | \d{4}[\u2013-]\d\d[\u2013-]\d\d(?!\d)
     (?:[T\ ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:[+-]\d\d:?\d\d)?(?!\d))?
   | (?:19|20)\d\d[./]\d\d?[./]\d\d?(?![./]?\d)
-  | \d\d?[./-]\d\d?[./-]\d{4}(?!\d)"""
+  | \d\d?(?:[./-]|\ -\ )\d\d?(?:[./-]|\ -\ )\d{4}(?!\d)"""
 # Japanese keyboards type the long vowel's mark, or the middle dot, for a dash.
 _DIGITS = r"\+?\(?\d(?:[ .()\u2013\u30fb\u30fc\uff70-]{0,2}\d){6,}"
+#: A dash between spaces, or a Chinese or Japanese full stop, may part a range or two sentences. So it
+#: joins only the digits of a number that begins, or is grouped, as a phone's or a card's is.
+_GAP = r"(?:\ [\u2013-]\ |\u3002)"
+_SPACED = rf"""(?<![.,:])(?=\(?[+0][\d ()-]{{1,20}}?{_GAP}\d)\(?\+?\d(?:(?:\)?{_GAP}|[ ()-]{{0,2}})\d){{6,}}
+  | \(?\d{{3}}\)?{_GAP}\d{{3}}{_GAP}\d{{4}}
+  | \d{{4}}(?:{_GAP}\d{{4}}){{3}}"""
+#: Such a word makes no code of the number that follows it.
+_LABEL = re.compile(r"(?<![A-Za-z])(?i:tel|fax|(?:tele)?phone|mob(?:ile)?|cell)-?(?=[+(]?\d)")
 _SLASHED = r"""(?:\+\d{1,3}\ ?|(?=0))\d{2,5}\ ?/\ ?\d{3,}(?:[ /-]\d{2,}){0,3}
   | \d{3}/\d{3}[/-]\d{4}
   | \d{4}(?:[/+]\d{4}){3}"""
@@ -31,7 +43,8 @@ _SLASHED = r"""(?:\+\d{1,3}\ ?|(?=0))\d{2,5}\ ?/\ ?\d{3,}(?:[ /-]\d{2,}){0,3}
 _END = r"(?:(?i:x|ext[n.]?\ ?)\d{1,6})?(?![A-Za-z\d])"
 # What is kept comes first, so that its digits are never taken for part of a number.
 _NUMBER = re.compile(
-    rf"(?<![A-Za-z\d])(?:(?P<kept>{_KEPT})|(?<![A-Za-z\d]-)(?P<number>{_SLASHED}|{_DIGITS}){_END})",
+    rf"(?<![A-Za-z\d])(?:(?P<kept>{_KEPT})"
+    rf"|(?<![A-Za-z\d]-)(?P<number>{_SLASHED}|{_SPACED}|{_DIGITS}){_END})",
     re.VERBOSE,
 )
 _NOT_A_PHONE = re.compile(
@@ -49,9 +62,9 @@ def redact_contact_details(text: str) -> str:
 
     The mask goes by shape, so it needs no country. It takes any run of eight or more digits, or of seven
     with a separator or a leading `+`, order numbers included. It reads full-width and invisible characters,
-    and the escapes of JSON and URLs, as what they stand for. Dates, spans of years, decimals, round amounts,
-    IPv4 addresses, UUIDs and codes such as `XK-12345678` stay, and so does a phone number that has the shape
-    of one of those. Shorter numbers stay too, as do details that are spelled out.
+    and the escapes of JSON, URLs and HTML, as what they stand for. Dates, spans of years, decimals, round
+    amounts, IPv4 addresses, UUIDs and codes such as `XK-12345678` stay, and so does a phone number that has
+    the shape of one of those. Shorter numbers stay too, as do details that are spelled out.
 
     Args:
         text: The text to mask.
@@ -78,6 +91,7 @@ def _replace(pattern: re.Pattern[str], label: Callable[[re.Match[str]], str | No
     plain = _SPELLING.sub(lambda spelling: _reading(spelling[0]), text)
     if pattern is _NUMBER:  # In an address, a plus is itself.
         plain = _QUERY_VALUE.sub(lambda value: _SPACE.sub(" ", value[0]), plain)
+        plain = _LABEL.sub(lambda word: " " * len(word[0]), plain)
     found = [(match, mask) for match in pattern.finditer(plain) if (mask := label(match))]
     spans = _spans(text) if found else []
     pieces, end = [], 0
@@ -105,6 +119,9 @@ def _reading(spelling: str) -> str:
     """One character or none, for an escape and for each character of a run."""
     if spelling[0] == "%":
         return chr(int(spelling[-2:], 16))
+    if spelling[0] == "&":
+        meant = html.unescape(re.sub("^&(?:amp;)+", "&", spelling))
+        return _plain(meant) if len(meant) == 1 else "&"
     if spelling[0] != "\\":
         return "".join(map(_plain, spelling))
     escape = spelling.lstrip("\\")

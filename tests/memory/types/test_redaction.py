@@ -31,6 +31,13 @@ from tests.conftest import values
             "tel%3A4155550132%2C%28415%29%20555%2D0132%2Cada%2540example.org",
             "tel%3A[phone]%2C[phone]%2C[email]",
         ),
+        ("ada&#64;example&#x2e;org, bo&amp;commat;example.org", "[email], [email]"),
+        ("<b>&#43;49&nbsp;30&nbsp;1234567</b> &amp; 555&ndash;0132", "<b>[phone]</b> &amp; [phone]"),
+        ("0171 - 551 - 2345, +49 - 30 - 123456, 030 12345 - 67", "[phone], [phone], [phone]"),
+        ("(415) - 555 - 0132 or 4111 - 1111 - 1111 - 1111", "[phone] or [card]"),
+        ("TEL-0312345678, Tel03-5550-0173, fax+49301234567", "TEL-[phone], Tel[phone], fax[phone]"),
+        ("hinata＠example。co。jp、090。5550。0173", "[email]、[phone]"),
+        ("发到ada@example.org。Thanks", "发到[email]。Thanks"),
         ("4111111111111111.0,4155550132.0,415555013200.0.", "[card],[phone],[phone]."),
         (
             "030/1234567, +49 30 / 123456, 202/555-0147, 4012/8888/8888/1881",
@@ -53,6 +60,7 @@ def test_contact_details_are_masked(text, masked):
         "Order XK-12345678, id 550e8400-e29b-41d4-a716-446655440000",
         "Host 192.168.100.200 runs python@3.11, says @ada",
         "２０２５－０３－１０, 2025/03/10, 03/2025, 2024/2025 and 2025-03-10T10:30:00.123456-07:00",
+        "15000 - 20000 a year, 08.30 - 17.30, 01 - 03 - 2025, 2024。2025年, HOTEL-12345678, R&D; AT&amp;T",
         "12345678-1234-4234-8234-123456789012",
     ],
 )
@@ -62,7 +70,26 @@ def test_dates_amounts_and_codes_stay(text):
 
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize(
-    "piece", ["a", "1", "a@", "a.", "1-", "(1", "é", "\\", "0/", "=", "=1+", "%25", "1x"]
+    "piece",
+    [
+        "a",
+        "1",
+        "a@",
+        "a.",
+        "1-",
+        "(1",
+        "é",
+        "\\",
+        "0/",
+        "=",
+        "=1+",
+        "%25",
+        "1x",
+        "&amp;",
+        "amp;",
+        "0 - ",
+        "a。",
+    ],
 )
 def test_long_near_misses_do_not_stall_the_mask(piece):
     assert redact_contact_details("a@" + piece * 500_000 + "a")
