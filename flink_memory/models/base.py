@@ -6,6 +6,7 @@ import asyncio
 import functools
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any
 
 from flink_memory.errors import (
@@ -159,7 +160,7 @@ def number(name: str, value: Any, *, least: float = 0) -> float:
 def whole(name: str, value: Any, *, least: int = 1) -> int:
     if not number(name, value, least=least).is_integer():
         raise ConfigError(f"{name} must be a whole number, not {value!r}.")
-    return int(float(value))
+    return int(Decimal(str(value)))
 
 
 def flag(name: str, value: Any) -> bool:

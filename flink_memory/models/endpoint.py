@@ -139,7 +139,7 @@ class Endpoint:
             self.limiter = AsyncLimiter(max(rate, 1), max(rate, 1) / rate)
         parameters |= {name: number(name, parameters[name]) for name in _PRICES if name in parameters}
         texts = {name: given for name, given in parameters.items() if isinstance(given, str)}
-        parameters |= {name: whole(name, texts[name], least=0) for name in _WHOLE if name in texts}
+        parameters |= {name: whole(name, texts[name], least=-1) for name in _WHOLE if name in texts}
         parameters |= {name: number(name, texts[name], least=-2) for name in _REAL if name in texts}
         self.arguments = {"model": model, "timeout": self.timeout, "max_retries": 0, **parameters}
         self.arguments |= {k: str(v).strip() for k, v in (("api_base", api_base), ("api_key", api_key)) if v}

@@ -50,6 +50,9 @@ def test_numbers_from_the_environment_reach_the_provider_as_numbers(make):
     with ModelServer("Hello there") as server:
         model = make(server, temperature="0.25", max_tokens="256", presence_penalty="-1", stop="007")
         model.chat([ChatMessage("user", "Hi")])
+        for seed in (-1, 2**53 + 1):
+            make(server, seed=str(seed)).chat([ChatMessage("user", "Hi")])
+            assert server.requests[-1]["seed"] == seed
         with pytest.raises(ConfigError, match="max_tokens must be a number"):
             make(server, max_tokens="many")
     sent = [server.requests[0][name] for name in ("temperature", "max_tokens", "presence_penalty", "stop")]
