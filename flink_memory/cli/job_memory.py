@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from flink_memory.cli.exits import NoStoreError
 from flink_memory.cli.options import MemoryOptions
+from flink_memory.cli.output import note
 from flink_memory.config import modules
 from flink_memory.config.job_file import JobFile
 from flink_memory.config.memory import build_engine
@@ -51,15 +52,18 @@ class JobMemory:
         return info
 
     def delete_leftovers(self, *, stopped: bool) -> None:
-        """Delete the input and outputs that a killed `run` has left, and a `stopped` job's spools."""
+        """Delete the input and outputs that a killed `run` has left, and the spools of a job that is over."""
         from flink_memory.flink import leftovers
         from flink_memory.flink.resuming import JobFolder
         from flink_memory.runtime.standing.standing import Standing
 
         JobFolder(self._file, *self._runs).clean_up()
-        if stopped:
-            job = self.engine.job
-            leftovers.delete_spools(self._file, job, wait(Standing.load(self.engine.store, job)))
+        standing = wait(Standing.load(self.engine.store, self.engine.job))
+        for kept in leftovers.delete_spools(self._file, self.engine.job, standing, stopped=stopped):
+            note(
+                f"A job may still be reading {kept}, a copy of its input. That goes when the job finishes, "
+                "or at a `purge` once it has stopped."
+            )
 
     def __enter__(self) -> JobMemory:
         self._lease = Lease()

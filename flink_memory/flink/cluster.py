@@ -80,7 +80,7 @@ class Cluster:
         return defaults | own | target
 
     def unfinished_jobs(self) -> set[str]:
-        return {job["id"] for job in self.get("/jobs")["jobs"] if job["status"] not in ENDED}
+        return {job["id"] for job in self.get("/jobs", timeout=10)["jobs"] if job["status"] not in ENDED}
 
     def free_slots(self) -> int:
         return self.get("/overview")["slots-available"]

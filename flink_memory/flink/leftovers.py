@@ -1,19 +1,48 @@
-"""Deletes the copies of a job's input that `submit` made for a job which did not finish."""
+"""Deletes the copies of a job's input that `submit` made for a job which did not finish.
+
+A job that finishes deletes its own. Flink runs none of our code when one fails for good or is cancelled, so
+`submit` leaves the job's address beside the spool, and a later command asks the cluster.
+"""
 
 from __future__ import annotations
 
 from pathlib import Path
 
+from flink_memory.errors import JobFailedError
 from flink_memory.flink import spool
+from flink_memory.flink.cluster import Cluster
 from flink_memory.runtime.standing.standing import Standing
 
 #: Where `submit` puts spools by default, beside the job file.
 SPOOLS = ".flink-memory"
 
 
-def delete_spools(job_file: Path, job: str, standing: Standing) -> None:
-    """Only while the job is stopped. Its next start makes the spool that it needs again."""
+def note_reader(folder: Path, job: str, flink: Cluster, job_id: str) -> None:
+    """Say which Flink job is the last to read the job's spools in a folder."""
+    _reader(folder, job).write_text(f"{flink.url} {job_id}\n")
+
+
+def delete_spools(job_file: Path, job: str, standing: Standing, *, stopped: bool) -> list[Path]:
+    """Returns those that a job may still read. A later start makes the spool that it needs again."""
     folders = {job_file.parent / SPOOLS, *(Path(one.spool).parent for one in standing.passes if one.spool)}
+    kept = []
     for folder in folders:
         for file in folder.glob(f"{spool.prefix(job)}*.spool"):
-            file.unlink(missing_ok=True)
+            if stopped or _is_abandoned(file, _reader(folder, job)):
+                file.unlink(missing_ok=True)
+            else:
+                kept.append(file)
+    return kept
+
+
+def _reader(folder: Path, job: str) -> Path:
+    return folder / f"{spool.prefix(job)}reader"
+
+
+def _is_abandoned(file: Path, reader: Path) -> bool:
+    """A spool that is newer than the note belongs to a submission that is under way."""
+    try:
+        url, _, job_id = reader.read_text().strip().partition(" ")
+        return file.stat().st_mtime < reader.stat().st_mtime and job_id not in Cluster(url).unfinished_jobs()
+    except (OSError, JobFailedError):
+        return False

@@ -11,7 +11,7 @@ import pytest
 from flink_memory import Fact
 from flink_memory.testing import facts_reply
 from tests.cluster.jobs import records
-from tests.cluster.processes import until
+from tests.cluster.processes import command, until
 
 pytestmark = pytest.mark.cluster
 
@@ -143,6 +143,20 @@ def test_a_detached_job_finishes_without_its_client(flink, job):
     (job.folder / "go").touch()
     until(lambda: job.get()["state"] == "FINISHED")
     job.check(1)
+
+
+def test_forget_deletes_the_spool_of_a_detached_job_once_that_is_over(flink, job):
+    flink.resize(1)
+    job.on_files(records([0], hold="never"))
+    job.start(flink, "--detach")
+    until(job.is_running)
+    (spool,) = job.folder.glob(".flink-memory/*.spool")
+
+    assert spool.name in "".join(command("forget", job.path, "ada", "--yes").stderr.split())
+    assert spool.exists()
+    flink.cancel_all()
+    assert command("forget", job.path, "ada", "--yes").returncode == 0
+    assert not spool.exists()
 
 
 def test_state_past_the_cap_is_warned_of_and_named_as_the_cause(flink, job):

@@ -93,6 +93,8 @@ def submit(
     say(job_id)
     if flink is None:
         return
+    if spooled:
+        leftovers.note_reader(folder, plan.job, flink, job_id)
     note(f"Submitted: {flink.url}/#/job/running/{job_id}/overview")
     total, to_end = job_loader.total(file, spooled), bool(wait or job_loader.is_bounded(file))
     if wait is not False and _watch(flink, job_id, spooled, total, to_end=to_end):
