@@ -111,9 +111,9 @@ def test_nothing_too_large_for_a_topic_stops_the_job_or_is_lost(broker, job, tmp
 
 
 def test_a_table_on_kafka_is_given_nothing_too_large_for_its_topic(broker, job):
-    job.on_files(
-        [{"user": "ada", "bad": '"' * 9_000}, *({"user": "ada", "note": n * "x"} for n in (30_000, 3))]
-    )
+    bad = ['"' * 9_000, "f" + random.Random(0).randbytes(40_000).hex()]
+    given = [*({"bad": text} for text in bad), *({"note": n * "x"} for n in (30_000, 3))]
+    job.on_files([{"user": "ada"} | record for record in given])
     (job.folder / "noting.py").write_text(AGENT)
     job.action["function"] = "noting:act"
     job.options["error-handling-strategy"] = "dead-letter"
@@ -128,7 +128,7 @@ def test_a_table_on_kafka_is_given_nothing_too_large_for_its_topic(broker, job):
     assert result.returncode == 0, result.stderr
     assert entries(broker, changes, 20_000) == [{"value": "xxx"}]
     failed = [entry["record"] for entry in entries(broker, failures, 20_000)]
-    assert sorted(record.get("bad") or record["value"] for record in failed) == ['"' * 9_000, "x" * 30_000]
+    assert sorted(record.get("bad") or record["value"] for record in failed) == [*bad, "x" * 30_000]
 
 
 def test_a_password_in_a_login_may_have_any_character(broker, job):

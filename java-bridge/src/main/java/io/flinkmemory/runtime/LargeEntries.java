@@ -15,6 +15,7 @@ import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.ObjectNode;
+import org.apache.flink.util.Collector;
 
 /**
  * Fits a failure or a row of the change feed into Kafka's messages. One that is too large has its longest fields cut
@@ -75,11 +76,11 @@ public final class LargeEntries implements Serializable {
     }
 
     /**
-     * Keeps what is too large out of a table on Kafka, which has one row for each entry.
+     * Keeps what is too large out of a table on Kafka.
      *
      * @param <T> the type of a row
      * @param format makes the rows
-     * @param cuts whether the entry's first message stands for it. If not, it is a row that the table cannot take
+     * @param cuts whether each of an entry's messages becomes a row. If not, it is a row that the table cannot take
      * @return a format for the same rows
      */
     public <T> DeserializationSchema<T> before(DeserializationSchema<T> format, boolean cuts) {
@@ -94,11 +95,18 @@ public final class LargeEntries implements Serializable {
         }
 
         @Override
-        public T deserialize(byte[] entry) throws IOException {
+        public T deserialize(byte[] message) throws IOException {
+            return format.deserialize(message);
+        }
+
+        @Override
+        public void deserialize(byte[] entry, Collector<T> out) throws IOException {
             if (!cuts && entry.length > large.room) {
                 throw new IOException("It has more than the " + large.room + " bytes that the topic takes.");
             }
-            return format.deserialize(large.split(entry).get(0));
+            for (byte[] message : large.split(entry)) {
+                out.collect(deserialize(message));
+            }
         }
 
         @Override

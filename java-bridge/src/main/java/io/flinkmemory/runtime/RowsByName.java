@@ -13,11 +13,13 @@ import java.math.BigDecimal;
 import java.math.RoundingMode;
 import java.time.Instant;
 import java.time.temporal.TemporalAccessor;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Set;
 import org.apache.flink.api.common.functions.OpenContext;
-import org.apache.flink.api.common.functions.RichMapFunction;
+import org.apache.flink.api.common.functions.RichFlatMapFunction;
+import org.apache.flink.api.common.functions.util.ListCollector;
 import org.apache.flink.api.common.serialization.DeserializationSchema;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.DeserializationFeature;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
@@ -26,12 +28,13 @@ import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.Obje
 import org.apache.flink.table.types.logical.DecimalType;
 import org.apache.flink.table.types.logical.LogicalType;
 import org.apache.flink.table.types.logical.RowType;
+import org.apache.flink.util.Collector;
 
 /**
  * Reads a table's columns from the JSON fields of the same names. Flink's format alone would read no offset of a time,
  * and would make another value of one that does not fit: NULL of a large number, false of "yes", the key 1 of 1.4.
  */
-final class RowsByName<T> extends RichMapFunction<byte[], T> {
+final class RowsByName<T> extends RichFlatMapFunction<byte[], T> {
     private static final long serialVersionUID = 1L;
     private static final ObjectMapper JSON =
             new ObjectMapper().enable(DeserializationFeature.USE_BIG_DECIMAL_FOR_FLOATS);
@@ -57,7 +60,11 @@ final class RowsByName<T> extends RichMapFunction<byte[], T> {
     }
 
     @Override
-    public T map(byte[] json) {
+    public void flatMap(byte[] json, Collector<T> out) {
+        rowsOf(json).forEach(out::collect);
+    }
+
+    private List<T> rowsOf(byte[] json) {
         String column = null;
         try {
             ObjectNode row = checked.isEmpty() ? null : (ObjectNode) JSON.readTree(json);
@@ -68,7 +75,9 @@ final class RowsByName<T> extends RichMapFunction<byte[], T> {
                 respelt |= row.hasNonNull(column) && respell(row, column, field.getType(), key.contains(column));
             }
             column = null;
-            return format.deserialize(respelt ? JSON.writeValueAsBytes(row) : json);
+            List<T> rows = new ArrayList<>(1);
+            format.deserialize(respelt ? JSON.writeValueAsBytes(row) : json, new ListCollector<>(rows));
+            return rows;
         } catch (IOException | RuntimeException misfit) {
             // The cause's own message would put the row's text in Flink's log.
             throw new AgentFailure(

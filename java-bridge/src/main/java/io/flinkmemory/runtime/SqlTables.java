@@ -82,7 +82,7 @@ public final class SqlTables {
             RowType columns,
             List<String> key,
             String section) {
-        return json.map(new RowsByName<>(format, columns, key, section), format.getProducedType()).name(TO_ROWS);
+        return json.flatMap(new RowsByName<>(format, columns, key, section), format.getProducedType()).name(TO_ROWS);
     }
 
     private static final class Parse extends RichFlatMapFunction<Row, Row> {
