@@ -49,7 +49,7 @@ ROWS = {
         {"formats", "code", "logs"},
         {"standing"},
         {"runs"},
-        {"committer", "java_values", "message_times", "outside", "preload"},
+        {"committer", "java_values", "messages", "outside", "preload"},
         {"java_calls"},
         {"java_agent"},
         {"java_plan"},

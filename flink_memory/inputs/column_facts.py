@@ -9,13 +9,12 @@ from typing import Any
 
 from flink_memory.errors import ConfigError
 from flink_memory.inputs import debezium, exact_json
+from flink_memory.inputs.debezium_types import is_unavailable
 from flink_memory.inputs.fields import find
 from flink_memory.loop import blocking
 from flink_memory.memory.long_term import LongTermMemory
 from flink_memory.memory.types.facts import Fact, attribute_name, comparable
 
-#: What Debezium sends for a large value that an update did not touch.
-_UNAVAILABLE = "__debezium_unavailable_value"
 _ABSENT = object()
 
 
@@ -76,7 +75,7 @@ class ColumnFacts:
             if change["op"] == "d":
                 # Unless a table's whole rows are logged, a delete holds null, 0 or "" for all but the key.
                 ended: list[Any] = _values(old) if old and old is not _ABSENT else [None]
-            elif new is _ABSENT or new == _UNAVAILABLE or (new == old and type(new) is type(old)):
+            elif new is _ABSENT or (new == old and type(new) is type(old)):
                 continue
             else:
                 many, values = attribute in self._many or isinstance(new, list), _values(new)
@@ -103,7 +102,7 @@ class ColumnFacts:
 
     def _missing_in(self, record: dict[str, Any]) -> frozenset[str]:
         row = debezium.row(record) if debezium.is_change(record) else record
-        return frozenset(column for column in self._columns.values() if _cell(row, column) is _ABSENT)
+        return frozenset(column for column in self._columns.values() if not find(row, column))
 
 
 async def _current(memory: Any, attribute: str) -> list[str]:
@@ -112,8 +111,17 @@ async def _current(memory: Any, attribute: str) -> list[str]:
 
 
 def _cell(row: Any, column: str) -> Any:
-    found = find(row.as_dict(recursive=True) if hasattr(row, "as_dict") else row, column) if row else None
-    return found[0][found[1]] if found else _ABSENT
+    """A field is null if the column that would hold it is null, or is an object that lacks it."""
+    fields = row.as_dict(recursive=True) if hasattr(row, "as_dict") else row or {}
+    path = column
+    while not (found := find(fields, path)):
+        if not (path := path.rpartition(".")[0]):
+            return _ABSENT
+    if is_unavailable(cell := found[0][found[1]]):
+        return _ABSENT
+    if path == column:
+        return cell
+    return None if cell is None or isinstance(cell, dict) else _ABSENT
 
 
 def _values(cell: Any) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from flink_memory.errors import InputError
+from flink_memory.inputs.debezium_types import decoded
 
 Change = dict[str, Any]
 _FIELDS = {"op", "before", "after", "ts_ms"}
@@ -21,6 +22,7 @@ def unwrap(message: dict[str, Any]) -> Change | None:
             "This is not a Debezium change of one row: it needs an op of c, r, u or d, and that row in after "
             "or before."
         )
+    event = decoded(event, message.get("schema") if event is not message else None)
     made = event["source"].get("ts_ms") if isinstance(event.get("source"), dict) else None
     time = made if type(made) is int and made > 0 else event.get("ts_ms")
     return {

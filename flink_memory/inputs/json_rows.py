@@ -6,14 +6,14 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import TextIO
 
 import orjson
 
 from flink_memory.errors import InputError
 from flink_memory.inputs import exact_json
 from flink_memory.inputs.fields import find
-from flink_memory.inputs.rows import MAX_RECORD_BYTES, MAX_RECORD_DEPTH, BadRecord, Row, fault
+from flink_memory.inputs.rows import MAX_RECORD_BYTES, MAX_RECORD_DEPTH, BadRecord, Row, fault, is_too_deep
 from flink_memory.inputs.source import FileSource
 from flink_memory.memory.types.limits import checked_id
 from flink_memory.models.surrogates import well_formed_values
@@ -35,7 +35,7 @@ def read_object(line: int, text: str, source: FileSource) -> Row | BadRecord:
         fields = {"payload": None}  # The tombstone that follows a delete.
     if not isinstance(fields, dict):
         return BadRecord.of(line, text, "A record must be a JSON object, in braces.")
-    if text.count("{") + text.count("[") > MAX_RECORD_DEPTH and _too_deep(fields):
+    if text.count("{") + text.count("[") > MAX_RECORD_DEPTH and is_too_deep(fields):
         return BadRecord.of(line, text, f"The record is nested more than {MAX_RECORD_DEPTH} levels deep.")
     if exact_json.SURROGATE.search(data):
         try:
@@ -47,14 +47,6 @@ def read_object(line: int, text: str, source: FileSource) -> Row | BadRecord:
         except InputError as error:
             return BadRecord.of(line, text, str(error))
     return Row(line, text, fields)
-
-
-def _too_deep(record: dict[str, Any]) -> bool:
-    level: list[Any] = [record]
-    for _ in range(MAX_RECORD_DEPTH):
-        inner = (value for outer in level for value in (outer.values() if isinstance(outer, dict) else outer))
-        level = [value for value in inner if isinstance(value, (dict, list))]
-    return bool(level)
 
 
 def read_document(file: TextIO, source: FileSource) -> Iterator[Row | BadRecord]:

@@ -46,6 +46,14 @@ def fault(text: str, encoding: str) -> str | None:
     return None
 
 
+def is_too_deep(record: dict[str, Any]) -> bool:
+    level: list[Any] = [record]
+    for _ in range(MAX_RECORD_DEPTH):
+        inner = (value for outer in level for value in (outer.values() if isinstance(outer, dict) else outer))
+        level = [value for value in inner if isinstance(value, (dict, list))]
+    return bool(level)
+
+
 def wrong_encoding(encoding: str) -> str:
     return (
         f"The text is not {encoding.upper()}. Set the source's encoding, or --encoding, to the one that "

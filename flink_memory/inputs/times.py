@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone, tzinfo
 from fractions import Fraction
 from typing import Any
@@ -28,6 +28,8 @@ _ABBREVIATIONS = {
     **{"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
     **{"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9},
 }
+#: What a change event's schema has made of a count.
+_DECODED = re.compile(r"\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d+)?)?")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _COMPACT = re.compile(r"(19|20)\d{6}(\d{4}|\d{6})?")
 _NUMERIC_DATE = re.compile(r"(?<![\d:.])(\d{4}|\d\d?)([-/.年]) ?(\d\d?)(?:\2|月) ?(\d{4}|\d\d?)(?![\d:])日?")
@@ -109,6 +111,8 @@ class TimeReader:
             raise InputError(f"{shown}is not a readable date. {fix}") from None
 
     def _read(self, text: str) -> datetime:
+        if self.time_format in _COUNTS and _DECODED.fullmatch(text):
+            return replace(self, time_format=None)._read(text)
         if self.time_format in _COUNTS:
             start, unit = _COUNTS[self.time_format]
             return start + timedelta(milliseconds=round(float(text) * (unit / timedelta(milliseconds=1))))

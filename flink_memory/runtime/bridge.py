@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from flink_memory.errors import ConfigError, FlinkMemoryError, RestoreError, StoreError, StoreUnavailableError
-from flink_memory.runtime import message_times, preload
+from flink_memory.runtime import messages, preload
 from flink_memory.runtime.host import Host
 from flink_memory.runtime.runs import failures
 
@@ -14,8 +14,8 @@ _hosts: dict[int, Host] = {}
 def call(host: int, operation: str, data: bytes) -> bytes:
     """A status byte, then the result or the error's text. A restart cannot mend what failed for good."""
     try:
-        if operation == "read_time":
-            return _OK + message_times.read(data)
+        if operation in ("read_time", "read_change"):
+            return _OK + getattr(messages, operation)(data)
         if operation == "preload":
             preload.load(data)
             return _OK

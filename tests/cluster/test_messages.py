@@ -20,7 +20,7 @@ from flink_memory.memory.types.keys import canonical_key
 from flink_memory.runtime.formats import payloads, wire
 from tests.cluster.jobs import FREQUENT, records
 from tests.cluster.processes import command
-from tests.streams.jobs import change, write_lines
+from tests.streams.jobs import change, decimal, encoded, named, write_lines
 
 pytestmark = pytest.mark.flink
 
@@ -29,7 +29,7 @@ pytestmark = pytest.mark.flink
 def java():
     java = gateway.java(StreamExecutionEnvironment.get_execution_environment())
     config = get_gateway().jvm.pemja.core.PythonInterpreterConfig.newBuilder().setPythonExec(sys.executable)
-    python = java.PythonTimes(config.build())
+    python = java.PythonReader(config.build())
     yield java
     python.close()
 
@@ -196,6 +196,25 @@ def test_change_events_and_composite_keys_are_read_as_a_file_of_them_is(java, ti
         assert (name, row.getField(0)) == ("crm", canonical_key(record.key))
         assert payloads.decode_record(payload) == record.value
         assert row.getField(2) == (record.timestamp or wire.NO_TIMESTAMP)
+
+
+@pytest.mark.parametrize("times", [TimeReader(), TimeReader(time_format="epoch-millis")])
+def test_encoded_columns_are_decoded_as_in_a_file_before_the_key_and_the_time_are_read(java, times):
+    def parse(**row):
+        event = encoded(id=(decimal(0), "Bw=="), seen=(named("time.Timestamp"), 86_400_000), **row)
+        source = KafkaSource("unused", ("t",), ("id", "name"), "seen", changes=True, times=times)
+        return in_java(java, b"\0\0\0\0\1" + json.dumps(event).encode(), source)
+
+    key, record, timestamp = parse(name=({}, "🧠"), doc=(named("data.Json"), f'{{"n": {2**70}}}'))
+    assert (key, timestamp) == (canonical_key((7, "🧠")), 86_400_000)
+    assert record["after"] == {
+        "id": 7,
+        "seen": "1970-01-02T00:00:00+00:00",
+        "name": "🧠",
+        "doc": {"n": 2**70},
+    }
+    assert parse(name=({}, "\ud83e")) is None
+    assert parse(name=({}, "ada"), doc=(named("data.Json"), "{secret")) is None
 
 
 def test_schema_registrys_frame_is_taken_off_json_and_named_for_anything_else(java):

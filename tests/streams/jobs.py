@@ -31,6 +31,26 @@ def change(op, before, after, day):
     return {"op": op, "before": before, "after": after, "source": {"ts_ms": EPOCH + day * DAY}, "ts_ms": 1}
 
 
+def named(kind):
+    return {"name": f"io.debezium.{kind}"}
+
+
+def decimal(scale):
+    return {
+        "type": "bytes",
+        "name": "org.apache.kafka.connect.data.Decimal",
+        "parameters": {"scale": str(scale)},
+    }
+
+
+def encoded(op="c", day=0, **columns):
+    """An event with its schema. Each column is its type, and the value that is sent."""
+    fields = [{"field": name, **kind} for name, (kind, _) in columns.items()]
+    sides = [{"field": side, "type": "struct", "fields": fields} for side in ("before", "after")]
+    after = {name: sent for name, (_, sent) in columns.items()}
+    return {"schema": {"type": "struct", "fields": sides}, "payload": change(op, None, after, day)}
+
+
 def write_lines(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
 

@@ -8,6 +8,17 @@ import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.node.Obje
 final class ChangeEvents {
     private ChangeEvents() {}
 
+    /** Whether the event's schema gives a column a named type. Only Python decodes those. */
+    static boolean hasEncodings(ObjectNode message) {
+        for (JsonNode part : message.path("schema").path("fields")) {
+            boolean isRow = List.of("before", "after").contains(part.path("field").asText());
+            if (isRow && part.path("fields").findValue("name") != null) {
+                return true;
+            }
+        }
+        return false;
+    }
+
     /** Only {@code op}, {@code before}, {@code after} and {@code ts_ms}: when the database made the change. */
     static ObjectNode unwrap(ObjectNode message) throws BadMessage {
         JsonNode event = !message.has("op") && message.get("payload") instanceof ObjectNode inner ? inner : message;

@@ -62,7 +62,7 @@ public final class KafkaRecords {
             long disorderMillis,
             long idleMillis) {
         WatermarkStrategy<Row> times = MessageParser.watermarks(disorderMillis, idleMillis);
-        SourceTimes python = new SourceTimes(parser, env);
+        SourcePython python = new SourcePython(parser.readsTimes() || parser.readsChanges(), env);
         return env.fromSource(source, times, parser.name == null ? "input" : parser.name, MessageParser.TYPE)
                 .uid("flink-memory.source.kafka" + (parser.name == null ? "" : "." + parser.name))
                 .map(new Records(python), AgentStream.RECORD_TYPE)
@@ -124,13 +124,13 @@ public final class KafkaRecords {
         }
     }
 
-    /** Drops the time from the source's rows. If they have times, it keeps a {@link PythonTimes} open. */
+    /** Drops the time from the source's rows. It keeps a {@link PythonReader} open, if they need one. */
     private static final class Records extends RichMapFunction<Row, Row> {
         private static final long serialVersionUID = 1L;
 
-        private final SourceTimes python;
+        private final SourcePython python;
 
-        Records(SourceTimes python) {
+        Records(SourcePython python) {
             this.python = python;
         }
 

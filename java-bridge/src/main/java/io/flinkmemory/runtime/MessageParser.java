@@ -10,6 +10,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
@@ -150,7 +151,10 @@ public final class MessageParser implements Serializable {
             ObjectNode value = object(message);
             if (changes) {
                 boolean tombstone = !value.has("op") && value.path("payload").isNull();
-                return tombstone ? List.of() : changes(ChangeEvents.unwrap(value), sent);
+                if (tombstone) {
+                    return List.of();
+                }
+                return changes(ChangeEvents.hasEncodings(value) ? decoded(value) : ChangeEvents.unwrap(value), sent);
             }
             ObjectNode record = named(value);
             return List.of(row(key(record), record, timeField == null ? sent : time(record)));
@@ -160,6 +164,18 @@ public final class MessageParser implements Serializable {
                     JSON.createObjectNode().put("where", where).put("problem", problem.getMessage()).put("text", text);
             return List.of(Row.of("s:", ("B" + failure).getBytes(StandardCharsets.UTF_8), Protocol.NO_TIMESTAMP));
         }
+    }
+
+    private static ObjectNode decoded(ObjectNode event) throws BadMessage, InterruptedException {
+        // Half of a surrogate pair travels as its escape, so that a key with one is still refused.
+        Matcher halves = HALF_A_PAIR.matcher(event.toString());
+        String text = halves.replaceAll(half -> "\\\\u%x".formatted(half.group().codePointAt(0)));
+        ByteBuffer reply = PythonReader.read("read_change", new Wire().raw(text.getBytes(StandardCharsets.UTF_8)));
+        byte[] change = Wire.readBlob(reply);
+        if (change == null) {
+            throw new BadMessage(Wire.readText(reply));
+        }
+        return object(ByteBuffer.wrap(change));
     }
 
     private List<Row> changes(ObjectNode change, long sent) throws BadMessage, InterruptedException {

@@ -82,7 +82,7 @@ public final class MessageTimes implements Serializable {
                 // Python reads it, or says what is wrong with it.
             }
         }
-        ByteBuffer reply = PythonTimes.read(new Wire().blob(reader).text(text));
+        ByteBuffer reply = PythonReader.read("read_time", new Wire().blob(reader).text(text));
         long millis = reply.getLong();
         if (millis == Protocol.NO_TIMESTAMP) {
             throw new BadMessage(Wire.readText(reply));

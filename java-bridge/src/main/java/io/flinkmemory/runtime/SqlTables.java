@@ -54,7 +54,7 @@ public final class SqlTables {
             long idleMillis) {
         // With another parallelism than its input's, a key's records would be dealt out and lose their order.
         int parallelism = rows.getParallelism();
-        SourceTimes python = new SourceTimes(parser, rows.getExecutionEnvironment());
+        SourcePython python = new SourcePython(parser.readsTimes(), rows.getExecutionEnvironment());
         return rows.flatMap(new Parse(columns, input, stored, parser, "The table " + name, python), MessageParser.TYPE)
                 .name("records")
                 .setParallelism(parallelism)
@@ -93,7 +93,7 @@ public final class SqlTables {
         private final List<String> stored;
         private final MessageParser parser;
         private final String where;
-        private final SourceTimes python;
+        private final SourcePython python;
 
         /** Flink sends an update's old row just ahead of its new one. */
         private transient String before;
@@ -106,7 +106,7 @@ public final class SqlTables {
                 List<String> stored,
                 MessageParser parser,
                 String where,
-                SourceTimes python) {
+                SourcePython python) {
             this.columns = List.copyOf(columns);
             this.input = input;
             this.stored = List.copyOf(stored);

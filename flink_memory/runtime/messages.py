@@ -1,7 +1,8 @@
-"""Reads the time of a Kafka message for `MessageTimes.java`, by the grammar of `inputs/times.py`."""
+"""Reads for `PythonReader.java` what only Python can of a Kafka message: times and encoded columns."""
 
 from __future__ import annotations
 
+import json
 import pickle
 import re
 import struct
@@ -10,6 +11,7 @@ from decimal import Decimal
 from functools import lru_cache
 
 from flink_memory.errors import InputError
+from flink_memory.inputs import debezium, exact_json
 from flink_memory.inputs.times import TimeReader, epoch_millis
 from flink_memory.runtime.formats import wire
 
@@ -25,7 +27,7 @@ _DATE_AND_ZONE = re.compile(
 _unpickled = lru_cache(64)(pickle.loads)
 
 
-def read(data: bytes) -> bytes:
+def read_time(data: bytes) -> bytes:
     """From a pickled `TimeReader` and a text: the timestamp and ISO 8601, or no timestamp and the problem."""
     request = wire.Reader(data)
     reader: TimeReader = _unpickled(request.blob())
@@ -36,6 +38,14 @@ def read(data: bytes) -> bytes:
     except InputError as error:
         timestamp, reply = wire.NO_TIMESTAMP, f"The time {error}"
     return struct.pack(">q", timestamp) + wire.blob(reply.encode())
+
+
+def read_change(message: bytes) -> bytes:
+    """From Debezium's JSON: the change with its columns decoded, or no change and the problem."""
+    try:
+        return wire.blob(json.dumps(debezium.unwrap(exact_json.loads(message))).encode())
+    except InputError as error:
+        return wire.blob(None) + wire.blob(str(error).encode(errors="replace"))
 
 
 def _as_in_a_file(text: str) -> str:

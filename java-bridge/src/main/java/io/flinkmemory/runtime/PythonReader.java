@@ -8,18 +8,18 @@ import java.util.concurrent.TimeUnit;
 import pemja.core.PythonInterpreterConfig;
 
 /**
- * A thread that reads times with {@code runtime/message_times.py}. Kafka's deserializer can neither find the
+ * A thread that reads messages with {@code runtime/messages.py}. Kafka's deserializer can neither find the
  * job's Python nor close it, so the operator after the source keeps the thread, and the two meet at a queue.
  * A request carries its source's settings, so any such thread in the process can answer it.
  */
-public final class PythonTimes implements AutoCloseable {
+public final class PythonReader implements AutoCloseable {
     private static final long WAIT_MINUTES = 10, POLL_MILLIS = 100, CLOSE_SECONDS = 60;
     private static final SynchronousQueue<Request> REQUESTS = new SynchronousQueue<>();
 
     private final CompletableFuture<Void> started = new CompletableFuture<>(), ended = new CompletableFuture<>();
     private volatile boolean closing;
 
-    private record Request(byte[] arguments, CompletableFuture<ByteBuffer> reply) {}
+    private record Request(String operation, byte[] arguments, CompletableFuture<ByteBuffer> reply) {}
 
     /**
      * Starts the thread.
@@ -27,9 +27,9 @@ public final class PythonTimes implements AutoCloseable {
      * @param python the job's Python
      * @throws InterruptedException if the task is cancelled
      */
-    public PythonTimes(PythonInterpreterConfig python) throws InterruptedException {
+    public PythonReader(PythonInterpreterConfig python) throws InterruptedException {
         PythonInterpreterConfig config = PythonInstallation.complete(python);
-        Thread thread = new Thread(() -> serve(config), "flink-memory-times");
+        Thread thread = new Thread(() -> serve(config), "flink-memory-messages");
         thread.setDaemon(true);
         thread.start();
     }
@@ -39,11 +39,11 @@ public final class PythonTimes implements AutoCloseable {
     }
 
     /** Python's reply. If Python fails, so does the job: the message is not at fault. */
-    static ByteBuffer read(Wire arguments) throws InterruptedException {
-        Request request = new Request(arguments.bytes(), new CompletableFuture<>());
+    static ByteBuffer read(String operation, Wire arguments) throws InterruptedException {
+        Request request = new Request(operation, arguments.bytes(), new CompletableFuture<>());
         if (!REQUESTS.offer(request, WAIT_MINUTES, TimeUnit.MINUTES)) {
             throw new AgentFailure(
-                    "No Python in this TaskManager reads the Kafka source's times."
+                    "No Python in this TaskManager reads the Kafka source's messages."
                             + " Give the operators 'input' and 'records' the same parallelism.");
         }
         return await(request.reply());
@@ -56,7 +56,8 @@ public final class PythonTimes implements AutoCloseable {
             while (!closing) {
                 Request request = REQUESTS.poll(POLL_MILLIS, TimeUnit.MILLISECONDS);
                 if (request != null) {
-                    request.reply().completeAsync(() -> python.call("read_time", request.arguments()), Runnable::run);
+                    request.reply()
+                            .completeAsync(() -> python.call(request.operation(), request.arguments()), Runnable::run);
                 }
             }
         } catch (InterruptedException | RuntimeException | Error failure) {
