@@ -212,10 +212,14 @@ def test_no_text_is_cut_in_a_table_without_a_key_nor_to_fit_a_char(tmp_path):
     columns = {
         "plain": "id STRING, city VARCHAR(4)",
         "twin": "id STRING, city VARCHAR(4)",
+        "strict": "id STRING, city VARCHAR(4) NOT NULL",
+        "padded": "id STRING, city CHAR(4)",
+        "nested": "id STRING, city ARRAY<ROW<names MAP<STRING, VARCHAR(4)>>>",
         "fixed": "id CHAR(2), city CHAR(4)",
         "keyed": "id CHAR(2), city CHAR(4), PRIMARY KEY (id) NOT ENFORCED",
     }
     sinks = {n: {"table": table(n, c, n, "debezium-json"), "query": cities} for n, c in columns.items()}
+    sinks["nested"]["query"] = cities.replace("`value`", "ARRAY[ROW(MAP['en', `value`])]")
     job = write_job(tmp_path, source=CUSTOMERS, failures={"path": "failures"}, sinks=sinks)
     remember(
         job,
@@ -227,7 +231,12 @@ def test_no_text_is_cut_in_a_table_without_a_key_nor_to_fit_a_char(tmp_path):
     assert rows["plain"] == rows["twin"] == {"1": "Graz", "2": None, "3": "Ulm", "456": "Rom"}
     assert rows["keyed"] == {"1 ": "Graz", "2 ": None, "3 ": "Ulm "}
     assert rows["fixed"] == rows["keyed"] | {None: "Rom "}
-    assert all("takes at most" in failure["error"] for failure in read_lines(tmp_path / "failures"))
+    assert (rows["padded"]["3"], list(rows["strict"]).count("2")) == ("Ulm ", 0)
+    assert {id: city[0]["names"]["en"] for id, city in rows["nested"].items()} == rows["plain"]
+    failures = read_lines(tmp_path / "failures")
+    assert all("takes at most" in failure["error"] for failure in failures)
+    (shared,) = (failure for failure in failures if "twin" in failure["traceback"])
+    assert "the row was left out of strict." in shared["error"]
 
 
 def test_an_output_that_is_too_long_or_loses_its_offset_in_a_key_is_set_aside(tmp_path):

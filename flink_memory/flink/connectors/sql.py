@@ -14,6 +14,7 @@ from pyflink.common import WatermarkStrategy
 from pyflink.datastream import DataStream, StreamExecutionEnvironment
 from pyflink.java_gateway import get_gateway
 from pyflink.table import ChangelogMode, DataTypes, Schema, StatementSet, StreamTableEnvironment, Table
+from pyflink.table.expressions import call_sql
 from pyflink.table.types import _to_java_data_type
 from pyflink.util.exceptions import JavaException
 
@@ -28,6 +29,8 @@ _CAUSE = re.compile(
     r"^(?:Caused by: |: )?[\w.$]+(?:Exception|Error): (.+(?:\n(?!\s*at |Caused by).*)*)", re.M
 )
 _TEMPORARY = re.compile(r"(\bCREATE\s+)TEMPORARY\s+", re.IGNORECASE)
+#: Within a type, or else a field's name or comment, which is passed over.
+_TEXT_TYPE = re.compile(r"`[^`]*`|'[^']*'|\b(?:VAR)?CHAR\((\d+)\)")
 #: The length of SQL's `STRING`.
 _LONGEST_TEXT = 2**31 - 1
 #: How much of a text's excess its report shows. `STRING` could drop the plan's cast, and so change its ids.
@@ -164,8 +167,9 @@ class Tables:
                 if view in str(sink.query) and view not in self._t_env.list_temporary_views():
                     self._t_env.create_temporary_view(view, make(self._t_env, getattr(agent, view)()))
             name = self._create_sink(sink, message_bytes)
+            rows = self._padded(name, self._t_env.sql_query(str(sink.query)))
             self._lengthen_texts(name)
-            self._insert(name, self._t_env.sql_query(str(sink.query)))
+            self._insert(name, rows)
 
     def finish(self, *, dead_letters: bool = False) -> None:
         """With `dead_letters`, an output that its table cannot take is set aside, as a row of the feed is."""
@@ -181,19 +185,31 @@ class Tables:
         name = self._create(_TEMPORARY.sub(r"\1", sink.ddl, 1))
         schema = self._t_env.from_path(_quoted(name))._j_table.getResolvedSchema()
         takes_nul = "jdbc:postgresql:" not in sink.ddl
-        limits = gateway.java(self._env).TableLimits
-        self._limits[name] = limits(schema, takes_nul, message_bytes, bool(sink.query))
+        self._limits[name] = gateway.java(self._env).TableLimits(schema, takes_nul, message_bytes)
         return _quoted(name)
+
+    def _padded(self, name: str, rows: Table) -> Table:
+        """With the spaces that fill a `CHAR`, which Flink adds no more once `_lengthen_texts` has run."""
+        schema = self._t_env.from_path(name)._j_table.getResolvedSchema()
+        kinds = list(schema.toSinkRowDataType().getLogicalType().getChildren())
+        fixed = {n: kind.getLength() for n, kind in enumerate(kinds) if kind.getTypeRoot().name() == "CHAR"}
+        columns = list(map(_quoted, rows._j_table.getResolvedSchema().getColumnNames()))
+        if not fixed or len(columns) != len(kinds):
+            return rows
+        for n, length in fixed.items():
+            columns[n] += f" || REPEAT(' ', {length} - CHAR_LENGTH({columns[n]}))"
+        return rows.select(*map(call_sql, columns))
 
     def _lengthen_texts(self, name: str) -> None:
         """See `TableLimits.java`."""
+
+        def longer(found: re.Match[str]) -> str:
+            return f"VARCHAR({min(int(found[1]) + _SHOWN_EXCESS, _LONGEST_TEXT)})" if found[1] else found[0]
+
         schema = self._t_env.from_path(name)._j_table.getResolvedSchema()
         for field in schema.toPhysicalRowDataType().getLogicalType().getFields():
-            kind = field.getType()
-            if kind.getTypeRoot().name() in ("CHAR", "VARCHAR") and kind.getLength() < _LONGEST_TEXT:
-                length = min(kind.getLength() + _SHOWN_EXCESS, _LONGEST_TEXT)
-                longer = f"VARCHAR({length}){'' if kind.isNullable() else ' NOT NULL'}"
-                self._t_env.execute_sql(f"ALTER TABLE {name} MODIFY {_quoted(field.getName())} {longer}")
+            if (changed := _TEXT_TYPE.sub(longer, kind := field.getType().asSerializableString())) != kind:
+                self._t_env.execute_sql(f"ALTER TABLE {name} MODIFY {_quoted(field.getName())} {changed}")
 
     def _create(self, ddl: str) -> str:
         before = set(self._t_env.list_tables())

@@ -1,9 +1,11 @@
 package io.flinkmemory.runtime;
 
 import java.nio.charset.StandardCharsets;
-import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
 import org.apache.flink.api.common.functions.RuntimeContext;
 import org.apache.flink.metrics.Counter;
 import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
@@ -26,11 +28,14 @@ import org.slf4j.LoggerFactory;
 final class GuardedStep extends SqlStep {
     private static final long serialVersionUID = 1L;
 
-    /** While a step passes on a row with NULL for what failed: why the steps chained to it have left that row out. */
-    private static final ThreadLocal<List<String>> REFUSALS = new ThreadLocal<>();
+    /** While a step passes on a row with NULL for what failed: why chained steps left it out, by their tables. */
+    private static final ThreadLocal<Map<String, String>> REFUSALS = new ThreadLocal<>();
 
     private final String name;
     private final String description;
+
+    /** The names of all the tables that it leads to. */
+    private final List<String> tables;
 
     /** Of the rows that enter, or null if they are JSON. */
     private final RowType type;
@@ -51,12 +56,14 @@ final class GuardedStep extends SqlStep {
             StreamOperatorFactory<Object> planned,
             String name,
             String description,
+            List<String> tables,
             RowType type,
             List<TableLimits> limits,
             OutputTag<byte[]> failures) {
         super(planned);
         this.name = name;
-        this.description = description;
+        this.description = description + ", on the way to " + String.join(", ", tables);
+        this.tables = tables;
         this.type = type;
         this.nullsValues = name.startsWith("Calc") || type != null && !limits.isEmpty();
         this.limits = limits;
@@ -76,7 +83,7 @@ final class GuardedStep extends SqlStep {
             // Flink goes on to recommend an option that would drop such rows unseen.
             String problem = String.valueOf(cause.getMessage()).split(" You can set job configuration")[0];
             if (rest == null && REFUSALS.get() != null) {
-                REFUSALS.get().add(problem);
+                tables.forEach(table -> REFUSALS.get().put(table, problem));
                 return;
             }
             String outcome = rest == null ? "It was left out. " + problem : passOn(rest, problem);
@@ -88,23 +95,26 @@ final class GuardedStep extends SqlStep {
 
     /** Returns what became of the row. Only this step still has its values, so it speaks for the later ones. */
     private String passOn(RowData rest, String problem) throws Exception {
-        List<String> outer = REFUSALS.get();
-        List<String> refusals = new ArrayList<>();
+        Map<String, String> outer = REFUSALS.get();
+        Map<String, String> refusals = new TreeMap<>();
         REFUSALS.set(refusals);
         try {
             operator.processElement(new StreamRecord<>(rest));
         } finally {
             REFUSALS.set(outer);
         }
-        return refusals.isEmpty()
-                ? "It went on with NULL for what did not fit. " + problem
-                : problem + " With NULL in its place, the row was left out. " + String.join(" ", refusals);
+        if (refusals.isEmpty()) {
+            return "It went on with NULL for what did not fit. " + problem;
+        }
+        String where = refusals.size() == tables.size() ? "" : " of " + String.join(", ", refusals.keySet());
+        String why = String.join(" ", new LinkedHashSet<>(refusals.values()));
+        return problem + " With NULL in its place, the row was left out" + where + ". " + why;
     }
 
     @Override
     void leave(StreamRecord<Object> record) throws Exception {
         for (TableLimits table : limits) {
-            record.replace(table.fit((RowData) record.getValue()));
+            table.check((RowData) record.getValue());
         }
         passedFilter = true;
         if (!trying) {

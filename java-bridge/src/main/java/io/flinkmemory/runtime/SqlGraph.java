@@ -168,7 +168,8 @@ public final class SqlGraph {
                             ? (RowType) rows.getDataType().getLogicalType()
                             : null;
             String description = node.getOperatorDescription();
-            replace(node, new GuardedStep(factory(node), name, description, type, limitsBehind(node), tag));
+            List<String> to = tables.stream().filter(t -> t.leadsThrough(node)).map(RemovalPaths.Table::name).toList();
+            replace(node, new GuardedStep(factory(node), name, description, to, type, limitsBehind(node), tag));
             for (StreamEdge edge : toFailures) {
                 int side = Transformation.getNewNodeId();
                 graph.addVirtualSideOutputNode(node.getId(), side, tag);

@@ -6,13 +6,16 @@ import java.nio.charset.StandardCharsets;
 import java.util.List;
 import org.apache.flink.table.api.DataTypes;
 import org.apache.flink.table.catalog.ResolvedSchema;
+import org.apache.flink.table.data.ArrayData;
+import org.apache.flink.table.data.MapData;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.data.StringData;
-import org.apache.flink.table.data.UpdatableRowData;
 import org.apache.flink.table.data.conversion.DataStructureConverter;
 import org.apache.flink.table.data.conversion.DataStructureConverters;
-import org.apache.flink.table.types.logical.CharType;
+import org.apache.flink.table.types.logical.ArrayType;
+import org.apache.flink.table.types.logical.LogicalType;
 import org.apache.flink.table.types.logical.LogicalTypeFamily;
+import org.apache.flink.table.types.logical.MapType;
 import org.apache.flink.table.types.logical.RowType;
 import org.apache.flink.table.types.logical.utils.LogicalTypeChecks;
 
@@ -20,7 +23,7 @@ import org.apache.flink.table.types.logical.utils.LogicalTypeChecks;
  * What a table's connector would fail on, or cut off, after Flink has passed it. Users do not call this.
  *
  * <p>Flink cuts a text to its column's length, so that one key could get another's row. {@code connectors/sql.py}
- * therefore makes such a column a longer {@code VARCHAR} than it is here, and this class pads a {@code CHAR}.
+ * therefore makes such a column a longer {@code VARCHAR} than it is here.
  */
 public final class TableLimits implements Serializable {
     private static final long serialVersionUID = 1L;
@@ -31,7 +34,6 @@ public final class TableLimits implements Serializable {
     private final RowType columns;
     private final boolean takesNul;
     private final int messageBytes;
-    private final boolean pads;
     private transient DataStructureConverter<Object, Object> converter;
 
     /**
@@ -40,50 +42,58 @@ public final class TableLimits implements Serializable {
      * @param schema its columns, as its statement gives them
      * @param takesNul whether its texts may have the character U+0000
      * @param messageBytes the most that a row may take as JSON, or 0 for any size
-     * @param pads whether SQL would have filled its {@code CHAR} columns with spaces, as for a query's rows
      */
-    public TableLimits(ResolvedSchema schema, boolean takesNul, int messageBytes, boolean pads) {
+    public TableLimits(ResolvedSchema schema, boolean takesNul, int messageBytes) {
         this.columns = (RowType) schema.toPhysicalRowDataType().getLogicalType();
         this.takesNul = takesNul;
         this.messageBytes = messageBytes;
-        this.pads = pads && columns.getChildren().stream().anyMatch(type -> type instanceof CharType);
     }
 
     boolean requires(int column) {
         return column < columns.getFieldCount() && !columns.getTypeAt(column).isNullable();
     }
 
-    /** The row as the table is to get it. Its first fields are the columns. Throws if the table cannot take it. */
-    RowData fit(RowData row) throws IOException {
-        List<RowType.RowField> fields = columns.getFields();
-        UpdatableRowData padded = pads ? new UpdatableRowData(row, row.getArity()) : null;
-        for (int i = 0; i < fields.size(); i++) {
-            if (fields.get(i).getType().is(LogicalTypeFamily.CHARACTER_STRING) && !row.isNullAt(i)) {
-                String text = row.getString(i).toString();
-                int room = roomBeside(text, fields.get(i));
-                if (pads && fields.get(i).getType() instanceof CharType) {
-                    padded.setField(i, StringData.fromString(text + " ".repeat(room)));
-                }
-            }
+    /** Throws unless the table takes the row, whose first fields are its columns. */
+    void check(RowData row) throws IOException {
+        for (int i = 0; i < columns.getFieldCount(); i++) {
+            check(fieldOf(row, columns, i), columns.getTypeAt(i), columns.getFields().get(i).getName());
         }
-        RowData fitted = pads ? padded : row;
-        if (messageBytes > 0 && sizeOf(fitted) > messageBytes - Math.min(ENVELOPE_BYTES, messageBytes / 8)) {
+        if (messageBytes > 0 && sizeOf(row) > messageBytes - Math.min(ENVELOPE_BYTES, messageBytes / 8)) {
             throw new IllegalArgumentException("Its topic takes messages of at most " + messageBytes + " bytes.");
         }
-        return fitted;
     }
 
-    private int roomBeside(String text, RowType.RowField column) {
-        int length = LogicalTypeChecks.getLength(column.getType());
-        int room = length - text.codePointCount(0, text.length());
-        if (room < 0) {
-            throw new IllegalArgumentException(
-                    "Column '" + column.getName() + "' takes at most " + length + " characters.");
+    private void check(Object value, LogicalType type, String column) {
+        List<LogicalType> parts = type.getChildren();
+        if (value instanceof StringData data) {
+            String text = data.toString();
+            int length = LogicalTypeChecks.getLength(type);
+            if (text.codePointCount(0, text.length()) > length) {
+                throw new IllegalArgumentException("Column '" + column + "' takes at most " + length + " characters.");
+            }
+            if (!takesNul && text.indexOf(0) >= 0) {
+                throw new IllegalArgumentException("Column '" + column + "' takes no character U+0000.");
+            }
+        } else if (value instanceof RowData row && type instanceof RowType fields) {
+            for (int i = 0; i < parts.size(); i++) {
+                check(fieldOf(row, fields, i), parts.get(i), column);
+            }
+        } else if (value instanceof ArrayData array) {
+            ArrayData.ElementGetter elements = ArrayData.createElementGetter(parts.get(0).copy(true));
+            for (int i = 0; i < array.size(); i++) {
+                check(elements.getElementOrNull(array, i), parts.get(0), column);
+            }
+        } else if (value instanceof MapData map && type instanceof MapType) {
+            check(map.keyArray(), new ArrayType(parts.get(0)), column);
+            check(map.valueArray(), new ArrayType(parts.get(1)), column);
         }
-        if (!takesNul && text.indexOf(0) >= 0) {
-            throw new IllegalArgumentException("Column '" + column.getName() + "' takes no character U+0000.");
-        }
-        return room;
+    }
+
+    /** Null too where the field can hold no text. */
+    private static Object fieldOf(RowData row, RowType type, int i) {
+        LogicalType field = type.getTypeAt(i);
+        boolean hasText = LogicalTypeChecks.hasNested(field, part -> part.is(LogicalTypeFamily.CHARACTER_STRING));
+        return hasText && !row.isNullAt(i) ? RowData.createFieldGetter(field, i).getFieldOrNull(row) : null;
     }
 
     /** Flink's JSON has six bytes for each half of a surrogate pair, where UTF-8 has two. */
