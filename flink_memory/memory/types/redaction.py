@@ -31,11 +31,13 @@ _DIGITS = r"\+?\(?\d(?:[ .()\u2013\u30fb\u30fc\uff70-]{0,2}\d){6,}"
 #: A dash between spaces, or a Chinese or Japanese full stop, may part a range or two sentences. So it
 #: joins only the digits of a number that begins, or is grouped, as a phone's or a card's is.
 _GAP = r"(?:\ [\u2013-]\ |\u3002)"
-_SPACED = rf"""(?<![.,:])(?=\(?[+0][\d ()-]{{1,20}}?{_GAP}\d)\(?\+?\d(?:(?:\)?{_GAP}|[ ()-]{{0,2}})\d){{6,}}
-  | \(?\d{{3}}\)?{_GAP}\d{{3}}{_GAP}\d{{4}}
-  | \d{{4}}(?:{_GAP}\d{{4}}){{3}}"""
+_SPACED = rf"""(?<!\d[.,:])(?=\(?[+0]\d[\d ()-]{{0,20}}?{_GAP}\d)
+    \(?\+?\d(?:(?:\)?{_GAP}|[ ()-]{{0,2}})\d){{8,}}
+  | (?:\(\d{{3}}\)\ ?|\(?\d{{3}}\)?{_GAP})\d{{3}}{_GAP}\d{{4}}
+  | 1\d\d(?:{_GAP}\d{{4}}){{2}}
+  | [3-6]\d{{3}}(?:(?:{_GAP}\d{{4}}){{3}}|{_GAP}\d{{6}}{_GAP}\d{{5}})"""
 #: Such a word makes no code of the number that follows it.
-_LABEL = re.compile(r"(?<![A-Za-z])(?i:tel|fax|(?:tele)?phone|mob(?:ile)?|cell)-?(?=[+(]?\d)")
+_LABEL = re.compile(r"(?<![A-Za-z])(?i:tel|fax|ph|(?:tele)?phone|telefon|mob(?:ile)?|cell)-?(?=[+(]?\d)")
 _SLASHED = r"""(?:\+\d{1,3}\ ?|(?=0))\d{2,5}\ ?/\ ?\d{3,}(?:[ /-]\d{2,}){0,3}
   | \d{3}/\d{3}[/-]\d{4}
   | \d{4}(?:[/+]\d{4}){3}"""
@@ -49,6 +51,7 @@ _NUMBER = re.compile(
 )
 _NOT_A_PHONE = re.compile(
     r"""[12]\d{3}\s?[\u2013-]\s?[12]\d{3}   # a span of years
+      | \d\d-[12]\d{3}\ -\ \d\d-[12]\d{3}   # a span of months
       | \d+\.\d+                            # a decimal
       | [1-9]\d{0,2}(?:[\s.]\d{3})*[\s.]000 # a round amount
       | \d{1,3}(?:\.\d{1,3}){3}             # an IPv4 address

@@ -35,6 +35,7 @@ from tests.conftest import values
         ("<b>&#43;49&nbsp;30&nbsp;1234567</b> &amp; 555&ndash;0132", "<b>[phone]</b> &amp; [phone]"),
         ("0171 - 551 - 2345, +49 - 30 - 123456, 030 12345 - 67", "[phone], [phone], [phone]"),
         ("(415) - 555 - 0132 or 4111 - 1111 - 1111 - 1111", "[phone] or [card]"),
+        ("Tel:0171 - 542 - 2414, (415) 534 - 1766, 138 - 4421 - 3173", "Tel:[phone], [phone], [phone]"),
         ("TEL-0312345678, Tel03-5550-0173, fax+49301234567", "TEL-[phone], Tel[phone], fax[phone]"),
         ("hinata＠example。co。jp、090。5550。0173", "[email]、[phone]"),
         ("发到ada@example.org。Thanks", "发到[email]。Thanks"),
@@ -61,6 +62,8 @@ def test_contact_details_are_masked(text, masked):
         "Host 192.168.100.200 runs python@3.11, says @ada",
         "２０２５－０３－１０, 2025/03/10, 03/2025, 2024/2025 and 2025-03-10T10:30:00.123456-07:00",
         "15000 - 20000 a year, 08.30 - 17.30, 01 - 03 - 2025, 2024。2025年, HOTEL-12345678, R&D; AT&amp;T",
+        "0945 - 1300, 2016 - 2018 - 2022 - 2024, 08-2014 - 03-2024",
+        "Invoice 0073 - 524 EUR, 0 - 5 - 10 - 15 - 20 - 25",
         "12345678-1234-4234-8234-123456789012",
     ],
 )
