@@ -15,10 +15,10 @@ REFERENCE = re.compile(r"\$(\$?)\{secret:([A-Za-z_]\w*|/[^{}:\n]+)\}")
 
 _CREDENTIAL = re.compile(
     r"(key|key.?id|token|secret|pass(word|wd|phrase)|credentials?|authorization|cookie|user.?info"
-    r"|connection.?string|(?<![a-z])(pass|auth|pat|dsn|sig)|[_.-]pwd)"
+    r"|connection.?string|(?<![a-z])(pass|pw|auth|pat|dsn|sig|jwt|creds|webhook(.?url)?)|[_.-]pwd)"
     # A stage or a version leaves no doubt, whatever the word and the value. Other suffixes are judged below.
     r"([\d_]|[_.-](prod|production|staging|dev|test|live|old|new|v\d))*$"
-    r"|jaas|headers\.|account\.key\.",
+    r"|jaas|headers\.|auth\w*.header|account\.key\.",
     re.IGNORECASE,
 )
 #: What tells one of several from the others, unless it makes the name something else's, as in `TOKEN_FILE`.
@@ -40,8 +40,19 @@ _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _NAMED = re.compile(r"""([\w.-]+)\s*=\s*"?$"""), re.compile(r"'([^']+)'\s*=\s*'(?:[^']|'')*$")
 _BEFORE_PASSWORD = re.compile(r"(://(\$\{[^}]*\}|[^/@\s:])*:|\b(bearer|basic) )$", re.IGNORECASE)
 _HOLDS_PASSWORD = re.compile(
-    r"://[^/@\s:]*:[^/\s]+@|(key|token|secret|password|pwd|sig)=|PRIVATE KEY-----", re.IGNORECASE
+    # In an address: of any URL, a token in place of the user, of Oracle's driver, and of Go's for MySQL.
+    r"://[^/@\s:]*:(?!\d+/)[^\s@]+@|https?://[^/@\s]+@|^jdbc:oracle:\w+:[^/@]+/[^@]+@|^\w+:\S+@(tcp|unix)\("
+    r"""|(key|token|secret|password|pwd|sig)=|(api.?key|token|secret|password|authorization)\s*(=|["']\s*:)"""
+    r"|\b(bearer|basic) [\w.~+/=-]{16}|^bearer \S+$|^eyJ[\w-]+\.[\w-]+\.|PRIVATE KEY-----",
+    re.IGNORECASE,
 )
+#: Such a key is a table's or a stream's, if its value has the shape of columns' names.
+_KEY_OF_DATA = re.compile(
+    r"(?<![a-z])(sort|primary|foreign|unique|partition|routing|shard|group|join|lookup|row|record|message"
+    r"|cache|tenant)_?keys?$",
+    re.IGNORECASE,
+)
+_COLUMNS = re.compile(r"[A-Za-z_`]{1,24}([., -]{1,2}[A-Za-z_`]{1,24}){0,8}")
 
 
 def is_credential(setting: str, before: str, variable: str, value: str) -> bool:
@@ -49,6 +60,8 @@ def is_credential(setting: str, before: str, variable: str, value: str) -> bool:
     before = before[-500:]
     names = [setting, variable, *(found[1] for pattern in _NAMED if (found := pattern.search(before)))]
     names += [_CAMEL_CASE.sub("_", name) for name in names]
+    if _COLUMNS.fullmatch(value):
+        names = [_KEY_OF_DATA.sub("", name) for name in names]
     return bool(
         any(map(_CREDENTIAL.search, names))
         or any(map(_ONE_PASSWORD.search, names))
@@ -83,7 +96,10 @@ def _read(name: str) -> str:
     if not name.startswith("/"):
         if secret := os.environ.get(name):
             return secret
-        raise ConfigError(f"The secret {name} is not set on {socket.gethostname()}. Set that variable there.")
+        raise ConfigError(
+            f"The secret {name} is not set on {socket.gethostname()}. Set that variable there. If it is no "
+            f"secret, write ${{plain:{name}}}, and it is sent with the job."
+        )
     try:
         return Path(name).read_text(encoding="utf-8").rstrip("\r\n")
     except (OSError, UnicodeDecodeError) as error:

@@ -124,6 +124,11 @@ class Endpoint:
     ) -> None:
         if api_base and not re.match(r"https?://\S+$", str(api_base)):
             raise ConfigError("api_base must be an address that starts with http:// or https://.")
+        if api_base and re.match(r"https?://[^/]*@", str(api_base)):
+            raise ConfigError(
+                "api_base cannot hold a user and a password. Send them as a header, as in "
+                "extra_headers: {Authorization: Basic ...}."
+            )
         if reserved := sorted({"messages", "input", "stream", "num_retries"} & set(parameters)):
             raise ConfigError(f"{reserved[0]} cannot be set on a model. For retries, set max_retries.")
         self.model = model

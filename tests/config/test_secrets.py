@@ -52,6 +52,19 @@ def test_a_missing_secret_is_named_only_where_it_is_needed(plan, monkeypatch):
         arguments(checked, "gateway")
 
 
+HOLDING_A_PASSWORD = [
+    *("Bearer hunter2", '{"password": "hunter2"}', "host=db password = hunter2", "eyJhbGciOiJ9.e30.hunter2"),
+    *("https://hunter2@127.0.0.1/repository", "postgresql://ada:hunter/2@127.0.0.1/db"),
+    *("jdbc:oracle:thin:ada/hunter2@127.0.0.1:1/db", "ada:hunter2@tcp(127.0.0.1:1)/db"),
+]
+HOLDING_NONE = [
+    "postgresql://ada@127.0.0.1/db",
+    "http://127.0.0.1:1/models/a@2",
+    "Basic plan",
+    "ada@example.org",
+]
+
+
 @pytest.mark.parametrize(
     ("argument", "variable", "value", "stays_out"),
     [
@@ -91,6 +104,15 @@ def test_a_missing_secret_is_named_only_where_it_is_needed(plan, monkeypatch):
         ("url: ${V}", "V", "postgresql://127.0.0.1:1/db?user=ada&password=hunter2", True),
         ('api_base: "http://127.0.0.1:1/?a=b&token=${V}"', "V", "hunter2", True),
         ("api_base: ${V}", "V", "http://ada:hunter2@127.0.0.1:1", True),
+        *((f"login: ${{{name}}}", name, "hunter2", True) for name in ("DB_PW", "SERVICE_JWT", "CRM_CREDS")),
+        ("hook: ${SLACK_WEBHOOK_URL}", "SLACK_WEBHOOK_URL", "http://127.0.0.1:1/hunter2", True),
+        ("auth_header: ${V}", "V", "Token hunter2", True),
+        *(("login: ${V}", "V", value, True) for value in HOLDING_A_PASSWORD),
+        *(("login: ${V}", "V", value, False) for value in HOLDING_NONE),
+        ("order_by: ${SORT_KEY}", "SORT_KEY", "created_at", False),
+        ("columns: ${PRIMARY_KEY}", "PRIMARY_KEY", "tenant, id", False),
+        ("login: ${COSMOS_PRIMARY_KEY}", "COSMOS_PRIMARY_KEY", "hunter2", True),
+        ("api_key: ${TENANT_KEY}", "TENANT_KEY", "hunter", True),
         ("api_key: ${plain:V}", "V", "hunter2", False),
         ("api_base: ${GATEWAY}", "GATEWAY", "http://127.0.0.1:1/v1", False),
         ("max_tokens: ${MAX_TOKENS}", "MAX_TOKENS", "1234567", False),

@@ -59,6 +59,15 @@ def test_numbers_from_the_environment_reach_the_provider_as_numbers(make):
     assert (sent, model.max_tokens) == ([0.25, 256, -1, "007"], 256)
 
 
+def test_a_password_in_the_address_is_refused_and_its_header_is_sent(make):
+    with pytest.raises(ConfigError, match="extra_headers") as refusal:
+        LiteLLMChatModel("openai/any", api_base="http://bo:sesame@127.0.0.1:1")
+    assert "sesame" not in str(refusal.value)
+    with ModelServer("Hello there") as server:
+        make(server, extra_headers={"Authorization": "Basic Ym86c2VzYW1l"}).chat([ChatMessage("user", "Hi")])
+    assert server.last_headers.getall("Authorization") == ["Basic Ym86c2VzYW1l"]
+
+
 def test_a_model_missing_from_the_table_extracts_with_a_schema(make):
     with ModelServer(facts_reply(Fact("boat", "kayak"))) as server:
         assert wait(extract(make(server), SAID, [], [])).proposals[0].fact.value == "kayak"

@@ -72,6 +72,7 @@ class ModelServer:
         body = await request.json()
         if self.record:
             self.requests.append(body)
+            self.last_headers = request.headers
             self.times.append(time.monotonic())
         self._at_once += 1
         self.most_at_once = max(self.most_at_once, self._at_once)
