@@ -45,6 +45,11 @@ def reading_fills_holes(folder: Path) -> bool:
         return os.fstat(file.fileno()).st_blocks > before
 
 
+def taken(folder: Path) -> int:
+    """The bytes of the disk that the folder's files take."""
+    return sum(file.stat().st_blocks * 512 for file in folder.rglob("*"))
+
+
 def holes(folder: Path) -> int:
     """The bytes that loading the folder's shards may read, and that have no place on the disk yet."""
     total = 0

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import qdrant_edge as edge
 
-from flink_memory.errors import FlinkMemoryError, StoreError, StoreInUseError
-from flink_memory.stores import schema
+from flink_memory.errors import DiskFullError, FlinkMemoryError, StoreError, StoreInUseError
+from flink_memory.stores import disk, schema
 from flink_memory.stores.base import PAGE, Convert, StoreInfo, VectorStore
 from flink_memory.stores.filters import Scope, Where
 from flink_memory.stores.folder import Folder
@@ -208,6 +208,17 @@ class EmbeddedQdrant(VectorStore):
                 f"The store at {self.path} is in use in this process. Stop its jobs and close its other "
                 "clients, then try again."
             )
+        try:
+            await self._rebuild(folder, info, convert, progress)
+        except DiskFullError:
+            with self._explained:
+                # The step that failed knows only what it needed itself.
+                disk.require_room(self.path, folder.room_for_rebuild())
+            raise
+
+    async def _rebuild(
+        self, folder: Folder, info: StoreInfo, convert: Convert, progress: Callable[[int], None] | None
+    ) -> None:
         with self._explained:
             place, shard = folder.new_shard(info)
         folder.rebuilding = True
@@ -223,8 +234,7 @@ class EmbeddedQdrant(VectorStore):
             await self.copy(write, convert, progress)
             with self._explained:
                 # The engine optimises by writing the shard once more.
-                written = sum(file.stat().st_blocks * 512 for file in place.rglob("*"))
-                folder.require_room(written)
+                folder.require_room(disk.taken(place))
                 shard.optimize()
                 folder.switch(place, shard, info)
         finally:

@@ -82,6 +82,10 @@ class Folder(Shards):
         if disk.free_space(self.path) < needed + _PLENTY:
             disk.require_room(self.path, needed + self._room_for_loading(self.path))
 
+    def room_for_rebuild(self) -> int:
+        """For a copy as large as the shard, which is written twice, and must open beside it."""
+        return disk.FREE_FOR_WRITING + 2 * (disk.taken(self.path) + self._room_for_loading(self.path))
+
     def _room_for_loading(self, shards: Path) -> int:
         return disk.holes(shards) if self._holes_take_room else 0
 

@@ -54,6 +54,17 @@ def test_on_a_tmpfs_where_reading_takes_room_opening_asks_for_enough(disk):
     assert in_another_process(disk, "print(len(scanned(store, whole=True)))").stdout == "1\n"
 
 
+def test_a_rebuild_asks_for_the_room_that_all_its_steps_need(disk):
+    leave_free(disk, 1000)
+    points = "[point(n, body=os.urandom(5_000).hex()) for n in range(3000)]"
+    assert in_another_process(disk, f"wait(store.create(INFO)); wait(store.write({points}))").returncode == 0
+    rebuild = "async def same(points): return points\nwait(store.rebuild(INFO, same))"
+    leave_free(disk, 150)
+    refusal = in_another_process(disk, rebuild)
+    leave_free(disk, int(re.findall(r"(\d+) MB are needed", refusal.stderr)[-1]) + 1)
+    assert in_another_process(disk, rebuild).stderr == ""
+
+
 def test_a_store_that_has_filled_a_tmpfs_still_opens(disk):
     filling = "for n in range(1000): wait(store.write([point(n, body=os.urandom(200_000).hex())]))"
     assert "DiskFullError" in in_another_process(disk, f"wait(store.create(INFO))\n{filling}").stderr
