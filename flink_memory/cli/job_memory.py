@@ -59,6 +59,11 @@ class JobMemory:
 
         JobFolder(self._file, *self._runs).clean_up()
         standing = wait(Standing.load(self.engine.store, self.engine.job))
+        if stopped and (folders := [one.folders[0] for one in standing.passes if one.folders]):
+            note(
+                f"An interrupted job's checkpoint may still hold erased text, in {' and '.join(folders)}. "
+                "Let the job go on, and delete that folder if it is still there."
+            )
         for kept in leftovers.delete_spools(self._file, self.engine.job, standing, stopped=stopped):
             note(
                 f"A job may still be reading {kept}, a copy of its input. That goes when the job finishes, "

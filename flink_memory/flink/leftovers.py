@@ -23,12 +23,15 @@ def note_reader(folder: Path, job: str, flink: Cluster, job_id: str) -> None:
 
 
 def delete_spools(job_file: Path, job: str, standing: Standing, *, stopped: bool) -> list[Path]:
-    """Returns those that a job may still read. A later start makes the spool that it needs again."""
+    """Returns those that a job may still read. The user's word that it has `stopped` settles a doubt.
+
+    A later start makes the spool that it needs again.
+    """
     folders = {job_file.parent / SPOOLS, *(Path(one.spool).parent for one in standing.passes if one.spool)}
     kept = []
     for folder in folders:
         for file in folder.glob(f"{spool.prefix(job)}*.spool"):
-            if stopped or _is_abandoned(file, _reader(folder, job)):
+            if _is_abandoned(file, _reader(folder, job), in_doubt=stopped):
                 file.unlink(missing_ok=True)
             else:
                 kept.append(file)
@@ -39,10 +42,12 @@ def _reader(folder: Path, job: str) -> Path:
     return folder / f"{spool.prefix(job)}reader"
 
 
-def _is_abandoned(file: Path, reader: Path) -> bool:
-    """A spool that is newer than the note belongs to a submission that is under way."""
+def _is_abandoned(file: Path, reader: Path, *, in_doubt: bool) -> bool:
+    """A spool that is newer than the note is of another submission, which may be under way."""
     try:
         url, _, job_id = reader.read_text().strip().partition(" ")
-        return file.stat().st_mtime < reader.stat().st_mtime and job_id not in Cluster(url).unfinished_jobs()
+        if file.stat().st_mtime > reader.stat().st_mtime:
+            return in_doubt
+        return job_id not in Cluster(url).unfinished_jobs()
     except (OSError, JobFailedError):
-        return False
+        return in_doubt

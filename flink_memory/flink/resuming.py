@@ -174,6 +174,9 @@ class LocalRun:
         self._saved.spool = str(scratch)
         self._saved.sinks = sorted({*self._saved.sinks, *map(str, sinks)})
         self.folder.mkdir(exist_ok=True)
+        if path:
+            with suppress(OSError):  # Flink says what is wrong with the folder.
+                (path / settings[_JOB_ID]).mkdir(mode=0o700, parents=True)
         with (draft := self._file.with_suffix(".new")).open("wb") as out:
             out.write(orjson.dumps(asdict(self._saved)))
             out.flush()

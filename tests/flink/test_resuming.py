@@ -146,6 +146,20 @@ def test_a_killed_run_resumes_and_a_finished_one_reads_only_what_is_new(project)
 
 
 @pytest.mark.flink
+def test_a_run_that_is_told_to_end_leaves_only_a_private_checkpoint(project):
+    folder = project.folder / "elsewhere"
+    with (project.folder / "job.yaml").open("a") as job:
+        job.write(f"flink: {{execution.checkpointing.dir: '{folder.as_uri()}'}}\n")
+    said, code = project.interrupt(signal.SIGTERM, settled=False)
+    assert (code, "The same command goes on" in said) == (130, True)
+    assert not list(project.temporary.glob("flink-memory*"))
+    assert [start.stat().st_mode & 0o077 for start in folder.iterdir()] == [0]
+
+    said = project.start("--yes", command="purge").communicate()[1]
+    assert "checkpoint may still hold erased text" in " ".join(said.split())
+
+
+@pytest.mark.flink
 def test_another_input_leaves_the_checkpoint_of_an_interrupted_run(project):
     said, code = project.interrupt(signal.SIGINT)
     assert (code, "The same command goes on" in said) == (130, True)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import shutil
+import signal
 import tempfile
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,9 @@ def run(chosen: options.StartOptions, input: options.Input = None) -> None:
     written = [*found.folders, folder.path, folder.temporary, *_sink_folders(file)]
     _require_room(written)
     with ExitStack() as cleanup:
+        with suppress(ValueError):  # Only the main thread gets signals.
+            usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            cleanup.callback(signal.signal, signal.SIGTERM, usual)
         cleanup.callback(folder.clean_up)
         starter = Starter(file, plan, note, fresh=chosen.fresh, cluster=False)
         spool = job_loader.spooled(file, plan, folder.temporary, starter.known_files())
