@@ -3,6 +3,7 @@
 import asyncio
 import re
 from datetime import datetime, timedelta, timezone
+from itertools import product
 
 import pytest
 
@@ -18,6 +19,7 @@ from flink_memory import (
     action,
 )
 from flink_memory.memory.writing import rereading
+from flink_memory.models.providers.failures import FilteredError
 from flink_memory.runtime.runs import outage
 from flink_memory.testing import AgentHarness, HashingEmbedder, ScriptedChatModel, facts_reply
 from tests.support.model_server import Failure, ModelServer
@@ -72,13 +74,14 @@ def talk(job, texts):
     job.advance(minutes=6)
 
 
-@pytest.mark.parametrize("way", ["talk", "background"])
+REPLIES = [ChatMessage("assistant", "", extra_args={"finish_reason": "refusal"}), "I cannot help with that."]
+
+
 @pytest.mark.parametrize(
-    "trouble",
+    ("way", "trouble"),
     [
-        ModelError("content filter"),
-        ChatMessage("assistant", "", extra_args={"finish_reason": "refusal"}),
-        "I cannot help with that.",
+        *product(["talk", "background"], [ModelError("content filter"), *REPLIES]),
+        *product(["plain"], [FilteredError("content filter"), *REPLIES]),
     ],
 )
 def test_a_refused_message_costs_only_its_own_facts_and_is_read_again(way, trouble):

@@ -98,6 +98,8 @@ class Transaction(Forgetting):
         self.only_touches = True
         #: Whether it leaves the job a notice.
         self.tells = False
+        #: Whether a text on which the model fails is left to a background task, and whether one has failed.
+        self.puts_off_failures = self.extraction_failed = False
         #: By text. A client's next attempt takes these over.
         self.vectors: dict[str, Vector] = {}
         self._journal = journal

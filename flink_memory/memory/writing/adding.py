@@ -9,7 +9,8 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from flink_memory.errors import ConfigError, InputError
+from flink_memory.errors import ConfigError, ExtractionError, InputError
+from flink_memory.memory.extraction.replies import DeclinedError
 from flink_memory.memory.storage.records import PENDING, Record
 from flink_memory.memory.txn.open_set import OpenSet, SetRef, change
 from flink_memory.memory.txn.transaction import Session, Task
@@ -32,11 +33,13 @@ from flink_memory.memory.writing.consolidation import Origin, consolidate, sourc
 from flink_memory.memory.writing.learning import ExtractionOptions
 from flink_memory.models.chat import ChatModel
 from flink_memory.models.messages import ChatMessage, MessageRole, as_message
+from flink_memory.models.providers.failures import FilteredError, RefusedError, TooLongError
 
 Item = str | ChatMessage | Mapping[str, Any] | Fact
 
 #: Past this many waiting texts in a set, `add` extracts at once, which slows the key to its model's pace.
 MAX_PENDING = 256
+REFUSALS = (DeclinedError, FilteredError, RefusedError, TooLongError)
 
 
 @dataclass
@@ -116,6 +119,14 @@ class AddCall:
                 raise ConfigError("With extract_after, the chat model must be one that the job declares.")
             self.options = replace(self.options, model=self.model.setup_name)
 
+    def for_a_task(self, session: Session, ref: SetRef) -> ExtractionOptions | None:
+        """The options with which a background task can read its texts, if one can and has not been asked."""
+        name = self.model and self.model.setup_name
+        if ref.shared or self.background or self.extraction:
+            return None
+        is_found = session.engine.chat_models(name or self.options.model) is self.model
+        return replace(self.options, model=name or self.options.model) if is_found else None
+
     @property
     def to_read(self) -> list[Entry]:
         """The entries that facts are drawn from."""
@@ -162,7 +173,15 @@ async def add(session: Session, ref: SetRef, call: AddCall) -> AddResult:
     """The model is asked between two transactions, so neither repeats its call by running again."""
     done = await change(session, ref, lambda open_set: _begin(open_set, call.copy()))
     if isinstance(done, _Unread):
-        await _propose(session, ref, done.open_set.settings, done.call)
+        try:
+            await _propose(session, ref, done.open_set.settings, done.call)
+        except (ExtractionError, *REFUSALS):
+            if not (later := done.call.for_a_task(session, ref)):
+                raise
+            done.open_set.tx.extraction_failed = True
+            if not done.open_set.tx.puts_off_failures:
+                raise
+            return await add(session, ref, replace(call, background=True, options=later))
         done = await change(session, ref, partial(_finish, begun=done))
     result, is_full = done
     if is_full and not session.engine.async_compaction:

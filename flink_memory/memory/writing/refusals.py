@@ -8,16 +8,12 @@ from __future__ import annotations
 import logging
 from dataclasses import replace
 
-from flink_memory.memory.extraction.replies import DeclinedError
 from flink_memory.memory.txn.open_set import SetRef
 from flink_memory.memory.txn.transaction import Session
 from flink_memory.memory.writing import adding, background, rereading
 from flink_memory.memory.writing.adding import AddCall, Entry
-from flink_memory.models.providers.failures import FilteredError, RefusedError, TooLongError
 
 log = logging.getLogger(__name__)
-
-_REFUSALS = (DeclinedError, FilteredError, RefusedError, TooLongError)
 
 
 async def add(session: Session, ref: SetRef, call: AddCall) -> None:
@@ -25,7 +21,7 @@ async def add(session: Session, ref: SetRef, call: AddCall) -> None:
     try:
         await adding.add(session, ref, call)
         return
-    except _REFUSALS as error:
+    except adding.REFUSALS as error:
         refusal = error
     if len(call.entries) > 1:
         for entry in call.entries:

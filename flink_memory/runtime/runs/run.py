@@ -87,7 +87,9 @@ class Environment:
 
 
 class Run(RunnerContext):
-    def __init__(self, environment: Environment, request: Request) -> None:
+    def __init__(
+        self, environment: Environment, request: Request, *, puts_off_failures: bool = False
+    ) -> None:
         self.key = key_value(request.key)
         self.timestamp = request.timestamp
         self.config = environment.plan.config
@@ -111,6 +113,7 @@ class Run(RunnerContext):
         self._open = True
         self._offset = 0
         self._tx: Transaction | None = None
+        self._puts_off_failures = puts_off_failures
 
     # What actions use
 
@@ -181,6 +184,10 @@ class Run(RunnerContext):
     def has_memory(self) -> bool:
         return self._environment.engine is not None
 
+    @property
+    def extraction_failed(self) -> bool:
+        return self._tx is not None and self._tx.extraction_failed
+
     def transaction(self) -> Transaction:
         self._check_open()
         if self._tx is None:
@@ -195,6 +202,7 @@ class Run(RunnerContext):
                 self._tx.event_time = None if request.timestamp is None else request.now
             self._tx.timers = self.state.memory_timers
             self._tx.has_state = lambda: bool(self.state.short_term or self.state.timers)
+            self._tx.puts_off_failures = self._puts_off_failures
             self._tx.on_forget = self._forget
         return self._tx
 

@@ -58,6 +58,7 @@ class Runner:
         self._options = options = environment.plan.options
         self._store_outage = Outage("store", options.commit_timeout, environment.metrics)
         self._model_outage = Outage("model", options.model_outage_timeout, environment.metrics)
+        self._fails_the_job = options.error_handling_strategy == "fail"
         self.closing = False
 
     async def handle(self, request: Request) -> Finished | Worked:
@@ -72,11 +73,11 @@ class Runner:
         return message
 
     async def _retrying(self, request: Request) -> Finished | Worked:
-        failed = 0
+        failed, puts_off = 0, False
         given_up: background.Outcome | None = None
         store, model = Waiter(self._store_outage), Waiter(self._model_outage)
         while True:
-            run = Run(self._environment, request)
+            run = Run(self._environment, request, puts_off_failures=puts_off)
             try:
                 message = await self._attempt(run, request, given_up)
             except BaseException as error:
@@ -98,6 +99,10 @@ class Runner:
                         ) from None
                 failed += 1
                 if failed > self._options.max_retries or isinstance(error, _NOT_RETRIED) or is_outage(error):
+                    if run.extraction_failed and not puts_off and self._fails_the_job:
+                        # One key's text must not stop the job for good, so it waits for a background task.
+                        puts_off = True
+                        continue
                     if given_up or not _is_task(request) or isinstance(error, StoreError | RestoreError):
                         return self._give_up(request, error, failed)
                     # One more attempt, which asks no model, notes the failure on the texts that caused it.
@@ -219,7 +224,7 @@ class Runner:
             raise JobFailure(str(error), lasting=lasting)
         if request.kind != wire.RECORD and not (request.timer and request.timer.kind == timers.ACTION):
             return self._drop_task(request, error)
-        if self._options.error_handling_strategy == "fail":
+        if self._fails_the_job:
             raise JobFailure(
                 f"{trace}\nA run of agent {self._environment.plan.name!r} failed, in {attempts} attempt(s). "
                 "To send such records to the failure output and go on, set "
