@@ -34,7 +34,7 @@ class Server(uvicorn.Server):
                 super().connection_made(transport)
                 connections.opened(self._name, transport.abort)
 
-            def data_received(self, data: bytes) -> None:
+            def data_received(self, data: Any) -> None:
                 if self._head is not None:
                     self._head += len(data)
                 super().data_received(data)

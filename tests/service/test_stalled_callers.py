@@ -15,11 +15,12 @@ from flink_memory.service.server import Server
 from tests.service.conftest import SECRET, post, serving
 
 SLOW = jwt.encode({"key": "slow"}, SECRET)
+HTTP = "HTTP/1.1\r\nHost: 127.0.0.1\r\n"
 STALLS = {
     "silent": "",
     "in the headers": "POST /v1/get HTTP/1.1\r\nHost",
-    "in a body": f"POST /v1/get HTTP/1.1\r\nAuthorization: Bearer {SLOW}\r\nContent-Length: 50\r\n\r\n{{",
-    "in a body without a token": "GET /health HTTP/1.1\r\nContent-Length: 50\r\n\r\n{",
+    "in a body": f"POST /v1/get {HTTP}Authorization: Bearer {SLOW}\r\nContent-Length: 50\r\n\r\n{{",
+    "in a body without a token": f"GET /health {HTTP}Content-Length: 50\r\n\r\n{{",
 }
 
 
@@ -75,7 +76,7 @@ def test_a_caller_that_trickles_or_does_not_read_is_dropped_but_not_one_that_is_
             await send({"type": "http.response.body", "body": bytes(size if scope["path"] == "/big" else 1)})
 
     def call(port):
-        with stalled(port, 1, "GET /big HTTP/1.1\r\n\r\n") as [deaf]:
+        with stalled(port, 1, f"GET /big {HTTP}\r\n") as [deaf]:
             assert httpx.get(f"http://127.0.0.1:{port}/slow", trust_env=False, timeout=30).content == b"\0"
             assert len(deaf.makefile("rb").read()) < size
         with stalled(port, 1, "GET /") as [trickling], pytest.raises(ConnectionError):
