@@ -17,9 +17,10 @@ from flink_memory.runtime.standing.standing import Standing
 SPOOLS = ".flink-memory"
 
 
-def note_reader(folder: Path, job: str, flink: Cluster, job_id: str) -> None:
-    """Say which Flink job is the last to read the job's spools in a folder."""
-    _reader(folder, job).write_text(f"{flink.url} {job_id}\n")
+def note_reader(folder: Path, job: str, flink: Cluster, job_id: str) -> Path:
+    """Say which Flink job is the last to read the job's spools in a folder. Returns the note's path."""
+    (note := _reader(folder, job)).write_text(f"{flink.url} {job_id}\n")
+    return note
 
 
 def delete_spools(job_file: Path, job: str, standing: Standing, *, stopped: bool) -> list[Path]:

@@ -149,7 +149,7 @@ def test_forget_deletes_the_spool_of_a_detached_job_once_that_is_over(flink, job
     flink.resize(1)
     job.on_files(records([0], hold="never"))
     job.start(flink, "--detach")
-    until(job.is_running)
+    until(job.attempts)
     (spool,) = job.folder.glob(".flink-memory/*.spool")
 
     assert spool.name in "".join(command("forget", job.path, "ada", "--yes").stderr.split())

@@ -94,11 +94,15 @@ def submit(
     if flink is None:
         return
     if spooled:
-        leftovers.note_reader(folder, plan.job, flink, job_id)
+        reader = leftovers.note_reader(folder, plan.job, flink, job_id)
     note(f"Submitted: {flink.url}/#/job/running/{job_id}/overview")
     total, to_end = job_loader.total(file, spooled), bool(wait or job_loader.is_bounded(file))
-    if wait is not False and _watch(flink, job_id, spooled, total, to_end=to_end):
-        conclude(counts_of(flink.accumulators(job_id)), file.sink)
+    try:
+        if wait is not False and _watch(flink, job_id, spooled, total, to_end=to_end):
+            conclude(counts_of(flink.accumulators(job_id)), file.sink)
+    finally:
+        if spooled and not spooled.path.exists():
+            reader.unlink(missing_ok=True)
 
 
 def _require_stopped(flink: Cluster, last: Pass) -> None:
