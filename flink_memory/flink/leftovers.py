@@ -6,6 +6,7 @@ A job that finishes deletes its own. Flink runs none of our code when one fails 
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 from flink_memory.errors import JobFailedError
@@ -19,7 +20,9 @@ SPOOLS = ".flink-memory"
 
 def note_reader(folder: Path, job: str, flink: Cluster, job_id: str) -> Path:
     """Say which Flink job is the last to read the job's spools in a folder. Returns the note's path."""
-    (note := _reader(folder, job)).write_text(f"{flink.url} {job_id}\n")
+    note = _reader(folder, job)
+    with suppress(OSError):  # The job runs all the same, and `forget` then names the spool that it leaves.
+        note.write_text(f"{flink.url} {job_id}\n")
     return note
 
 
