@@ -1,13 +1,16 @@
 """A standalone Flink and a Kafka broker, as processes on loopback."""
 
+import itertools
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
 import sys
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import confluent_kafka
@@ -26,6 +29,10 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
 }
 
 
+#: Each process goes through them in an order of its own.
+_PORTS = itertools.cycle(random.SystemRandom().sample(range(20_000, 32_000), 12_000))
+
+
 def until(condition, seconds=150):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -35,9 +42,11 @@ def until(condition, seconds=150):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One below those that the system hands out, since any connection could take such a one meanwhile."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", next(_PORTS)))
+            return probe.getsockname()[1]
 
 
 def command(*arguments, **variables):
